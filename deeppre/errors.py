@@ -1,0 +1,9 @@
+"""The exceptions that deeppre raises on purpose."""
+
+
+class UsageError(ValueError):
+    """A mistake of the user's. The message names the cause and the remedy; the command line exits with 2."""
+
+
+class DivergenceError(UsageError):
+    """Training left the finite numbers, nearly always because the learning rate is too high."""
