@@ -1,0 +1,43 @@
+"""Finds the value that a message about bad data has to name."""
+
+import numpy as np
+
+from deeppre.data.dataset import Dataset
+from deeppre.errors import UsageError
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+SCAN_VALUES = 2**20
+
+
+def is_finite(values: np.ndarray) -> bool:
+    """Whether every value is a number that float32 can hold."""
+    return values.dtype.kind != "f" or bool(
+        -FLOAT32_MAX <= values.min(initial=0) and values.max(initial=0) <= FLOAT32_MAX
+    )
+
+
+def require_finite(dataset: Dataset, start: int, rows: np.ndarray) -> None:
+    """Refuse NaN, infinity and values beyond float32 in `rows`, which were read from row `start` of `dataset`."""
+    if not is_finite(rows):
+        raise not_finite_error(dataset, start)
+
+
+def not_finite_error(dataset: Dataset, start: int = 0) -> UsageError:
+    """The error for the first such value from row `start` on."""
+    return UsageError(
+        f"{first_outside(dataset, -FLOAT32_MAX, FLOAT32_MAX, start)}, but values must be finite and fit float32. "
+        "Replace such values or drop their rows."
+    )
+
+
+def first_outside(dataset: Dataset, low: float, high: float, start: int = 0) -> str:
+    """Say where the first value outside [low, high] is, and what it is."""
+    step = max(1, SCAN_VALUES // dataset.shape[1])
+    for first in range(start, len(dataset), step):
+        rows = dataset.read(first, first + step)
+        outside = ~((rows >= np.float64(low)) & (rows <= np.float64(high)))
+        if outside.any():
+            row, column = divmod(int(outside.argmax()), dataset.shape[1])
+            value = "NaN" if np.isnan(rows[row, column]) else str(rows[row, column])
+            return f"{dataset.name} has {value} at row {dataset.source_row(first + row)}, column {column}"
+    raise UsageError(f"{dataset.name} changed while it was being read. Run again when nothing is writing to it.")

@@ -1,0 +1,61 @@
+"""Keeps one layer's codes for the layer above to train on."""
+
+from typing import Self
+
+import numpy as np
+
+from deeppre.data.dataset import ArrayDataset, Dataset
+from deeppre.data.memory import available_memory
+from deeppre.data.raw import TemporaryDataset
+
+NAME = "the codes"
+
+
+class CodeStore:
+    """float32 codes: in memory if they fit `budget_bytes`, else in a temporary file that closing removes.
+
+    The default budget is a quarter of the available memory. To fill the store without a copy::
+
+        codes = store.destination(start, len(rows))
+        encode(rows, out=codes)
+        store.write(start, codes)
+    """
+
+    def __init__(self, n_rows: int, width: int, budget_bytes: int | None = None) -> None:
+        dtype = np.dtype(np.float32)
+        budget = available_memory() // 4 if budget_bytes is None else budget_bytes
+        self.in_memory = n_rows * width * dtype.itemsize <= budget
+        # All the codes, or the one block that is on its way to the file.
+        self._codes = np.empty((n_rows if self.in_memory else 0, width), dtype)
+        self._file = None if self.in_memory else TemporaryDataset((n_rows, width), dtype, NAME)
+
+    def destination(self, start: int, count: int) -> np.ndarray:
+        """A C-contiguous array (count, width) to compute codes into and then pass to `write`."""
+        if self.in_memory:
+            return self._codes[start : start + count]
+        if count > len(self._codes):
+            self._codes = np.empty((count, self._codes.shape[1]), self._codes.dtype)
+        return self._codes[:count]
+
+    def write(self, start: int, codes: np.ndarray) -> None:
+        """Store `codes` from row `start` on."""
+        if self._file is not None:
+            self._file.write(start, codes)
+        else:  # NumPy skips the copy when `codes` is this very slice.
+            self._codes[start : start + len(codes)] = codes
+
+    def dataset(self) -> Dataset:
+        """The codes, once all are written. Closing this dataset or the store removes the file."""
+        return ArrayDataset(self._codes, NAME) if self._file is None else self._file
+
+    def close(self) -> None:
+        """Remove the file, and let go of the memory."""
+        self._codes = np.empty((0, self._codes.shape[1]), self._codes.dtype)
+        if self._file is not None:
+            self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,164 @@
+"""A table of samples that is read a block of rows at a time, wherever it is stored."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from deeppre.errors import UsageError
+
+NUMERIC_KINDS = "buif"
+
+
+class Dataset(ABC):
+    """Samples by features. A new kind of storage implements `read_into` and nothing else.
+
+    Attributes
+    ----------
+    shape : (samples, features)
+    sample_shape : the shape of one sample before it was flattened
+    dtype : the type of the stored values
+    row_dtype : the type in which engines get them: uint8, float32 or float64
+    name : what messages call the data
+    labels : one label a sample, or None
+    rows_stored_together : how many rows have to be decoded in order to read one
+    """
+
+    def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+        _require_table(stored_shape, dtype, name)
+        self.sample_shape = tuple(stored_shape[1:])
+        self.shape = (stored_shape[0], math.prod(self.sample_shape))
+        self.dtype = dtype
+        self.row_dtype = _row_dtype(dtype)
+        self.name = name
+        self.labels: np.ndarray | None = None
+        self.rows_stored_together = 1
+        self.on_close: Callable[[], object] | None = None
+
+    @abstractmethod
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        """Fill the C-contiguous `out` (rows, features) from row `start` on, in its own type. Safe on any thread."""
+
+    def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """The array in memory that engines can use as it is, with the indices of our rows in it (None for all)."""
+        return None
+
+    def source_row(self, row: int) -> int:
+        """The number by which the user knows a row."""
+        return row
+
+    def empty_rows(self, count: int) -> np.ndarray:
+        """A buffer for `count` rows."""
+        return np.empty((count, self.shape[1]), self.row_dtype)
+
+    def read(self, start: int, stop: int, buffer: np.ndarray | None = None) -> np.ndarray:
+        """Rows `start` to `stop` in `row_dtype`: a view where that is possible, else a copy, in `buffer` if given."""
+        stop = min(stop, len(self))
+        resident = self.in_place()
+        if resident is not None and resident[1] is None:
+            return resident[0][start:stop]
+        out = self.empty_rows(stop - start) if buffer is None else buffer[: stop - start]
+        self.read_into(out, start)
+        return out
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """A copy of a few scattered rows, in `row_dtype`."""
+        if (resident := self.in_place()) is not None:
+            rows, kept = resident
+            return rows[indices if kept is None else kept[indices]]
+        out = self.empty_rows(len(indices))
+        for position, row in enumerate(indices.tolist()):
+            self.read_into(out[position : position + 1], row)
+        return out
+
+    def borrowed(self) -> Self:
+        """The same data, for a user who must not close it."""
+        twin = copy.copy(self)
+        twin.on_close = None
+        return twin
+
+    def close(self) -> None:
+        """Close the file, if this dataset opened one."""
+        if self.on_close is not None:
+            self.on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"{self.name} cannot be read without a copy")
+        out = np.empty(self.shape, self.dtype if dtype is None else dtype)
+        self.read_into(out, 0)
+        return out
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.shape[0]} samples x {self.shape[1]} features, {self.dtype}>"
+
+
+class ArrayDataset(Dataset):
+    """A NumPy array or memory map, in any layout."""
+
+    def __init__(self, array: np.ndarray, name: str) -> None:
+        super().__init__(array.shape, array.dtype, name)
+        self._array = np.asarray(array)
+        self._rows: np.ndarray | None = None
+        # A memory map goes through the loader's thread, so that training never waits for a page.
+        if array.flags.c_contiguous and array.flags.aligned and not isinstance(array, np.memmap):
+            rows = self._array.reshape(self.shape)
+            if array.dtype == bool:
+                self._rows = rows.view(np.uint8)
+            elif array.dtype == self.row_dtype:
+                self._rows = rows
+
+    def in_place(self) -> tuple[np.ndarray, None] | None:
+        return None if self._rows is None else (self._rows, None)
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        out.reshape(len(out), *self.sample_shape)[...] = self._array[start : start + len(out)]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array.reshape(self.shape), dtype=dtype, copy=copy)
+
+
+class SparseDataset(Dataset):
+    """A SciPy sparse matrix, made dense a block at a time."""
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        super().__init__(matrix.shape, matrix.dtype, name)
+        self._matrix = matrix.reshape(self.shape).tocsr()
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        self._matrix[start : start + len(out)].astype(out.dtype, copy=False).toarray(out=out)
+
+
+def _row_dtype(stored: np.dtype) -> np.dtype:
+    if stored.kind in "bu" and stored.itemsize == 1:
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
+
+
+def _require_table(shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+    # Some of the wording is what scikit-learn's estimator checks look for.
+    if dtype.kind == "c":
+        raise UsageError(f"Complex data not supported: give the real and imaginary parts of {name} as columns.")
+    if dtype.kind not in NUMERIC_KINDS:
+        raise UsageError(f"{name} holds values of type {dtype}, not numbers. Convert them to numbers first.")
+    if len(shape) < 2:
+        raise UsageError(
+            f"{name} has shape {shape}, but a 2-D array of samples by features is needed. Reshape your data with "
+            "reshape(1, -1) if it is one sample, or with reshape(-1, 1) if it has one feature."
+        )
+    if 0 in shape:
+        missing = "sample" if shape[0] == 0 else "feature"
+        raise UsageError(f"{name} is empty: it has 0 {missing}(s) (shape={shape}) while a minimum of 1 is required.")

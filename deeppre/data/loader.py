@@ -1,0 +1,167 @@
+"""Hands rows to an engine a chunk at a time, reading the next chunk while this one is used."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from deeppre.data.dataset import Dataset
+from deeppre.data.order import RowOrder
+from deeppre.data.raw import TemporaryDataset
+from deeppre.errors import UsageError
+
+# The size of the pieces in which data is read from end to end.
+PIECE_VALUES = 2**23
+
+Item = TypeVar("Item")
+
+
+class Chunk(NamedTuple):
+    """Train on `rows[order]`, batch by batch. Valid until the next chunk is asked for; never to be written to.
+
+    `rows` is C-contiguous and of float32, float64 or uint8; `order` is int64. Only a chunk that ends an epoch can
+    end in a short batch.
+    """
+
+    rows: np.ndarray
+    order: np.ndarray
+    epoch: int
+    ends_epoch: bool
+
+
+class Loader:
+    """Every row once an epoch, in an order that depends on the seed, the epoch and the data's shape alone.
+
+    Leaving the `with` block joins the loader's thread. `wait_seconds` adds up the time spent waiting for reads.
+    """
+
+    def __init__(self, dataset: Dataset, batch_size: int, shuffle: bool, seed: int) -> None:
+        if batch_size < 1:
+            raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+        self.wait_seconds = 0.0
+        self._dataset = dataset
+        self._batch_size = min(batch_size, len(dataset))
+        self._order = RowOrder(dataset.shape, shuffle, seed)
+        self._resident = dataset.in_place()
+        self._buffers: list[np.ndarray] = []
+        self._stream = ExitStack()
+        self._files = ExitStack()
+
+    def chunks(self, first_epoch: int, n_epochs: int) -> Iterator[Chunk]:
+        """The chunks of these epochs. A new call ends the previous one, whose buffers it takes over."""
+        self._stream.close()
+        epochs = range(first_epoch, first_epoch + n_epochs)
+        if self._resident is not None or self._order.n_windows == 1 or self._batch_size == len(self._dataset):
+            return self._from_memory(epochs)
+        stream = self._timed(_prefetched(lambda stop: self._fill(epochs, stop)))
+        return self._stream.enter_context(closing(stream))
+
+    def close(self) -> None:
+        with self._files:
+            self._stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _from_memory(self, epochs: range) -> Iterator[Chunk]:
+        if self._resident is None:
+            began = time.perf_counter()
+            self._resident = self._dataset.read(0, len(self._dataset)), None
+            self.wait_seconds += time.perf_counter() - began
+        rows, kept = self._resident
+        for epoch in epochs:
+            order = self._order.whole(epoch)
+            yield Chunk(rows, order if kept is None else kept[order], epoch, True)
+
+    def _timed(self, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
+        with closing(chunks):
+            began = time.perf_counter()
+            for chunk in chunks:
+                self.wait_seconds += time.perf_counter() - began
+                yield chunk
+                began = time.perf_counter()
+
+    def _fill(self, epochs: range, stop: threading.Event) -> Iterator[Chunk]:
+        """Runs on the loader's thread. Rows left over after a chunk's last whole batch open the next chunk."""
+        n_rows = len(self._dataset)
+        if not self._buffers:
+            if self._order.shuffle and self._dataset.rows_stored_together > 2 * self._order.block_rows:
+                self._dataset = self._unpacked(stop)
+            capacity = min(n_rows, self._order.window_rows + self._batch_size - 1)
+            self._buffers = [self._dataset.empty_rows(capacity) for _ in range(2)]
+        rows, spare = self._buffers
+        for epoch in epochs:
+            unread = n_rows
+            order = np.arange(0)
+            for window in self._order.windows(epoch):
+                self._read_blocks(window.starts, rows[len(order) :], stop)
+                order = np.concatenate([order, window.order + len(order)])
+                unread -= len(window.order)
+                usable = len(order) - len(order) % self._batch_size if unread else len(order)
+                if usable:
+                    yield Chunk(rows[: len(order)], order[:usable], epoch, unread == 0)
+                    left_over = order[usable:]
+                    rows.take(left_over, axis=0, out=spare[: len(left_over)], mode="clip")
+                    rows, spare, order = spare, rows, np.arange(len(left_over))
+
+    def _read_blocks(self, starts: np.ndarray, out: np.ndarray, stop: threading.Event) -> None:
+        block_rows = self._order.block_rows
+        for position, start in zip(itertools.count(0, block_rows), starts.tolist()):
+            if stop.is_set():
+                raise CancelledError
+            count = min(block_rows, len(self._dataset) - start)
+            self._dataset.read_into(out[position : position + count], start)
+
+    def _unpacked(self, stop: threading.Event) -> Dataset:
+        """A plain copy on disk, of data that would otherwise be decoded many times over in every epoch."""
+        source = self._dataset
+        copy = self._files.enter_context(TemporaryDataset(source.shape, source.row_dtype, f"a copy of {source.name}"))
+        for start, rows in _pieces(source):
+            if stop.is_set():
+                raise CancelledError
+            copy.write(start, rows)
+        return copy
+
+
+def blocks(dataset: Dataset) -> Generator[tuple[int, np.ndarray], None, None]:
+    """All rows in order, as (start, rows) pieces typed like a chunk's. Each is valid until the next is asked for.
+
+    A caller that may stop early wraps this in `contextlib.closing`, which joins the reading thread.
+    """
+    resident = dataset.in_place()
+    if len(dataset) <= _piece_rows(dataset) or (resident is not None and resident[1] is None):
+        return _pieces(dataset)
+    return _prefetched(lambda _: _pieces(dataset))
+
+
+def _piece_rows(dataset: Dataset) -> int:
+    return min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
+
+
+def _pieces(dataset: Dataset) -> Generator[tuple[int, np.ndarray], None, None]:
+    step = _piece_rows(dataset)
+    buffers = itertools.cycle(dataset.empty_rows(step) for _ in range(2))
+    for start in range(0, len(dataset), step):
+        yield start, dataset.read(start, start + step, next(buffers))
+
+
+def _prefetched(produce: Callable[[threading.Event], Iterator[Item]]) -> Generator[Item, None, None]:
+    """Run an iterator on a thread, exactly one item ahead. Its errors surface here; the event tells it to give up."""
+    stop = threading.Event()
+    items = produce(stop)
+    with ThreadPoolExecutor(1, "deeppre-loader") as thread:
+        try:
+            ahead = thread.submit(lambda: next(items, None))
+            while (item := ahead.result()) is not None:
+                ahead = thread.submit(lambda: next(items, None))
+                yield item
+        finally:
+            stop.set()

@@ -1,0 +1,88 @@
+"""Turns whatever the user gives as data into a Dataset."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deeppre.data import hdf5, npy
+from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
+from deeppre.errors import UsageError
+
+# A format is a module with `recognises(path)`, which looks at the content, and `read(path, key, label, samples_last)`.
+FORMATS = {".npy": npy, "HDF5": hdf5}
+
+
+class NotNumbersError(UsageError, TypeError):
+    """Values that are not numbers; scikit-learn's conventions make that a TypeError too."""
+
+
+def open_data(
+    path: str | os.PathLike[str], key: str | None = None, label: str | None = None, samples: str | None = None
+) -> Dataset:
+    """Open a .npy or HDF5 file without loading it.
+
+    Parameters
+    ----------
+    path : the file, whose format is recognised by its content
+    key : the array to use, where the file holds several
+    label : the array that becomes `.labels`
+    samples : "first" (the default) or "last", the axis along which the samples lie
+
+    Examples
+    --------
+    >>> with open_data("digits.h5", key="train/images", label="train/labels") as digits:  # doctest: +SKIP
+    ...     digits.shape
+    (60000, 784)
+    """
+    if samples not in (None, "first", "last"):
+        raise UsageError(f"samples must be 'first' or 'last', not {samples!r}.")
+    path = Path(os.path.expanduser(path))
+    known = " or ".join(FORMATS)
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise UsageError(f"{path} is a folder, pipe or device. Give the path of a {known} file.")
+        if size == 0:
+            raise UsageError(f"{path} is empty. Copy or write it again.")
+        for reader in FORMATS.values():
+            if reader.recognises(path):
+                return reader.read(path, key, label, samples == "last")
+    except FileNotFoundError as error:
+        raise UsageError(f"{path} does not exist. Check the path.") from error
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+    raise UsageError(f"{path} is not a {known} file. Convert it to one, for example with numpy.save.")
+
+
+def as_dataset(X: Any) -> Dataset:
+    """Wrap an array, memory map, list, DataFrame, sparse matrix, h5py dataset, path or Dataset.
+
+    Closing the result closes a file that was given by its path, and nothing that the caller opened.
+    """
+    if isinstance(X, Dataset):
+        return X.borrowed()
+    if isinstance(X, str | os.PathLike):
+        return open_data(X)
+    # A library that was never imported cannot have made X.
+    if (h5py := sys.modules.get("h5py")) and isinstance(X, h5py.HLObject):
+        if not isinstance(X, h5py.Dataset):
+            raise UsageError("X is an HDF5 file or group. Give one of its arrays, or the file's path.")
+        return hdf5.Hdf5Dataset(X)
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+        return SparseDataset(X, "X")
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(X, masked.MaskedArray) and masked.is_masked(X):
+        raise UsageError("X has masked values. Fill them in or drop their rows.")
+    return ArrayDataset(_as_array(X), "X")
+
+
+def _as_array(X: Any) -> np.ndarray:
+    try:
+        array = X if isinstance(X, np.memmap) else np.asarray(X)
+        return array.astype(np.float64, order="C") if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise NotNumbersError(
+            f"X is not a table of numbers ({error}). Give rows of equal length, with text and gaps made into numbers."
+        ) from error

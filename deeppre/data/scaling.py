@@ -1,0 +1,67 @@
+"""The affine map that brings the user's values into the units' range, [0, 1]."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deeppre.data.checks import first_outside
+from deeppre.data.dataset import Dataset
+from deeppre.data.statistics import Statistics
+from deeppre.errors import UsageError
+
+RANGE_TOLERANCE = 1e-6
+PIXEL_MAX = 255
+# A column that spans only this many steps of its own type holds rounding noise, which must not be magnified.
+NOISE_STEPS = 4
+# Keeps every factor within float32.
+MIN_SPAN = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`scaled = x * factor + offset`, with one float64 factor and offset a column."""
+
+    factor: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def identity(cls, width: int) -> "Scaling":
+        return cls(np.ones(width), np.zeros(width))
+
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.factor == 1).all() and not self.offset.any())
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        """From the user's units, in float64."""
+        return x * self.factor + self.offset
+
+    def invert(self, scaled: np.ndarray) -> np.ndarray:
+        """Back to the user's units, in float64."""
+        return (scaled - self.offset) / self.factor
+
+
+def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:
+    """Leave data in [0, 1] alone. Otherwise "auto" scales it into that range, and "none" refuses it."""
+    if mode not in ("auto", "none"):
+        raise UsageError(f"scaling must be 'auto' or 'none', not {mode!r}.")
+    low, high = statistics.low, statistics.high
+    if low.min() >= -RANGE_TOLERANCE and high.max() <= 1 + RANGE_TOLERANCE:
+        return Scaling.identity(len(low))
+    if mode == "none":
+        raise UsageError(
+            f"{first_outside(dataset, -RANGE_TOLERANCE, 1 + RANGE_TOLERANCE)}, outside the units' range [0, 1]. "
+            "Scale the data yourself, or set scaling to 'auto'."
+        )
+    if dataset.row_dtype == np.uint8 or _looks_like_pixels(statistics):
+        return Scaling(np.full(len(low), 1 / PIXEL_MAX), np.zeros(len(low)))
+    span = high - low
+    noise = NOISE_STEPS * np.finfo(dataset.row_dtype).eps * np.maximum(np.abs(low), np.abs(high))
+    factor = 1 / np.where(span > np.maximum(noise, MIN_SPAN), span, np.maximum(span, 1))
+    return Scaling(factor, -low * factor)
+
+
+def _looks_like_pixels(statistics: Statistics) -> bool:
+    """8-bit images held in a wider type. Their columns share a unit, so a dim corner must stay dim."""
+    high = statistics.high
+    return bool(statistics.low.min() >= 0 and high.max() == PIXEL_MAX and np.median(high) > PIXEL_MAX / 2)

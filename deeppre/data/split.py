@@ -1,0 +1,58 @@
+"""Holds rows out of training without copying the rest."""
+
+import numpy as np
+
+from deeppre.data.checks import is_finite, not_finite_error
+from deeppre.data.dataset import Dataset
+from deeppre.errors import UsageError
+
+
+class RemainingRows(Dataset):
+    """A dataset without the rows `held` (ascending). Closing it leaves the source open."""
+
+    def __init__(self, source: Dataset, held: np.ndarray) -> None:
+        super().__init__((len(source) - len(held), *source.sample_shape), source.dtype, source.name)
+        self.labels = None if source.labels is None else np.delete(source.labels, held, axis=0)
+        self.rows_stored_together = source.rows_stored_together
+        self._source = source
+        self._rows_before_gap = held - np.arange(len(held))
+        self._resident = None
+        if (resident := source.in_place()) is not None:
+            rows, kept = resident
+            self._resident = rows, np.delete(np.arange(len(source)) if kept is None else kept, held)
+
+    def in_place(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return self._resident
+
+    def source_row(self, row: int) -> int:
+        return self._source.source_row(int(self._in_source(np.array(row))))
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        indices = self._in_source(np.arange(start, start + len(out)))
+        first, stop = int(indices[0]), int(indices[-1]) + 1
+        if stop - first == len(out):
+            self._source.read_into(out, first)
+        elif out.dtype == self.row_dtype:
+            # One read across the gaps is cheaper than a read between each two. "clip" spares `take` a buffer.
+            self._source.read(first, stop).take(indices - first, axis=0, out=out, mode="clip")
+        else:
+            span = np.empty((stop - first, self.shape[1]), out.dtype)
+            self._source.read_into(span, first)
+            out[...] = span[indices - first]
+
+    def _in_source(self, rows: np.ndarray) -> np.ndarray:
+        return rows + self._rows_before_gap.searchsorted(rows, side="right")
+
+
+def split_rows(dataset: Dataset, count: int, seed: int) -> tuple[Dataset, np.ndarray]:
+    """The training rows, and a copy of `count` held-out rows: one from each of `count` equal parts of the data."""
+    if not 0 <= count < len(dataset):
+        raise UsageError(f"{dataset.name} has {len(dataset)} rows, so {count} cannot be held out. Hold out fewer.")
+    if count == 0:
+        return dataset.borrowed(), dataset.empty_rows(0)
+    edges = np.arange(count + 1) * len(dataset) // count
+    held = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+    held_out = dataset.take(held)
+    if not is_finite(held_out):  # Measuring the training rows would never see it.
+        raise not_finite_error(dataset)
+    return RemainingRows(dataset, held), held_out

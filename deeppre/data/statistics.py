@@ -1,0 +1,128 @@
+"""Each column's range, mean and variance, from one pass over the data."""
+
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deeppre.data.checks import is_finite, not_finite_error
+from deeppre.data.dataset import Dataset
+
+if TYPE_CHECKING:
+    from deeppre.data.scaling import Scaling
+
+# A block stays in the cache for all of NumPy's passes over it, and a thread takes a few blocks at a time.
+# Both sizes follow from the shape alone, so the sums do not depend on the thread count or the storage.
+BLOCK_VALUES = 2**17
+MIN_BLOCK_ROWS = 32
+BLOCKS_PER_TASK = 8
+# More threads than this only queue for the interpreter's lock.
+MAX_THREADS = 16
+# Below this width NumPy is faster down a column than along a row.
+NARROW = 64
+# Ranges whose squares float32 can sum without overflow or underflow.
+FLOAT32_SPANS = (1e-15, 1e15)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Of `count` rows. The rest are float64 vectors with one entry a column; the variance divides by `count`."""
+
+    count: int
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        """The statistics of both sets of rows together."""
+        count = self.count + other.count
+        share = other.count / count
+        step = other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * step**2) + share * other.variance
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Statistics(count, low, high, self.mean + share * step, variance)
+
+    def scaled(self, scaling: "Scaling") -> "Statistics":
+        """The statistics of the same rows after `scaling`."""
+        ends = scaling.apply(self.low), scaling.apply(self.high)
+        variance = self.variance * scaling.factor**2
+        return Statistics(self.count, np.minimum(*ends), np.maximum(*ends), scaling.apply(self.mean), variance)
+
+
+def measure(dataset: Dataset, threads: int = 1) -> Statistics:
+    """Read the data once. Raises UsageError at the first value that is not finite or does not fit float32."""
+    block_rows = min(len(dataset), max(MIN_BLOCK_ROWS, BLOCK_VALUES // dataset.shape[1]))
+    starts = range(0, len(dataset), block_rows * BLOCKS_PER_TASK)
+    task = _Measurer(dataset, block_rows).measure_task
+    if threads == 1 or len(starts) == 1:
+        return functools.reduce(Statistics.merge, map(task, starts))
+    # Two threads in one band of compressed chunks gain nothing, and in several bands they evict each other's.
+    threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_THREADS)
+    pool = ThreadPoolExecutor(threads, "deeppre-measure")
+    try:
+        return functools.reduce(Statistics.merge, pool.map(task, starts))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _Measurer(threading.local):
+    """Every thread gets buffers of its own."""
+
+    def __init__(self, dataset: Dataset, block_rows: int) -> None:
+        self.dataset = dataset
+        self.block_rows = block_rows
+        self.buffer = dataset.empty_rows(block_rows)
+        narrow = dataset.shape[1] < NARROW
+        self.work = np.empty(self.buffer.shape, np.result_type(dataset.row_dtype, np.float32), "F" if narrow else "C")
+
+    def measure_task(self, start: int) -> Statistics:
+        statistics = self._measure(start, self.work)
+        if self.work.dtype == np.float32:
+            span = statistics.high - statistics.low
+            if span.max() > FLOAT32_SPANS[1] or span.min(where=span > 0, initial=1) < FLOAT32_SPANS[0]:
+                return self._measure(start, np.empty_like(self.work, np.float64))
+        return statistics
+
+    @np.errstate(all="ignore")
+    def _measure(self, start: int, work: np.ndarray) -> Statistics:
+        count = min(self.block_rows * BLOCKS_PER_TASK, len(self.dataset) - start)
+        firsts = range(start, start + count, self.block_rows)
+        partial = np.empty((5, len(firsts), work.shape[1]), work.dtype)
+        sizes = np.empty((len(firsts), 1))
+        for block, first in enumerate(firsts):
+            rows = self.dataset.read(first, first + self.block_rows, self.buffer)
+            sizes[block] = len(rows)
+            _sum_block(rows, work[: len(rows)], *partial[:, block])
+        if not is_finite(partial[:2]):
+            raise not_finite_error(self.dataset, start)
+        low, high, origin, total, squares = partial.astype(np.float64)  # Each (blocks, features).
+        offset = total / sizes
+        means = origin - origin[0] + offset
+        mean = (sizes * means).sum(0) / count
+        variance = (squares - total * offset + sizes * (means - mean) ** 2).sum(0) / count
+        return Statistics(count, low.min(0), high.max(0), origin[0] + mean, np.maximum(variance, 0))
+
+
+def _sum_block(
+    rows: np.ndarray,
+    work: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    origin: np.ndarray,
+    total: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """Sums are of the distances from the block's first row, which keeps the digits of faint data on a large offset."""
+    if rows.dtype != work.dtype or work.shape[1] < NARROW:
+        work[...] = rows
+        rows = work
+    origin[...] = rows[0]
+    np.minimum.reduce(rows, out=low)
+    np.maximum.reduce(rows, out=high)
+    np.subtract(rows, origin, out=work)
+    np.add.reduce(work, out=total)
+    np.einsum("ij,ij->j", work, work, out=squares)
