@@ -1,0 +1,1 @@
+"""Pretrain sparse autoencoders and RBMs, layer by layer."""

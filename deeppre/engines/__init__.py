@@ -1,0 +1,38 @@
+"""The engines that run plans. Each is imported only when it is asked for."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from deeppre.errors import UsageError
+
+if TYPE_CHECKING:
+    from deeppre.engines.base import Session
+
+ENGINES = {
+    "native": "native.session.NativeSession",
+    "mkl": "mkl.session.MklSession",
+    "reference": "reference.ReferenceSession",
+    "cuda": "cuda.session.CudaSession",
+}
+
+
+def engine_class(name: str) -> type[Session]:
+    """The session class of an engine. Importing it is cheap and cannot fail; its `precisions` says if it can run."""
+    module, _, session = ENGINES[name].rpartition(".")
+    return getattr(import_module(f"deeppre.engines.{module}"), session)  # type: ignore[no-any-return]
+
+
+def choose_engine(name: str, precision: str) -> type[Session]:
+    """The engine that a user's `engine` and `precision` mean on this machine, or a message that says why none does."""
+    if name == "auto":
+        name = "reference" if precision == "float64" else "native"
+    engine = engine_class(name)
+    available = engine.precisions()
+    if precision not in ("auto", *available):
+        raise UsageError(
+            f"The {name} engine has no {precision} on this machine. Choose a precision from auto, "
+            f"{', '.join(available)}, or another engine; `deeppre doctor` lists them."
+        )
+    return engine

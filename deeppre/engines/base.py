@@ -1,0 +1,99 @@
+"""What every engine offers: sessions that hold variables and run plans on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from deeppre.plan.draws import step_keys
+from deeppre.plan.evaluate import host_scalars
+from deeppre.plan.graph import ROWS, Axes
+from deeppre.plan.stages import Plan
+
+INPUT_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plans that share their variables, and the sizes to run them at."""
+
+    plans: Mapping[str, Plan]
+    batch_sizes: Mapping[str, int]  # of each plan
+    sizes: Mapping[str, int]  # of each axis but the rows
+    precision: str  # of the main plan's products; all else is float32, or float64 along with them
+    threads: int  # the most that may be used
+    exact_threads: bool = False  # the user asked for that many, so the engine may not choose fewer
+
+    def shape(self, axes: Axes, plan: str | None = None) -> tuple[int, int]:
+        """The size of an array with these axes; one with rows needs its plan."""
+        rows, columns = (1 if a is None else self.batch_sizes[str(plan)] if a == ROWS else self.sizes[a] for a in axes)
+        return rows, columns
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Which steps to run: their numbers and the seed fix the draws. A setting is one number, or one for each step."""
+
+    first: int = 1
+    seed: int = 0
+    settings: Mapping[str, float | np.ndarray] = field(default_factory=dict)
+
+    def tables(self, plan: Plan, n_rows: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The plan's scalars (float64, steps x scalars) and the keys of its draws (uint32, one a step)."""
+        starts = np.arange(0, n_rows, batch_size)
+        numbers = np.arange(self.first, self.first + len(starts))
+        settings = {**self.settings, "step": numbers, "rows": np.minimum(batch_size, n_rows - starts)}
+        return host_scalars(plan.scalars, settings, len(starts)), step_keys(self.seed, numbers)
+
+
+class Session(ABC):
+    """A job's variables and temporaries, allocated once. One thread at a time may use it."""
+
+    name: ClassVar[str]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.threads = job.threads  # an engine that picks fewer says so here
+        self.variables = {a.attr: a for plan in job.plans.values() for a in plan.arrays if a.op == "variable"}
+        self.dtype = np.dtype(np.float64 if job.precision == "float64" else np.float32)
+
+    @classmethod
+    @abstractmethod
+    def precisions(cls) -> tuple[str, ...]:
+        """The precisions that this engine has on this machine. Raises `UsageError`, saying why, if it cannot run."""
+
+    @classmethod
+    def ladder(cls, sizes: Mapping[str, int], batch_size: int) -> tuple[str, ...]:
+        """The precisions that "auto" goes through for a job of this shape: the fastest first, float32 last."""
+        return ("float32",)
+
+    @classmethod
+    def takes_unsigned_left(cls) -> bool:
+        """Whether the left operand of an 8-bit product runs from 0 to 255, rather than from -128 to 127."""
+        return True
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """A variable's shape as callers see it: vectors have one dimension and scalars none."""
+        return tuple(self.job.sizes[axis] for axis in self.variables[name].axes if axis)
+
+    @abstractmethod
+    def write(self, name: str, value: np.ndarray | float) -> None:
+        """Set a variable. The value is broadcast to its shape and copied."""
+
+    @abstractmethod
+    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+        """A copy of a variable, in `out` (C-contiguous, of the session's type) if that is given."""
+
+    @abstractmethod
+    def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
+        """Run a plan on one batch after another; the last may be short.
+
+        `arrays` holds each input (C-contiguous, of one of `INPUT_TYPES`, perhaps read-only) and each output
+        (C-contiguous, of the session's type). Inputs are read at the rows `order` (int64), or all in turn if it is
+        None; outputs are filled in turn.
+        """
+
+    def close(self) -> None:  # noqa: B027  (most engines hold nothing but memory)
+        """Give up threads and devices. The session cannot run afterwards."""

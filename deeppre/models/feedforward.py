@@ -1,0 +1,23 @@
+"""Inference: rows pass through a chain of sigmoid layers, up to their codes or back down."""
+
+from functools import cache
+
+from deeppre.plan.graph import batch, output, sigmoid, variable
+from deeppre.plan.precision import with_precision
+from deeppre.plan.stages import Plan, cut
+
+
+@cache
+def chain_plan(depth: int, precision: str) -> Plan:
+    """Fill "result" from "data" through `depth` layers, over the axes "units0" to "units<depth>".
+
+    Layer `n`, from 0, is `sigmoid((x - centre<n>) @ weights<n> + bias<n>)`. The data is first multiplied by "factor"
+    and "offset" is added; "result_factor" and "result_offset" do the same at the other end.
+    """
+    axes = [f"units{n}" for n in range(depth + 1)]
+    x = batch("data", axes[0]) * variable("factor", (None, axes[0])) + variable("offset", (None, axes[0]))
+    for n, (below, above) in enumerate(zip(axes, axes[1:], strict=False)):
+        centred = x - variable(f"centre{n}", (None, below))
+        x = sigmoid(centred @ variable(f"weights{n}", (below, above)) + variable(f"bias{n}", (None, above)))
+    x = x * variable("result_factor", (None, axes[-1])) + variable("result_offset", (None, axes[-1]))
+    return cut(with_precision({output("result", axes[-1]): x}, precision))

@@ -1,0 +1,1 @@
+"""Symbolic arrays, and the planner that cuts their graph into stages. Knows neither models nor hardware."""

@@ -1,0 +1,67 @@
+"""Give a program's products their precision, and add the programs that a narrow precision needs beside it."""
+
+from collections.abc import Callable
+from functools import cache
+
+from deeppre.plan.eight_bits import EightBits
+from deeppre.plan.graph import Node, Program, copy, variable
+
+EXACT = ("float32", "float64")
+
+
+def _rewriter(product: Callable[[Node, Callable[[Node], Node]], Node]) -> Callable[[Node], Node]:
+    """A function that rebuilds a graph with each product replaced, and the promises about ranges dropped."""
+
+    @cache
+    def rewrite(node: Node) -> Node:
+        if node.op == "within":
+            return rewrite(node.args[0])
+        if node.op == "product":
+            return product(node, rewrite)
+        return Node(node.op, tuple(map(rewrite, node.args)), node.axes, node.attr)
+
+    return rewrite
+
+
+def _retyped(precision: str) -> Callable[[Node], Node]:
+    return _rewriter(lambda node, rewrite: Node("product", tuple(map(rewrite, node.args)), node.axes, precision))
+
+
+def _occasional_product(node: Node, rewrite: Callable[[Node], Node]) -> Node:
+    # Transposed weights are copied first, or engines would keep a float32 transpose up to date at every step.
+    operands = (copy(a) if a.op == "variable" and node.summed_position(a) else rewrite(a) for a in node.args)
+    return Node("product", tuple(operands), node.axes, "float32")
+
+
+def with_precision(program: Program, precision: str) -> Program:
+    """The program with the operands of its products in float32, float64 or bfloat16."""
+    rewrite = _retyped(precision)
+    return {target: rewrite(value) for target, value in program.items()}
+
+
+def training_programs(
+    step: Program, target: Node, reconstruction: Node, precision: str, unsigned_left: bool = True
+) -> dict[str, Program]:
+    """The programs that train in this precision. They share their variables.
+
+    - "step": one update.
+    - "check", below float32: reconstructs a batch both ways, and sets "rounding_error" to the column sums of
+      `(rounded - exact)^2` and "exact_error" to those of `(exact - target)^2`.
+    - "prime", in int8: sets the scales from a float32 pass over a batch. It runs after weights are written.
+
+    `unsigned_left` says whether the engine's 8-bit instruction takes its left operand unsigned.
+    """
+    if precision in EXACT:
+        return {"step": with_precision(step, precision)}
+    exact = _rewriter(_occasional_product)
+    eight_bits = EightBits(step, exact, unsigned_left) if precision == "int8" else None
+    rounded = _rewriter(eight_bits.product) if eight_bits else _retyped(precision)
+    programs: dict[str, Program] = {"step": {name: rounded(value) for name, value in step.items()}}
+    if eight_bits:
+        programs = {"step": {**programs["step"], **eight_bits.upkeep(rounded)}, "prime": eight_bits.priming()}
+    gaps = {
+        "rounding_error": rounded(reconstruction) - exact(reconstruction),
+        "exact_error": exact(reconstruction) - exact(target),
+    }
+    programs["check"] = {variable(name, (None, gap.axes[1])): (gap * gap).sum(0) for name, gap in gaps.items()}
+    return programs

@@ -1,0 +1,185 @@
+"""Cut a program into stages: passes over one pair of axes, each with its products, their tail and its reductions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from deeppre.plan.graph import DRAWS, REDUCTIONS, Axes, Node, Program, walk
+
+Memory = Node | tuple[Node, str]  # a value's buffer, or (reduction, "partial") for its unfinished parts
+
+
+@dataclass(eq=False)
+class Stage:
+    """One pass over a matrix, a vector or a scalar. Stages of one level are independent of each other.
+
+    Each element's loads come before its stores, so a stage may update in place a variable that it loads.
+    """
+
+    level: int
+    axes: Axes
+    # What the tail reads: constants, host scalars, inputs, variables and values that earlier stages stored.
+    # Those with fewer axes are broadcast; a "transpose" is its argument's vector, running down the rows.
+    loads: list[Node] = field(default_factory=list)
+    # What it computes, arguments first: products (of stored operands), draws, elementwise maths, and the
+    # results of reductions that earlier stages began.
+    nodes: list[Node] = field(default_factory=list)
+    # Target and value. A temporary is its own target; other targets are variables and outputs.
+    stores: dict[Node, Node] = field(default_factory=dict)
+    # Reductions that it begins, over values of its own.
+    reductions: list[Node] = field(default_factory=list)
+
+    @property
+    def is_matrix(self) -> bool:
+        return None not in self.axes
+
+    @property
+    def products(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "product"]
+
+    @property
+    def reads(self) -> set[Memory]:
+        loaded = {node.untransposed for node in self.loads if not node.on_host}
+        operands = {operand for product in self.products for operand in product.args}
+        return {*loaded, *operands, *((node, "partial") for node in self.nodes if node.op in REDUCTIONS)}
+
+    @property
+    def writes(self) -> set[Memory]:
+        return {*self.stores, *((node, "partial") for node in self.reductions)}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A program's stages, in an order in which they can run."""
+
+    stages: tuple[Stage, ...]
+
+    @cached_property
+    def scalars(self) -> list[Node]:
+        """The values that the host works out for each step."""
+        loads = (node for stage in self.stages for node in stage.loads)
+        return list(dict.fromkeys(node for node in loads if node.on_host and node.op != "constant"))
+
+    @cached_property
+    def arrays(self) -> list[Node]:
+        """Every input, output, variable and temporary that a stage reads or writes."""
+        found: list[Node] = []
+        for stage in self.stages:
+            found += [node.untransposed for node in stage.loads if not node.on_host]
+            found += [*(operand for product in stage.products for operand in product.args), *stage.stores]
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def draws(self) -> bool:
+        return any(node.op in DRAWS for stage in self.stages for node in stage.nodes)
+
+    @cached_property
+    def listing(self) -> str:
+        """The whole plan as text, for people and as a cache key."""
+        names = {node: f"%{n}" for n, node in enumerate(walk(v for s in self.stages for v in _values(s)))}
+        lines = []
+        for stage in self.stages:
+            lines.append(f"level {stage.level} over {stage.axes}")
+            lines += [f"  {names[node]} = load {node} {node.axes} {_named(node, names)}" for node in stage.loads]
+            lines += [f"  {names[node]} = {node} {_named(node, names)}" for node in stage.nodes]
+            lines += [f"  begin {names[node]} = {node} {_named(node, names)}" for node in stage.reductions]
+            lines += [f"  store {names[value]} in {target}" for target, value in stage.stores.items()]
+        return "\n".join(lines)
+
+
+def _values(stage: Stage) -> list[Node]:
+    return stage.loads + stage.nodes + stage.reductions
+
+
+def _named(node: Node, names: dict[Node, str]) -> str:
+    return " ".join(names[arg] for arg in node.args)
+
+
+def cut(program: Program) -> Plan:
+    """Place each value as early as it can run, and each write to a variable after the last read of the old value."""
+    delays: dict[Node, int] = defaultdict(int)
+    for _ in range(4 * len(program) + 1):
+        stages = _place(program, delays)
+        early = list(_early_writes(stages))
+        if not early:
+            return Plan(tuple(stages))
+        for stage, target, level in early:
+            # The products move too: left behind, they would have to be stored and read again.
+            for node in (target, *stage.products):
+                delays[node] = max(delays[node], level)
+    raise ValueError("this program's variables cannot be updated in place")
+
+
+def _early_writes(stages: list[Stage]) -> Iterator[tuple[Stage, Node, int]]:
+    for reader in stages:
+        reads, operands = reader.reads, {operand for product in reader.products for operand in product.args}
+        for writer in stages:
+            for target in writer.stores:
+                clash = target in (operands if reader is writer else reads)
+                if clash and target.op == "variable" and reader.level >= writer.level:
+                    yield writer, target, reader.level + 1
+
+
+def _place(program: Program, delays: dict[Node, int]) -> list[Stage]:
+    def at_hand(node: Node) -> bool:
+        return node.op == "variable" or node.on_host
+
+    def from_memory(node: Node) -> list[Node]:
+        """The arguments that must have been stored whole before this node can be computed."""
+        if node.op in REDUCTIONS:
+            return []
+        return [arg.untransposed for arg in node.args if node.op == "product" or arg.axes != node.axes]
+
+    @cache
+    def level(node: Node) -> int:
+        if node.op in REDUCTIONS:
+            return level(node.args[0]) + 1
+        after = [level(arg) + 1 for arg in from_memory(node) if not at_hand(arg)]
+        beside = [level(arg) for arg in node.args if arg.axes == node.axes]
+        return max([delays[node] if node.op == "product" else 0, *after, *beside])
+
+    @cache
+    def costly(node: Node) -> bool:
+        """Maths on inputs and variables alone is repeated where it is needed; that is cheaper than storing it."""
+        return node.op in ("product", *REDUCTIONS, *DRAWS) or any(costly(a) for a in node.args if a.axes == node.axes)
+
+    stages: dict[tuple[int, Axes], Stage] = {}
+
+    def stage_of(node: Node, delay: int = 0) -> Stage:
+        key = (max(level(node), delay), node.axes)
+        return stages.setdefault(key, Stage(*key))
+
+    values = {t: v if v.axes == t.axes else Node("copy", (v,), t.axes) for t, v in program.items()}
+    for target, value in values.items():
+        stage_of(value, delays[target]).stores[target] = value
+    for node in walk(values.values(), stop=lambda node: node.on_host):
+        if node.op in REDUCTIONS:
+            stage_of(node.args[0]).reductions.append(node)
+        for arg in from_memory(node):
+            if not at_hand(arg):
+                stage_of(arg).stores[arg] = arg
+
+    ordered = sorted(stages.values(), key=lambda stage: stage.level)
+    home: dict[Node, Stage] = {}
+
+    def fill(stage: Stage, node: Node) -> None:
+        if node in stage.loads or node in stage.nodes:
+            return
+        if node.axes != stage.axes or at_hand(node) or node.op == "input":
+            stage.loads.append(node)
+        elif node in home and costly(node):
+            home[node].stores[node] = node
+            stage.loads.append(node)
+        else:
+            for arg in () if node.op in ("product", *REDUCTIONS) else node.args:
+                fill(stage, arg)
+            stage.nodes.append(node)
+            home.setdefault(node, stage)
+
+    for stage in ordered:
+        for root in [*stage.stores.values(), *(reduction.args[0] for reduction in stage.reductions)]:
+            fill(stage, root)
+    return ordered
