@@ -12,7 +12,7 @@ SCAN_VALUES = 2**20
 def is_finite(values: np.ndarray) -> bool:
     """Whether every value is a number that float32 can hold."""
     return values.dtype.kind != "f" or bool(
-        -FLOAT32_MAX <= values.min(initial=0) and values.max(initial=0) <= FLOAT32_MAX
+        values.min(initial=0) >= -FLOAT32_MAX and values.max(initial=0) <= FLOAT32_MAX
     )
 
 

@@ -41,7 +41,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def read_into(self, out: np.ndarray, start: int) -> None:
-        """Fill the C-contiguous `out` (rows, features) from row `start` on, in its own type. Safe on any thread."""
+        """Fill the C-contiguous `out`, in its own type, with rows that exist, from `start` on. Safe on any thread."""
 
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The array in memory that engines can use as it is, with the indices of our rows in it (None for all)."""

@@ -9,9 +9,7 @@ import numpy as np
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
 from deeppre.errors import UsageError
 
-# Holds a whole band of compressed chunks, so that reading in order decodes each of them once.
-CHUNK_CACHE_BYTES = 64 * 2**20
-CHUNK_CACHE_SLOTS = 10007
+MAX_BAND_BYTES = 2**27
 MAX_ARRAYS_LISTED = 20
 
 
@@ -30,8 +28,26 @@ class Hdf5Dataset(Dataset):
             self.rows_stored_together = array.chunks[-1] if array.chunks else len(self)
         elif array.chunks:
             self.rows_stored_together = array.chunks[0]
+        # The last band of rows that are stored together is kept, so that short reads in order decode it only once.
+        self._band_rows = min(self.rows_stored_together, MAX_BAND_BYTES // (self.shape[1] * self.dtype.itemsize))
+        self._band = (-1, self.empty_rows(0))
 
     def read_into(self, out: np.ndarray, start: int) -> None:
+        if len(out) >= self._band_rows:
+            self._decode(out, start)
+            return
+        while len(out):
+            first = start - start % self._band_rows
+            kept_first, band = self._band
+            if kept_first != first:
+                band = np.empty((min(self._band_rows, len(self) - first), self.shape[1]), self.dtype)
+                self._decode(band, first)
+                self._band = first, band
+            part = band[start - first : start - first + len(out)]
+            out[: len(part)] = part
+            out, start = out[len(part) :], start + len(part)
+
+    def _decode(self, out: np.ndarray, start: int) -> None:
         samples = out.reshape(len(out), *self.sample_shape)
         span = slice(start, start + len(out))
         try:
@@ -59,8 +75,7 @@ def read(path: Path, key: str | None, label: str | None, samples_last: bool) -> 
 
     with ExitStack() as on_failure:
         try:
-            file = h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE_BYTES, rdcc_nslots=CHUNK_CACHE_SLOTS)
-            on_failure.enter_context(file)
+            file = on_failure.enter_context(h5py.File(path, "r"))
             labels = None if label is None else _named(file, label, "label")
             array = _only_table(file, labels) if key is None else _named(file, key, "key")
             dataset = Hdf5Dataset(array, samples_last)

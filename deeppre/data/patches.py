@@ -16,8 +16,8 @@ CLIP_DEVIATIONS = 3
 # The bytes nearest to 0.1 and 0.9 of 255 from the inside.
 DARKEST, BRIGHTEST = 26, 229
 # A block stays in the cache while it is normalised; a thread takes several at a time.
-BLOCK_VALUES = 2**17
-BLOCKS_PER_TASK = 32
+BLOCK_VALUES = 2**18
+BLOCKS_PER_TASK = 16
 # More threads than this only queue for the interpreter's lock.
 MAX_THREADS = 16
 
@@ -32,9 +32,10 @@ def photo_patches(side: int, count: int, seed: int) -> Dataset:
     largest = max(min(photo.shape) for photo in photos)
     if not 2 <= side <= largest:
         raise UsageError(f"Patches of the bundled photographs are 2 to {largest} pixels wide, not {side}.")
-    if not 0 < count * side**2 <= (memory := available_memory()):
+    most = available_memory() // side**2
+    if not 1 <= count <= most:
         raise UsageError(
-            f"{count:,} patches of {side}x{side} pixels cannot be cut: ask for 1 to {memory // side**2:,}, "
+            f"{count:,} patches of {side}x{side} pixels cannot be cut: ask for 1 to {most:,}, "
             "which is what fits in memory."
         )
     mosaic, corners, means, deviation = _survey([photo for photo in photos if min(photo.shape) >= side], side)

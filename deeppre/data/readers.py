@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.data import hdf5, npy
-from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
+from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset, SparseDataset
 from deeppre.errors import UsageError
 
 # A format is a module with `recognises(path)`, which looks at the content, and `read(path, key, label, samples_last)`.
@@ -75,7 +75,25 @@ def as_dataset(X: Any) -> Dataset:
         return SparseDataset(X, "X")
     if (masked := sys.modules.get("numpy.ma")) and isinstance(X, masked.MaskedArray) and masked.is_masked(X):
         raise UsageError("X has masked values. Fill them in or drop their rows.")
+    if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
+        X = _frame_values(X)
     return ArrayDataset(_as_array(X), "X")
+
+
+def _frame_values(frame: Any) -> np.ndarray:
+    """Columns of several types become float64 directly, rather than one Python object a value."""
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in NUMERIC_KINDS:
+            try:
+                frame[column].to_numpy(object).astype(np.float64)
+            except (TypeError, ValueError) as error:
+                raise NotNumbersError(
+                    f"Column {column!r} of X does not hold real numbers ({error}). Drop it or encode it as numbers."
+                ) from error
+    dtypes = set(frame.dtypes)
+    if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
+        return frame.to_numpy()
+    return frame.to_numpy(np.float64, na_value=np.nan)
 
 
 def _as_array(X: Any) -> np.ndarray:

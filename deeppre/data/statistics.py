@@ -60,7 +60,7 @@ def measure(dataset: Dataset, threads: int = 1) -> Statistics:
     task = _Measurer(dataset, block_rows).measure_task
     if threads == 1 or len(starts) == 1:
         return functools.reduce(Statistics.merge, map(task, starts))
-    # Two threads in one band of compressed chunks gain nothing, and in several bands they evict each other's.
+    # Threads would each decode the same stored rows again.
     threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_THREADS)
     pool = ThreadPoolExecutor(threads, "deeppre-measure")
     try:
@@ -117,12 +117,17 @@ def _sum_block(
     squares: np.ndarray,
 ) -> None:
     """Sums are of the distances from the block's first row, which keeps the digits of faint data on a large offset."""
-    if rows.dtype != work.dtype or work.shape[1] < NARROW:
+    stored = rows
+    narrow = work.shape[1] < NARROW
+    if narrow or rows.dtype != work.dtype:
         work[...] = rows
         rows = work
+    low[...] = np.minimum.reduce(rows if narrow else stored)
+    high[...] = np.maximum.reduce(rows if narrow else stored)
     origin[...] = rows[0]
-    np.minimum.reduce(rows, out=low)
-    np.maximum.reduce(rows, out=high)
     np.subtract(rows, origin, out=work)
     np.add.reduce(work, out=total)
-    np.einsum("ij,ij->j", work, work, out=squares)
+    if narrow:  # These columns are long, and `reduce` adds them pairwise.
+        np.add.reduce(np.square(work, out=work), out=squares)
+    else:
+        np.einsum("ij,ij->j", work, work, out=squares)

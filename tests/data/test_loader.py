@@ -1,0 +1,176 @@
+import os
+import threading
+import time
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from deeppre.data import Dataset, Loader, as_dataset, blocks, open_data, split_rows
+from deeppre.errors import UsageError
+
+
+def numbered(n_rows, dtype=np.float32):
+    return np.arange(n_rows, dtype=dtype)[:, None].repeat(4, axis=1)
+
+
+class Recorded(Dataset):
+    """Numbered rows that are made when asked for, like a file's."""
+
+    def __init__(self, shape, before_read=lambda reads: None):
+        super().__init__(shape, np.dtype(np.float32), "recorded")
+        self.reads = []
+        self.before_read = before_read
+
+    def read_into(self, out, start):
+        self.before_read(len(self.reads))
+        self.reads.append((start, len(out)))
+        out[...] = np.arange(start, start + len(out))[:, None]
+
+
+def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2):
+    """Each epoch's row numbers, checking every promise about a chunk on the way."""
+    epochs, current = [], []
+    with Loader(dataset, batch_size, shuffle, seed) as loader:
+        for rows, order, epoch, ends_epoch in loader.chunks(first_epoch, n_epochs):
+            assert rows.flags.c_contiguous and rows.dtype in (np.uint8, np.float32, np.float64)
+            assert order.flags.c_contiguous and order.dtype == np.int64 and len(order)
+            assert epoch == first_epoch + len(epochs)
+            assert ends_epoch or len(order) % batch_size == 0
+            current += rows[order, 0].tolist()
+            if ends_epoch:
+                epochs.append(current)
+                current = []
+    assert len(epochs) == n_epochs and not current
+    return epochs
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("deeppre-loader")]
+
+
+@settings(
+    max_examples=150, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
+@given(n_rows=st.integers(1, 120), batch_size=st.integers(1, 130), shuffle=st.booleans(), seed=st.integers(0, 2**64))
+def test_every_row_once_in_an_order_that_ignores_storage_and_batch_size(
+    small_pieces, n_rows, batch_size, shuffle, seed
+):
+    streamed = visited(Recorded((n_rows, 4)), batch_size, shuffle, seed)
+    assert streamed == visited(as_dataset(numbered(n_rows)), 1, shuffle, seed)
+    for epoch in streamed:
+        assert (sorted(epoch) if shuffle else epoch) == list(range(n_rows))
+
+
+@pytest.mark.parametrize("n_rows", [13, 11, 3])
+def test_a_short_last_batch_is_kept(n_rows):
+    assert sorted(visited(as_dataset(numbered(n_rows)), 10)[0]) == list(range(n_rows))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float64])
+def test_every_storage_gives_the_same_rows(small_pieces, stored, dtype):
+    array, other = as_dataset(numbered(103)), stored(numbered(103, dtype))
+    assert visited(other, 10) == visited(array, 10)
+    assert visited(split_rows(other, 9, 0)[0], 7) == visited(split_rows(array, 9, 0)[0], 10)
+    pieces = [(start, rows[:, 0].tolist()) for start, rows in blocks(other)]
+    assert pieces == [(start, list(range(start, min(start + 10, 103)))) for start in range(0, 103, 10)]
+
+
+def test_seed_and_epoch_decide_the_order(small_pieces):
+    first, second = visited(Recorded((103, 4)), 10)
+    assert first != second
+    assert visited(Recorded((103, 4)), 10, first_epoch=1, n_epochs=1) == [second]
+    assert visited(Recorded((103, 4)), 10, seed=1)[0] not in (first, second)
+
+
+def test_a_large_sorted_file_is_read_in_blocks_mixed_well_and_never_held_whole():
+    dataset = Recorded((150_000, 1024))
+    tracemalloc.start()
+    (epoch,) = visited(dataset, 100, n_epochs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150_000 * 4096 / 4
+    assert sorted(count for _, count in dataset.reads)[1] >= 64
+    # In batches of 100 from ten classes, a full shuffle gives each class's count a variance of 9.
+    classes = (np.array(epoch) // 15_000).reshape(-1, 100)
+    assert (classes[..., None] == np.arange(10)).sum(1).var() < 9 * 1.05
+
+
+def test_an_array_is_used_in_place_without_a_thread(small_pieces):
+    array = numbered(103)
+    for dataset in as_dataset(array), split_rows(as_dataset(array), 5, 0)[0]:
+        with Loader(dataset, 10, True, 0) as loader:
+            assert np.shares_memory(next(loader.chunks(0, 1)).rows, array)
+            assert not loader_threads() and loader.wait_seconds == 0
+
+
+def test_a_small_file_is_read_once():
+    dataset = Recorded((103, 4))
+    visited(dataset, 10, n_epochs=3)
+    assert dataset.reads == [(0, 103)]
+
+
+def test_rows_stored_together_are_decoded_once_for_all_epochs(small_pieces):
+    dataset = Recorded((103, 4))
+    dataset.rows_stored_together = 50
+    assert visited(dataset, 10, n_epochs=3) == visited(Recorded((103, 4)), 10, n_epochs=3)
+    assert sum(count for _, count in dataset.reads) == 103
+
+
+def test_the_next_chunk_is_read_meanwhile_into_a_second_buffer(small_pieces):
+    next_epoch_begun = threading.Event()
+    dataset = Recorded((104, 4), lambda reads: reads == 52 and next_epoch_begun.set())
+    buffers = set()
+    with Loader(dataset, 10, True, 0) as loader:
+        for chunk in loader.chunks(0, 2):
+            buffers.add(chunk.rows.ctypes.data)
+            before = chunk.rows.copy()
+            if chunk.ends_epoch:
+                assert next_epoch_begun.wait(10)
+            time.sleep(0.002)
+            np.testing.assert_array_equal(chunk.rows, before)
+    assert len(buffers) == 2
+
+
+def test_waiting_is_counted(small_pieces):
+    with Loader(Recorded((104, 4), lambda reads: reads == 0 and time.sleep(0.05)), 10, True, 0) as loader:
+        next(loader.chunks(0, 1))
+    assert loader.wait_seconds >= 0.04
+
+
+def test_an_interrupt_joins_the_thread_and_closes_the_file(small_pieces, tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"] = numbered(103)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        open_data(tmp_path / "x.h5") as dataset,
+        Loader(dataset, 10, True, 0) as loader,
+    ):
+        chunks = loader.chunks(0, 10**9)
+        next(chunks)
+        assert loader_threads()
+        raise KeyboardInterrupt
+    assert not loader_threads()
+    h5py.File(tmp_path / "x.h5", "w").close()  # Fails while the file is open.
+
+
+@pytest.mark.parametrize("consume", [lambda dataset: visited(dataset, 10), lambda dataset: list(blocks(dataset))])
+def test_a_read_error_reaches_the_caller(small_pieces, tmp_path, consume):
+    np.save(tmp_path / "x.npy", numbered(103))
+    with open_data(tmp_path / "x.npy") as dataset:
+        os.truncate(tmp_path / "x.npy", 1000)
+        with pytest.raises(UsageError, match="cut short"):
+            consume(dataset)
+    assert not loader_threads()
+
+
+def test_a_damaged_compressed_chunk_is_named(small_pieces, tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        array = file.create_dataset("x", data=numbered(103), chunks=(2, 4), compression="gzip")
+        array.id.write_direct_chunk((100, 0), b"not gzip")
+    with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows 100 to 101 of .*x\.h5"):
+        visited(dataset, 10)
+    assert not loader_threads()
