@@ -78,7 +78,8 @@ def read(path: Path, key: str | None, label: str | None, samples_last: bool) -> 
             file = on_failure.enter_context(h5py.File(path, "r"))
             labels = None if label is None else _named(file, label, "label")
             array = _only_table(file, labels) if key is None else _named(file, key, "key")
-            dataset = Hdf5Dataset(array, samples_last)
+            # MATLAB stores its axes in reverse.
+            dataset = Hdf5Dataset(array, samples_last != ("MATLAB_class" in array.attrs))
             if labels is not None:
                 dataset.labels = _read_labels(labels, dataset)
         except (OSError, RuntimeError) as error:

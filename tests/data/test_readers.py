@@ -89,6 +89,13 @@ def test_images_are_flattened_whatever_the_file_is_called(tmp_path, kind, sample
         np.testing.assert_array_equal(dataset.read(4, 7), TABLE[4:7])
 
 
+def test_hdf5_written_by_matlab_is_not_transposed(tmp_path):
+    with h5py.File(tmp_path / "x.mat", "w", userblock_size=512) as file:
+        file.create_dataset("X", data=[[1, 4], [2, 5], [3, 6]]).attrs["MATLAB_class"] = "double"
+    with open_data(tmp_path / "x.mat") as dataset:
+        assert np.asarray(dataset).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
 def test_the_one_table_is_found_among_vectors(tmp_path):
     arrays = {"a/b/x": TABLE, "y": np.arange(10)[:, None], "names": list("abcdefghij"), "note": "text"}
     path = write_hdf5(tmp_path / "data.h5", **arrays)
