@@ -1,0 +1,23 @@
+"""The environment that every test runs in."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+
+def pytest_configure():
+    """Without a GPU, the cuda engine's kernels run in Triton's interpreter, which is chosen before they are defined."""
+    if "TRITON_INTERPRET" not in os.environ and find_spec("torch") and find_spec("triton"):
+        import torch
+
+        if not torch.cuda.is_available():
+            os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    """Tests neither read the user's compiled kernels nor add to them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DEEPPRE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield

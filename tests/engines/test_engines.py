@@ -1,0 +1,230 @@
+"""Every engine, in every precision that it has on this machine, is held to the reference."""
+
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from engine_jobs import SETTINGS, distance, make_rows, parameters, start, train
+from scipy.special import expit
+
+from deeppre.engines import ENGINES, engine_class
+from deeppre.engines.base import Job, Steps
+from deeppre.engines.reference import ReferenceSession
+from deeppre.errors import UsageError
+from deeppre.models.feedforward import chain_plan
+from deeppre.models.recipe import Recipe
+from deeppre.plan.precision import EXACT
+
+# Each recipe is a compilation in each precision, so four of them cover the models, the optimizers and centring.
+AUTOENCODER, RBM = Recipe("autoencoder", "momentum", False), Recipe("rbm", "sgd", False)
+RECIPES = (AUTOENCODER, RBM, Recipe("autoencoder", "adam", True), Recipe("rbm", "adam", True))
+# Relative distances between the changes that training makes: from the reference running the same plan, and float64.
+SAME_PLAN = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 0.02, "int8": 0.03}
+FLOAT64 = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 0.15, "int8": 0.2}
+
+
+def on_engines(keep=lambda precision: True):
+    cases = []
+    for name in ENGINES:
+        try:
+            engine = engine_class(name)
+            cases += [pytest.param(engine, p, id=f"{name}-{p}") for p in engine.precisions() if keep(p)]
+        except (UsageError, ModuleNotFoundError) as reason:
+            cases.append(pytest.param(None, None, id=name, marks=pytest.mark.skip(reason=str(reason))))
+    return pytest.mark.parametrize(("engine", "precision"), cases)
+
+
+def on_recipes(*recipes):
+    return pytest.mark.parametrize("recipe", recipes, ids=lambda recipe: f"{recipe.model}-{recipe.optimizer}")
+
+
+everywhere = on_engines()
+
+
+@pytest.fixture
+def own():
+    """Closes the sessions given to it when the test ends."""
+    with ExitStack() as stack:
+        yield lambda session: stack.enter_context(closing(session))
+
+
+@pytest.fixture
+def pair(engine, precision, own):
+    """Starts a job on the engine, and on the reference with the very same plans."""
+
+    def both(recipe, rows, hidden, batch_size, threads=1):
+        session = own(start(engine, recipe, precision, rows, hidden, batch_size, threads))
+        assert type(session) is engine_class(session.name)
+        return session, start(ReferenceSession, recipe, precision, rows, hidden, batch_size, 1, unsigned_left)
+
+    unsigned_left = engine.takes_unsigned_left()
+    return both
+
+
+def assert_close(found, expected, tolerance):
+    distances = {name: distance(found[name], expected[name]) for name in expected}
+    assert all(value < tolerance for value in distances.values()), distances
+
+
+def assert_trains_alike(session, reference, rows):
+    found, expected = ({**train(s, rows), "squared_error": s.read("squared_error")} for s in (session, reference))
+    assert_close(found, expected, SAME_PLAN[session.job.precision])
+
+
+@everywhere
+@on_recipes(*RECIPES)
+def test_training_follows_the_reference_and_float64(pair, precision, recipe):
+    rows = make_rows(170, 37)  # the last of three batches is short
+    session, reference = pair(recipe, rows, 21, 67)
+    found = train(session, rows)
+    assert_close(found, train(reference, rows), SAME_PLAN[precision])
+    assert_close(found, train(start(ReferenceSession, recipe, "float64", rows, 21, 67), rows), FLOAT64[precision])
+
+
+@everywhere
+@on_recipes(AUTOENCODER, RBM)
+@pytest.mark.parametrize(
+    ("n_rows", "visible", "hidden", "batch_size"),
+    [(3, 1, 1, 1), (40, 1, 19, 23), (40, 19, 1, 23), (13, 18, 33, 5), (3, 7, 5, 10), (65, 64, 32, 64)],
+)
+def test_small_and_awkward_sizes(pair, recipe, n_rows, visible, hidden, batch_size):
+    rows = make_rows(60, visible)
+    assert_trains_alike(*pair(recipe, rows, hidden, batch_size), rows[:n_rows])
+
+
+@everywhere
+@on_recipes(AUTOENCODER, RBM)
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_several_tiles_on_several_threads(pair, engine, recipe, threads):
+    if engine.name == "cuda" and threads > 1:
+        pytest.skip("a GPU's work does not depend on the host's threads")
+    rows = make_rows(200, 131)
+    assert_trains_alike(*pair(recipe, rows, 71, 139, threads), rows)
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64, np.float32])
+def test_inputs_of_each_type_may_be_read_only(pair, dtype):
+    rows = (make_rows(50, 19) * (255 if dtype == np.uint8 else 1)).astype(dtype)
+    rows.flags.writeable = False
+    assert_trains_alike(*pair(AUTOENCODER, rows, 9, 32), rows)
+
+
+@everywhere
+def test_rows_in_turn_and_in_pieces_give_the_same_bits(engine, precision, own):
+    """Neither `order=None` nor cutting a run into two calls changes the rows, the draws or the rates of a step."""
+    rows, rates = make_rows(50, 19), np.array([0.1, 0.02, 0.05])
+    whole, pieces = (own(start(engine, RBM, precision, rows, 9, 20)) for _ in range(2))
+    whole.run("step", {"data": rows}, None, Steps(4, 7, SETTINGS | {"learning_rate": rates}))
+    pieces.run("step", {"data": rows}, np.arange(20), Steps(4, 7, SETTINGS | {"learning_rate": rates[0]}))
+    pieces.run("step", {"data": rows}, np.arange(20, 50), Steps(5, 7, SETTINGS | {"learning_rate": rates[1:]}))
+    np.testing.assert_equal(parameters(whole), parameters(pieces))
+
+
+@everywhere
+def test_variables_are_written_and_read_as_copies(engine, precision, own):
+    session = own(start(engine, AUTOENCODER, precision, make_rows(20, 37), 21, 10))
+    for name in ("weights", "decoder", "weights.velocity", "hidden_bias"):
+        value = np.random.default_rng(0).normal(size=session.shape_of(name)).astype(session.dtype)
+        given, out = value.copy(), np.empty_like(value)
+        session.write(name, given)
+        given[...] = session.read(name)[...] = 0
+        assert session.read(name, out) is out
+        np.testing.assert_array_equal(out, value)
+        session.write(name, 0.5)
+        np.testing.assert_array_equal(session.read(name), np.full_like(value, 0.5), strict=True)
+
+
+@everywhere
+@on_recipes(AUTOENCODER, RBM)
+def test_a_session_resumes_to_the_bit_from_its_variables(engine, precision, own, recipe):
+    """This fails if an engine's packed or rounded copy of the weights misses a `write`."""
+    rows = make_rows(40, 19)
+    first, second = (own(start(engine, recipe, precision, rows, 9, 25)) for _ in range(2))
+    train(first, rows)
+    for name in first.variables:
+        second.write(name, first.read(name))
+    np.testing.assert_equal(train(second, rows), train(first, rows))
+
+
+@on_engines(lambda precision: precision == "int8")
+@on_recipes(*RECIPES)
+def test_priming_sets_the_scales_of_the_reference(pair, recipe):
+    session, reference = pair(recipe, make_rows(50, 37), 21, 67)
+    for name in session.variables:
+        expected = reference.read(name)
+        if np.any(expected):
+            assert distance(session.read(name), expected) < 0.01, name
+
+
+@on_engines(lambda precision: precision not in EXACT)
+@on_recipes(*RECIPES)
+def test_the_check_measures_rounding_on_the_present_weights(pair, recipe):
+    rows = make_rows(90, 37)
+    session, reference = pair(recipe, rows, 21, 67)
+    for each in (session, reference):
+        train(each, rows)
+        trained = parameters(each)
+        each.run("check", {"data": rows}, np.arange(5, 48), Steps(settings=SETTINGS))
+        np.testing.assert_equal(parameters(each), trained)
+    assert distance(session.read("exact_error"), reference.read("exact_error")) < 0.01
+    assert 0.5 < session.read("rounding_error").sum() / reference.read("rounding_error").sum() < 2
+
+
+@everywhere
+@on_recipes(AUTOENCODER, RBM)
+def test_saturated_units_stay_finite(pair, precision, recipe):
+    rows = make_rows(40, 19)
+    sessions = pair(recipe, rows, 9, 20)
+    for session in sessions:
+        session.write("hidden_bias", np.resize([-200.0, 200.0, 0.0], 9))
+        session.write("visible_bias", np.resize([200.0, 0.0, -200.0], 19))
+        if "prime" in session.job.plans:
+            session.run("prime", {"data": rows}, None, Steps(settings=SETTINGS))
+    assert_trains_alike(*sessions, rows)
+    assert all(np.isfinite(sessions[0].read(name)).all() for name in sessions[0].variables)
+
+
+def start_chain(engine, precision, widths, threads=1):
+    """A session for inference, and the same maths in float64 on the weights as stored."""
+    sizes = {f"units{n}": width for n, width in enumerate(widths)}
+    plans = {"encode": chain_plan(len(widths) - 1, precision)}
+    session = engine(Job(plans, {"encode": 48}, sizes, precision, threads, exact_threads=True))
+    rng = np.random.default_rng(3)
+    for name in session.variables:
+        session.write(name, rng.normal(0, 0.5, session.shape_of(name)))
+    stored = {name: session.read(name).astype(np.float64) for name in session.variables}
+
+    def exact(rows):
+        x = rows * stored["factor"] + stored["offset"]
+        for n in range(len(widths) - 1):
+            x = expit((x - stored[f"centre{n}"]) @ stored[f"weights{n}"] + stored[f"bias{n}"])
+        return x * stored["result_factor"] + stored["result_offset"]
+
+    return session, exact
+
+
+def encode(session, rows, width, order=None):
+    n_rows = len(rows if order is None else order)
+    room = np.full((n_rows + 70, width), -77, session.dtype)
+    session.run("encode", {"data": rows, "result": room[:n_rows]}, order, Steps())
+    assert (room[n_rows:] == -77).all(), "rows past the output's end were written"
+    return room[:n_rows]
+
+
+@on_engines(lambda precision: precision in EXACT)
+@pytest.mark.parametrize("widths", [(1, 1), (131, 71), (37, 70, 21, 5)], ids=str)
+@pytest.mark.parametrize(("n_rows", "threads"), [(1, 1), (101, 1), (101, 3)])
+def test_inference_is_within_a_ten_thousandth_of_float64(engine, precision, own, widths, n_rows, threads):
+    session, exact = start_chain(engine, precision, widths, threads)
+    rows = make_rows(n_rows, widths[0])
+    np.testing.assert_allclose(encode(own(session), rows, widths[-1]), exact(rows), rtol=0, atol=1e-4)
+
+
+@on_engines(lambda precision: precision in EXACT)
+def test_a_code_does_not_depend_on_its_neighbours(engine, precision, own):
+    session, rows = own(start_chain(engine, precision, (37, 21))[0]), make_rows(60, 37)
+    together, chosen = encode(session, rows, 21), np.array([59, 3, 17])
+    rows[np.setdiff1d(np.arange(60), chosen)] = np.nan
+    np.testing.assert_allclose(encode(session, rows, 21)[chosen], together[chosen], rtol=0, atol=1e-6)
+    np.testing.assert_allclose(encode(session, rows, 21, chosen), together[chosen], rtol=0, atol=1e-6)
