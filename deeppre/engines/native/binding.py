@@ -1,0 +1,161 @@
+"""A plan bound to sizes, memory and threads: the table and the task lists that its kernels run from."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from deeppre.engines.base import INPUT_TYPES
+from deeppre.engines.native import table
+from deeppre.engines.native.blocking import chunk_of, depth_of, shape_of
+from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
+from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.engines.native.layouts import Layouts, buffer_bytes, operand_layout, panel_bytes, pieces
+from deeppre.engines.native.memory import address, allocate
+from deeppre.engines.native.routines import product_routine, runtime, stage_kernels
+from deeppre.engines.native.schedule import Schedule, make_schedule, partial_rows, useful_threads
+from deeppre.engines.native.team import run_on_team
+from deeppre.plan.graph import ROWS, Node
+from deeppre.plan.stages import Plan, Stage
+
+Buffers = Mapping[Hashable, np.ndarray]
+KEPT_CALLS = 64  # inference meets many row counts
+
+
+def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]) -> dict[Hashable, int]:
+    return {
+        (node, layout): buffer_bytes(isa, layout, shape_of(node.axes, sizes), node.is_matrix)
+        for node, kept in layouts.items()
+        for layout in kept
+    }
+
+
+class BoundPlan:
+    """Owns a plan's temporaries. `sizes` has the rows of a full batch; `threads` is None for as many as pay."""
+
+    def __init__(
+        self,
+        isa: InstructionSet,
+        plan: Plan,
+        layouts: Layouts,
+        variables: Buffers,
+        sizes: Mapping[str, int],
+        threads: int,
+        exact_threads: bool,
+    ) -> None:
+        self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
+        self.threads, self.exact_threads = threads, exact_threads
+        self.kernels = dict(zip(plan.stages, stage_kernels(isa, plan, layouts), strict=True))
+        self.units = partial_rows(isa, plan, sizes)
+        self.starts, self.length = table.record_starts(plan, layouts)
+        self.ports = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
+        temporaries = {node: layouts[node] for node in plan.arrays if node.op != "variable" and node in layouts}
+        partials = {
+            (node, "partial"): self.partial_bytes(stage, node) * pieces(shape_of(node.axes, sizes)[1], isa.lanes)
+            for stage in plan.stages
+            for node in stage.reductions
+        }
+        self.buffers = {**variables, **allocate({**buffer_sizes(isa, temporaries, sizes), **partials})}
+        self.scratch = np.zeros(0, np.uint8)
+        self.calls: dict[int, Call] = {}
+
+    def partial_count(self, stage: Stage, reduction: Node, sizes: Mapping[str, int]) -> int:
+        height, width = shape_of(stage.axes, sizes)
+        if reduction.attr == 0:
+            return pieces(height, self.units[stage])
+        return pieces(width, self.isa.panel if stage.is_matrix else self.isa.lanes)
+
+    def partial_bytes(self, stage: Stage, reduction: Node) -> int:
+        return self.partial_count(stage, reduction, self.sizes) * self.isa.lanes * 4
+
+    def call(self, rows: int) -> "Call":
+        """The call for batches of this many rows."""
+        if rows not in self.calls:
+            if len(self.calls) >= KEPT_CALLS:
+                del self.calls[next(iter(self.calls))]
+            self.calls[rows] = Call(self, rows)
+        return self.calls[rows]
+
+
+class Call:
+    """The table and task lists for one number of rows."""
+
+    def __init__(self, bound: BoundPlan, rows: int) -> None:
+        isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
+        self.runtime = runtime(isa)
+        self.threads = bound.threads if bound.exact_threads else min(bound.threads, useful_threads(isa, plan, sizes))
+        schedule = make_schedule(isa, plan, sizes, self.threads, bound.units)
+        self.tasks = _task_lists(schedule, bound.kernels)
+        self.task_addresses = np.array([address(tasks) for tasks in self.tasks])
+        self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
+        scratch_bytes = max(4 * b.block_rows * b.block_columns * len(s.products) for s, b in schedule.blockings.items())
+        if len(bound.scratch) < self.threads * scratch_bytes:
+            bound.scratch = allocate({0: self.threads * scratch_bytes})[0]
+        self.scratch = bound.scratch
+
+        self.words = np.zeros(bound.length, np.int64)
+        self.address = address(self.words)
+        fixed = {
+            "batch_size": rows,
+            "scalar_bytes": 4 * len(plan.scalars),
+            "threads": self.threads,
+            "tasks": address(self.task_addresses),
+            "scratch": address(self.scratch),
+            "scratch_bytes": scratch_bytes,
+            "flags": address(self.flags),
+            "yield": self.runtime.give_way,
+            "gather": self.runtime.gather,
+            "scatter": self.runtime.scatter,
+        }
+        self.words[: len(table.CALL)] = [fixed.get(name, 0) for name in table.CALL]
+        for owner, record in _records(bound, sizes, schedule).items():
+            self.words[bound.starts[owner] :][: len(record)] = record
+        self.ports = {name: bound.starts[node] for name, node in bound.ports.items()}
+        self.ahead = min(rows or isa.lanes, isa.lanes)
+
+    def run(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray | None,
+        first_row: int,
+        scalars: np.ndarray,
+        keys: np.ndarray,
+    ) -> None:
+        """One step for each key. The arrays have been checked: kernels trust them."""
+        words = self.words
+        words[:4] = len(keys), first_row, address(scalars), address(keys)
+        for name, start in self.ports.items():
+            array = arrays[name]
+            indices = (0, len(array)) if order is None else (address(order), len(order))
+            kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
+            words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
+        run_on_team(self.runtime, self.address, self.threads)
+
+
+def _task_lists(schedule: Schedule, kernels: Mapping[Stage, int]) -> list[np.ndarray]:
+    barrier, end = ((marker, 0, 0, 0, 0) for marker in (table.BARRIER, table.END))
+    lists = []
+    for phases in zip(*schedule.phases, strict=True):
+        rows = [row for tasks in phases for row in [*((kernels[t.stage], *t[1:]) for t in tasks), barrier]]
+        lists.append(np.array([*(rows if schedule.closing_barrier else rows[:-1]), end], np.int64))
+    return lists
+
+
+def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> dict[Hashable, tuple[int, ...]]:
+    """Strides are those of a full batch, while counts and depths are those of `sizes`."""
+    isa = bound.isa
+    records: dict[Hashable, tuple[int, ...]] = {}
+    for node in bound.plan.arrays:
+        for layout in bound.layouts.get(node, ()):
+            stride = panel_bytes(isa, layout, shape_of(node.axes, bound.sizes))
+            records[node, layout] = address(bound.buffers[node, layout]), stride
+    for stage, blocking in schedule.blockings.items():
+        records[stage] = blocking.block_rows, blocking.block_columns, bound.units[stage].bit_length() - 1
+        for node in stage.reductions:
+            place = address(bound.buffers[node, "partial"]), bound.partial_bytes(stage, node)
+            records[node, "partial"] = *place, bound.partial_count(stage, node, sizes)
+        for node in stage.products:
+            depth = depth_of(isa, node, sizes)
+            addresses, strides = zip(*(records[a, operand_layout(node, a)] for a in node.args), strict=True)
+            head = product_routine(isa, node.attr), depth, chunk_of(node, depth), *strides[:2], len(node.terms)
+            records[node, "product"] = *head, *addresses
+    return records

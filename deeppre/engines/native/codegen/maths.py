@@ -1,0 +1,75 @@
+"""The elementwise operations of a plan, on vectors."""
+
+import math
+from collections.abc import Callable
+
+from deeppre.engines.native.codegen.builder import F32, I16, I32, Value
+from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
+from deeppre.plan.evaluate import SIGMOID_LIMIT
+from deeppre.plan.graph import Node
+
+ROUNDER = 1.5 * 2**23  # adding this rounds a float to a whole number, which its low bits then hold
+_LOG2_E = 1 / math.log(2)
+_EXP2 = (1.0, 0.69314694, 0.24022120, 0.05550713, 0.00967554, 0.00132765)  # 2^f for |f| <= 1/2, to 2e-7
+NEUTRAL = {"sum": 0.0, "max": -math.inf}
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {"sum": Value.__add__, "max": Value.at_least}
+
+
+def _exp2(t: Value, limit: float) -> Value:
+    t = t.at_least(-limit).at_most(limit)
+    biased = t + (ROUNDER + 127)  # the low bits are now the exponent field of 2^round(t)
+    fraction = t - (biased - (ROUNDER + 127))
+    power = fraction * _EXP2[-1] + _EXP2[-2]
+    for coefficient in _EXP2[-3::-1]:
+        power = power * fraction + coefficient
+    return power * (biased.view(I32) << 23).view(F32)
+
+
+def _estimate(name: str, x: Value) -> Value:
+    return x.code.intrinsic(f"llvm.x86.avx512.{name}14.ps.512", x.type, x, x, x.code.value(-1, I16))
+
+
+def _sigmoid(isa: InstructionSet, x: Value) -> Value:
+    below = _exp2(x * -_LOG2_E, SIGMOID_LIMIT * _LOG2_E) + 1.0
+    if not isa.estimates:
+        return 1.0 / below
+    guess = _estimate("rcp", below)
+    return (1.0 - below * guess) * guess + guess
+
+
+def _inverse_sqrt(isa: InstructionSet, x: Value) -> Value:
+    if not isa.estimates:
+        return 1.0 / _sqrt(x)
+    guess = _estimate("rsqrt", x)
+    return (x * guess * (guess * -0.5) + 1.5) * guess
+
+
+def _sqrt(x: Value) -> Value:
+    return x.code.intrinsic(f"llvm.sqrt.v{x.code.lanes}f32", x.type, x)
+
+
+def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
+    return {
+        "add": Value.__add__,
+        "subtract": Value.__sub__,
+        "multiply": Value.__mul__,
+        "divide": Value.__truediv__,
+        "negative": lambda x: x.code.each(x.code.ir.fneg, x),
+        "absolute": lambda x: x.code.intrinsic(f"llvm.fabs.v{isa.lanes}f32", x.type, x),
+        "minimum": Value.at_most,
+        "maximum": Value.at_least,
+        "less": lambda a, b: a.compare("<", b).convert("uitofp", F32),
+        "exp": lambda x: _exp2(x * _LOG2_E, 126.0),
+        "sqrt": _sqrt,
+        "inverse_sqrt": lambda x: _inverse_sqrt(isa, x),
+        "rint": lambda x: (x + ROUNDER) - ROUNDER,
+        "sigmoid": lambda x: _sigmoid(isa, x),
+        "copy": lambda x: x,
+    }
+
+
+def draw(node: Node, key: Value, rows: Value, first_unit: Value) -> Value:
+    units = first_unit.convert("trunc", I32) + key.code.lane_numbers()
+    bits: Value = draw_bits(node.op, node.attr, key, rows.convert("trunc", I32), units)
+    return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS + LOWEST[node.op]

@@ -1,0 +1,238 @@
+"""One kernel for each stage: its products a block at a time, and its tail on each tile while that is still in L1."""
+
+from collections.abc import Callable, Hashable, Mapping
+
+from llvmlite import ir
+
+from deeppre.engines.native.codegen.builder import F32, I32, I64, POINTER, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw, operations
+from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
+from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.engines.native.layouts import PLAIN, Layout, Layouts
+from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
+from deeppre.plan.graph import DRAWS, REDUCTIONS, SCALAR, Node
+from deeppre.plan.stages import Plan, Stage
+
+KERNEL_PARAMETERS = [POINTER, POINTER, POINTER, POINTER, I32, I64]  # table, task, scratch, scalars, key, first row
+ROWS_AT_ONCE = 4  # fills an 8-bit lane, and hides the latency of a tail's long chains
+
+
+def write_stages(module: ir.Module, isa: InstructionSet, plan: Plan, layouts: Layouts) -> None:
+    starts, _ = record_starts(plan, layouts)
+    for n, stage in enumerate(plan.stages):
+        code = Code(module, f"stage{n}", KERNEL_PARAMETERS, isa.lanes)
+        (_MatrixKernel if stage.is_matrix else _VectorKernel)(code, isa, plan, stage, layouts, starts).write()
+        code.finish()
+
+
+class _Kernel:
+    """What passes over matrices and over vectors share: the table, the broadcast values and the tail's maths."""
+
+    def __init__(
+        self,
+        code: Code,
+        isa: InstructionSet,
+        plan: Plan,
+        stage: Stage,
+        layouts: Layouts,
+        starts: Mapping[Hashable, int],
+    ) -> None:
+        self.code, self.isa, self.stage, self.layouts, self.starts = code, isa, stage, layouts, starts
+        self.vector_bytes = 4 * isa.lanes
+        self.table, task, self.scratch, scalars, self.key, self.first_row = code.arguments
+        self.top, self.bottom, self.left, self.right = (task.word(n) for n in range(1, len(TASK)))
+        self.scalars = {}
+        for node in stage.loads:
+            if node.op == "constant":
+                self.scalars[node] = code.value(node.attr, code.floats)
+            elif node.on_host:
+                self.scalars[node] = (scalars + 4 * plan.scalars.index(node)).load(F32).splat()
+            elif node.axes == SCALAR:
+                self.scalars[node] = self.address((node, PLAIN)).load(F32).splat()
+
+    def write(self) -> None:
+        raise NotImplementedError
+
+    def field(self, owner: Hashable, index: int, kind: ir.Type = I64) -> Value:
+        return self.table.word(self.starts[owner] + index, kind)
+
+    def address(self, owner: Hashable) -> Value:
+        return self.field(owner, 0, POINTER)
+
+    def panel(self, owner: Hashable, position: Value) -> Value:
+        """The start of the panel that holds this row or column, in a packed matrix or among partial sums."""
+        return self.address(owner) + position // self.isa.lanes * self.field(owner, 1)
+
+    def vectors_at(self, column: Value) -> dict[Node, Value]:
+        """The scalars, and these columns of the vectors."""
+        vectors = (node for node in self.stage.loads if node.axes[0] is None and node.axes != SCALAR)
+        return self.scalars | {v: (self.address((v, PLAIN)) + column * 4).load(self.code.floats) for v in vectors}
+
+    def compute(self, values: dict[Node, Value], rows: Value, column: Value) -> None:
+        maths = operations(self.isa)
+        for node in self.stage.nodes:
+            if node.op in DRAWS:
+                values[node] = draw(node, self.key, rows, column)
+            elif node not in values:
+                values[node] = maths[node.op](*(values[arg] for arg in node.args))
+
+    def inside(self, column: Value) -> Value:
+        """Which lanes hold real columns. The rest hold anything at all, and must reach no sum."""
+        return self.code.lane_numbers().compare("<", (self.right - column).convert("trunc", I32))
+
+
+class _VectorKernel(_Kernel):
+    def write(self) -> None:
+        with self.code.loop(self.left, self.right, self.isa.lanes) as column:
+            values = self.vectors_at(column)
+            values |= {node: self._finish(node, column) for node in self.stage.nodes if node.op in REDUCTIONS}
+            self.compute(values, self.top, column)
+            for target, value in self.stage.stores.items():
+                (self.address((target, PLAIN)) + column * 4).store(values[value])
+            for node in self.stage.reductions:
+                real = self.inside(column).choose(values[node.args[0]], NEUTRAL[node.op])
+                (self.address((node, "partial")) + column * 4).store(real)
+
+    def _finish(self, node: Node, column: Value) -> Value:
+        """Combine a reduction's partial results in index order, so that no thread count changes a bit."""
+        code, combine = self.code, COMBINE[node.op]
+        parts = self.panel((node, "partial"), column)
+        total = Cell(code.value(NEUTRAL[node.op], code.floats))
+        with code.loop(0, self.field((node, "partial"), PARTIALS.index("count"))) as n:
+            total.set(combine(total.get(), (parts + n * self.vector_bytes).load(code.floats)))
+        return reduce_each([total.get()], combine) if node.axes == SCALAR else total.get()
+
+
+class _MatrixKernel(_Kernel):
+    """A task is cut into blocks, a block into tiles of `lanes` rows, and a tile into squares of `lanes` columns."""
+
+    def write(self) -> None:
+        code, isa, stage = self.code, self.isa, self.stage
+        self.inputs = [node for node in stage.loads if node.op == "input"]
+        self.outputs = [node for node in stage.stores if node.op == "output"]
+        self.packed = [(target, layout) for target in stage.stores for layout in self.layouts.get(target, ())]
+        self.down, self.across = ([node for node in stage.reductions if node.attr == axis] for axis in (0, 1))
+        self.staging: dict[Hashable, Value] = {
+            **{node: code.local(code.floats, isa.panel) for node in self.inputs + self.outputs},
+            **{node: code.local(code.floats, isa.lanes) for node in self.across},
+            **{copy: code.local(code.floats, isa.lanes) for copy in self.packed if copy[1].summed == 1},
+        }
+        height, width, self.partial_shift = (self.field(stage, n) for n in range(len(BLOCKING)))
+        stride = height * self.vector_bytes
+        sums = {node: self.scratch + height * width * (4 * n) for n, node in enumerate(stage.products)}
+        with code.loop(self.left, self.right, width) as left, code.loop(self.top, self.bottom, height) as top:
+            bottom, right = (top + height).at_most(self.bottom), (left + width).at_most(self.right)
+            for node, out in sums.items():
+                record = self.table + WORD * self.starts[node, "product"]
+                code.call(record.word(PRODUCT.index("routine")), record, top, bottom, left, right, out, stride)
+            with code.loop(left, right, isa.panel) as column, code.loop(top, bottom, isa.lanes) as row:
+                corner = (row - top) * self.vector_bytes
+
+                def sums_at(at: Value) -> dict[Node, Value]:
+                    return {node: out + (at - left) // isa.lanes * stride + corner for node, out in sums.items()}
+
+                self._tile(row, column, (bottom - row).at_most(isa.lanes), (right - column).at_most(isa.panel), sums_at)
+
+    def _tile(
+        self, row: Value, left: Value, height: Value, width: Value, sums_at: Callable[[Value], dict[Node, Value]]
+    ) -> None:
+        code, lanes = self.code, self.isa.lanes
+
+        def transfer(routine: str, node: Node) -> None:
+            record = self.table + WORD * self.starts[node]
+            place = (self.first_row + row, height, left, width)
+            code.call(self.table.word(CALL.index(routine)), record, *place, self.staging[node])
+
+        for node in self.inputs:
+            transfer("gather", node)
+        for node in self.across:
+            self._vectors(self.staging[node], lanes).store(code.value(NEUTRAL[node.op], code.floats))
+        with code.loop(left, left + width, lanes) as column:
+            squares = {node: self.staging[node] + (column - left) * (4 * lanes) for node in self.inputs + self.outputs}
+            self._square(row, column, height, squares | sums_at(column))
+        for node in self.across:
+            totals = reduce_each(list(self._vectors(self.staging[node], lanes).load(code.floats)), COMBINE[node.op])
+            (self.panel((node, "partial"), row) + left // self.isa.panel * self.vector_bytes).store(totals)
+        for node in self.outputs:
+            transfer("scatter", node)
+
+    def _square(self, top: Value, column: Value, height: Value, squares: dict[Node, Value]) -> None:
+        """`squares` holds the addresses of this square of the products, inputs and outputs."""
+        code, stage, lanes = self.code, self.stage, self.isa.lanes
+        stored = [node for node in stage.loads if node.is_matrix and node.op != "input"]
+        squares |= {node: self.panel((node, PLAIN), column) + top * self.vector_bytes for node in stored}
+        columns = {
+            node: self.address((node.args[0], PLAIN)) + top * 4 for node in stage.loads if node.op == "transpose"
+        }
+        targets = {
+            copy: self.staging.get(copy) or self.panel(copy, column) + top // self._group(copy[1]) * self.vector_bytes
+            for copy in self.packed
+        }
+        vectors, inside = self.vectors_at(column), self.inside(column)
+        totals = {node: Cell(code.value(NEUTRAL[node.op], code.floats)) for node in self.down}
+
+        with code.loop(0, height, ROWS_AT_ONCE) as first:
+            rows = code.group(first + n for n in range(ROWS_AT_ONCE))
+            places = {node: self._vectors(at + first * self.vector_bytes, ROWS_AT_ONCE) for node, at in squares.items()}
+            values = vectors | {node: at.load(code.floats) for node, at in places.items() if node.op != "output"}
+            values |= {
+                node: self._vectors(at + first * 4, ROWS_AT_ONCE, 4).load(F32).splat() for node, at in columns.items()
+            }
+            for node in stored:
+                (places[node] + lanes * self.vector_bytes).prefetch()  # the next tile down
+            self.compute(values, top + rows, column)
+
+            remaining = (height - first).convert("trunc", I32).splat()
+            for node, total in totals.items():
+                real = code.group(remaining.compare(">", n) for n in range(ROWS_AT_ONCE))
+                a, b, c, d = real.choose(self._all_rows(values[node.args[0]]), NEUTRAL[node.op])
+                combine = COMBINE[node.op]
+                total.set(combine(total.get(), combine(combine(a, b), combine(c, d))))
+            for node in self.across:
+                at = self._vectors(self.staging[node] + first * self.vector_bytes, ROWS_AT_ONCE)
+                so_far = at.load(code.floats)
+                at.store(inside.choose(COMBINE[node.op](so_far, values[node.args[0]]), so_far))
+            for node in self.outputs:
+                places[node].store(values[stage.stores[node]])
+            for (target, layout), at in targets.items():
+                lanes_of_rows = self._packed(stage.stores[target], values, layout, inside, height - first)
+                start = at + first // self._group(layout) * self.vector_bytes
+                self._vectors(start, len(lanes_of_rows.parts)).store(lanes_of_rows)
+
+        for node, total in totals.items():
+            block = top >> self.partial_shift
+            at = self.panel((node, "partial"), column) + block * self.vector_bytes
+            with code.when((block << self.partial_shift).compare("!=", top)):
+                total.set(COMBINE[node.op](at.load(code.floats), total.get()))
+            at.store(total.get())
+        for copy, at in targets.items():
+            if copy[1].summed == 1:
+                group = self._group(copy[1])
+                turned = transpose(list(self._vectors(at, lanes // group).load(code.integers)), group)
+                start = self.panel(copy, top) + column // group * self.vector_bytes
+                self._vectors(start, len(turned)).store(code.group(turned))
+
+    def _packed(self, node: Node, values: dict[Node, Value], layout: Layout, inside: Value, remaining: Value) -> Value:
+        """These rows as a product reads them, with zeros past the end of the axis that it sums over."""
+        group = self._group(layout)
+        if group == 1:
+            return self._all_rows(values[node])
+        if layout.precision == "bfloat16":
+            bits = bfloat16_bits(values[node])
+        else:
+            bits = (values[node.args[0] if node.op == "rint" else node] + ROUNDER).view(I32)
+        packed = pack_rows(self._all_rows(bits), group)
+        if layout.summed == 1:
+            return inside.choose(packed, 0)
+        real_rows = self.code.group((remaining - n).at_least(0).at_most(group) for n in range(0, ROWS_AT_ONCE, group))
+        return packed & ((self.code.value(1) << real_rows * (32 // group)) - 1).convert("trunc", I32)
+
+    def _group(self, layout: Layout) -> int:
+        return self.isa.multipliers[layout.precision].group
+
+    def _all_rows(self, value: Value) -> Value:
+        return self.code.group([value] * (ROWS_AT_ONCE // len(value.parts)))
+
+    def _vectors(self, start: Value, count: int, spacing: int = 0) -> Value:
+        """The addresses of `count` vectors in a row."""
+        return self.code.group(start + n * (spacing or self.vector_bytes) for n in range(count))

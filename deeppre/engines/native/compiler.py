@@ -1,0 +1,101 @@
+"""From LLVM IR to callable addresses, through a cache on disk."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+import deeppre.plan
+from deeppre.engines.native.instruction_sets import InstructionSet
+
+Writer = Callable[[ir.Module, InstructionSet], None]
+_DIGEST_BYTES = 32
+
+_lock = threading.Lock()
+_loaded: dict[tuple[InstructionSet, str], llvm.ExecutionEngine] = {}  # code stays mapped for the life of the process
+# A child that was forked in the middle of a compilation would inherit a held lock and a half-made module.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("DEEPPRE_CACHE_DIR"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("deeppre")
+
+
+def compiled(isa: InstructionSet, description: str, write: Writer, names: list[str]) -> list[int]:
+    """The addresses of the named functions of the module that `write` fills. `description` must determine it."""
+    with _lock:
+        if (isa, description) not in _loaded:
+            target = f"{llvm.get_process_triple()} {isa.name} {isa.cpu} {isa.features} {llvm.llvm_version_info}"
+            key = hashlib.sha256(f"{_generator_digest()} {target} {description}".encode()).digest()
+            path = cache_folder() / f"{isa.name}-{key.hex()[:32]}.o"
+            machine_code = _fetch(path, key) or _keep(path, key, _compile(isa, write, path.stem))
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(isa))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+            engine.finalize_object()
+            _loaded[isa, description] = engine
+        return [_loaded[isa, description].get_function_address(name) for name in names]
+
+
+@cache
+def _generator_digest() -> str:
+    """Any edit to the generator, or to the plan's definitions, retires every cached kernel."""
+    sources = sorted([*Path(__file__).parent.rglob("*.py"), *Path(deeppre.plan.__file__).parent.glob("*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _machine(isa: InstructionSet) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(isa.cpu, features, opt=2, jit=True)
+
+
+def _compile(isa: InstructionSet, write: Writer, name: str) -> bytes:
+    source, machine = ir.Module(), _machine(isa)
+    source.triple, source.data_layout = llvm.get_process_triple(), str(machine.target_data)
+    write(source, isa)
+    module = llvm.parse_assembly(str(source))
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(1)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    if folder := os.environ.get("DEEPPRE_SHOW_CODE"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{name}.ll").write_text(str(module))
+        Path(folder, f"{name}.s").write_text(machine.emit_assembly(module.clone()))
+    return bytes(machine.emit_object(module))
+
+
+def _seal(key: bytes, machine_code: bytes) -> bytes:
+    """Covers the key too, so that a damaged file and a sound one under the wrong name are refused alike."""
+    return hashlib.sha256(key + machine_code).digest()
+
+
+def _fetch(path: Path, key: bytes) -> bytes | None:
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if content[:_DIGEST_BYTES] == _seal(key, content[_DIGEST_BYTES:]) and "DEEPPRE_SHOW_CODE" not in os.environ:
+            return content[_DIGEST_BYTES:]
+    return None
+
+
+def _keep(path: Path, key: bytes, machine_code: bytes) -> bytes:
+    with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(_seal(key, machine_code) + machine_code)
+            draft.replace(path)
+    return machine_code

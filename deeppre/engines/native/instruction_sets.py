@@ -1,0 +1,135 @@
+"""All that the native engine knows about CPUs: a tile size and a few instructions for each instruction set."""
+
+import os
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Value
+from deeppre.errors import UsageError
+
+MultiplyAdd = Callable[[Value, Value, Value], Value]
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """How one precision is multiplied: `step(sums, left, right)` adds the dot product within each 32-bit lane."""
+
+    group: int  # operand values in a lane
+    step: MultiplyAdd
+    speed: float  # multiplications a second, relative to float32
+
+
+@dataclass(frozen=True, eq=False)
+class InstructionSet:
+    name: str
+    architecture: str  # as LLVM names it
+    cpu: str  # the oldest model to generate code for
+    features: tuple[str, ...]
+    lanes: int  # 32-bit lanes in a register
+    tile_rows: int  # the register tile is tile_rows x tile_vectors; tile_rows is `lanes` or half of it
+    tile_vectors: int
+    multipliers: Mapping[str, Multiplier]
+    unsigned_left: bool = True
+    estimates: bool = False  # whether to use AVX-512's 14-bit reciprocals, refined once, in place of division
+
+    @property
+    def panel(self) -> int:
+        """Columns in a tile."""
+        return self.lanes * self.tile_vectors
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _dot(intrinsic: str, element: ir.Type, per_lane: int) -> MultiplyAdd:
+    def step(sums: Value, left: Value, right: Value) -> Value:
+        return sums.code.intrinsic(intrinsic, sums.type, sums, *(v.view(element, per_lane) for v in (left, right)))
+
+    return step
+
+
+def _pairs(intrinsic: str) -> Multiplier:
+    """8-bit values held in 16 bits, for CPUs whose only 8-bit multiplication saturates."""
+
+    def step(sums: Value, left: Value, right: Value) -> Value:
+        return sums + sums.code.intrinsic(intrinsic, sums.type, left.view(I16, 2), right.view(I16, 2))
+
+    return Multiplier(2, step, 1.3)
+
+
+def _vnni(bits: int) -> Multiplier:
+    return Multiplier(4, _dot(f"llvm.x86.avx512.vpdpbusd.{bits}", I32, 1), 4)
+
+
+def _extend(base: InstructionSet, name: str, feature: str, **multipliers: Multiplier) -> InstructionSet:
+    return replace(base, name=name, features=(*base.features, feature), multipliers={**base.multipliers, **multipliers})
+
+
+_FLOAT32 = {"float32": Multiplier(1, lambda sums, left, right: left.view(F32) * right.view(F32) + sums, 1)}
+_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine().lower())
+
+PORTABLE = InstructionSet("portable", _HOST, "", (), 4, 4, 2, _FLOAT32)
+AVX2 = InstructionSet(
+    "avx2", "x86_64", "x86-64-v3", _V3, 8, 4, 3, _FLOAT32 | {"int8": _pairs("llvm.x86.avx2.pmadd.wd")}
+)
+AVX2_VNNI = _extend(AVX2, "avx2-vnni", "avxvnni", int8=_vnni(256))
+AVX512 = InstructionSet(
+    "avx512",
+    "x86_64",
+    "x86-64-v4",
+    _V4,
+    16,
+    8,
+    3,
+    _FLOAT32 | {"int8": _pairs("llvm.x86.avx512.pmaddw.d.512")},
+    True,
+    True,
+)
+AVX512_VNNI = _extend(AVX512, "avx512-vnni", "avx512vnni", int8=_vnni(512))
+AVX512_BF16 = _extend(
+    AVX512_VNNI,
+    "avx512-bf16",
+    "avx512bf16",
+    bfloat16=Multiplier(2, _dot("llvm.x86.avx512bf16.dpbf16ps.512", _BFloat(), 2), 2),
+)
+NEON = InstructionSet("neon", "aarch64", "generic", (), 4, 4, 5, _FLOAT32, unsigned_left=False)
+NEON_DOT = _extend(
+    NEON, "neon-dot", "dotprod", int8=Multiplier(4, _dot("llvm.aarch64.neon.sdot.v4i32.v16i8", I8, 4), 4)
+)
+
+INSTRUCTION_SETS = (AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_DOT, NEON, PORTABLE)  # the best first
+
+
+@cache
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+@cache
+def runnable() -> tuple[InstructionSet, ...]:
+    return tuple(isa for isa in INSTRUCTION_SETS if isa.architecture == _HOST and host_features() >= {*isa.features})
+
+
+def chosen() -> InstructionSet:
+    """The best that this CPU runs, or the one that DEEPPRE_ISA names."""
+    name = os.environ.get("DEEPPRE_ISA") or runnable()[0].name
+    for isa in runnable():
+        if isa.name == name:
+            return isa
+    names = ", ".join(isa.name for isa in runnable())
+    raise UsageError(f"DEEPPRE_ISA is {name!r}, which this CPU cannot run. Unset it, or choose from {names}.")

@@ -1,0 +1,58 @@
+"""How matrices lie in memory.
+
+Whatever a product reads is packed as `[panel][depth][lane]`: a panel is `lanes` neighbours along the axis that the
+product keeps, and each 32-bit lane holds `group` neighbours along the axis that it sums over. Left and right operands
+are packed alike, so a matrix needs one copy for each axis that is summed over, in each precision.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.plan.graph import Node
+from deeppre.plan.stages import Plan
+
+
+class Layout(NamedTuple):
+    summed: int  # 0 for the rows, 1 for the columns
+    precision: str
+
+
+PLAIN = Layout(0, "float32")  # what tails load; for a vector, simply its values in order
+Layouts = Mapping[Node, tuple[Layout, ...]]
+
+
+def operand_layout(product: Node, operand: Node) -> Layout:
+    return Layout(product.summed_position(operand), product.attr)
+
+
+def needed_layouts(plans: Iterable[Plan]) -> Layouts:
+    """The copies to keep of each variable and temporary."""
+    found: dict[Node, set[Layout]] = {}
+    for stage in (stage for plan in plans for stage in plan.stages):
+        for node in stage.stores:
+            found.setdefault(node, set())
+        for node in stage.loads:
+            if not node.on_host and node.op != "input":
+                found.setdefault(node.untransposed, set()).add(PLAIN)
+        for product in stage.products:
+            for operand in product.args:
+                found.setdefault(operand, set()).add(operand_layout(product, operand))
+                if operand.op == "variable" and product.attr != "int8":
+                    found[operand].add(PLAIN)  # so that it can be read back whole
+    return {node: tuple(sorted(kept or {PLAIN})) for node, kept in found.items() if node.op != "output"}
+
+
+def pieces(size: int, piece: int) -> int:
+    return -(-size // piece)
+
+
+def panel_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int]) -> int:
+    """The distance between panels: an odd number of vectors, so that panels do not compete for cache sets."""
+    depth = pieces(shape[layout.summed], isa.lanes) * isa.lanes // isa.multipliers[layout.precision].group
+    return (depth | 1) * isa.lanes * 4
+
+
+def buffer_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int], is_matrix: bool) -> int:
+    panels = pieces(shape[1 - layout.summed], isa.lanes)
+    return panels * (panel_bytes(isa, layout, shape) if is_matrix else isa.lanes * 4)

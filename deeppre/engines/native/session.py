@@ -1,0 +1,125 @@
+"""The native engine's session: variables in packed memory, and plans bound to them on first use."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import numpy as np
+
+from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
+from deeppre.engines.native.binding import BoundPlan, buffer_sizes
+from deeppre.engines.native.instruction_sets import chosen
+from deeppre.engines.native.layouts import PLAIN, needed_layouts
+from deeppre.engines.native.memory import allocate
+from deeppre.engines.native.schedule import useful_threads
+from deeppre.engines.native.team import MOST_THREADS
+from deeppre.plan.graph import ROWS, Node, variable
+from deeppre.plan.stages import Plan, cut
+
+_MATRIX = variable("matrix", ("height", "width"))
+_ONE_STEP = np.zeros((1, 0), np.float32), np.zeros(1, np.uint32)
+
+
+@cache
+def _copying_plan(direction: str) -> Plan:
+    """Matrices are packed and unpacked by stages too, so each thread first touches the part that it will update."""
+    port = Node(direction, (), _MATRIX.axes, "values")
+    return cut({_MATRIX: port} if direction == "input" else {port: _MATRIX})
+
+
+class NativeSession(Session):
+    name = "native"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.isa = chosen()
+        self.most_threads = self.threads = min(job.threads, MOST_THREADS)
+        if not job.exact_threads:
+            main = next(iter(job.plans))
+            self.threads = min(self.threads, useful_threads(self.isa, job.plans[main], self._sizes(main)))
+        self.layouts = {
+            node: kept for node, kept in needed_layouts(job.plans.values()).items() if node.op == "variable"
+        }
+        self.buffers = allocate(buffer_sizes(self.isa, self.layouts, job.sizes))
+        self.bound: dict[str, BoundPlan] = {}
+        self.copiers: dict[tuple[str, str], BoundPlan] = {}
+
+    @classmethod
+    def precisions(cls) -> tuple[str, ...]:
+        return tuple(chosen().multipliers)
+
+    @classmethod
+    def takes_unsigned_left(cls) -> bool:
+        return chosen().unsigned_left
+
+    @classmethod
+    def ladder(cls, sizes: Mapping[str, int], batch_size: int) -> tuple[str, ...]:
+        return tuple(precision for precision in ("int8", "bfloat16", "float32") if precision in cls.precisions())
+
+    def write(self, name: str, value: np.ndarray | float) -> None:
+        if self.variables[name].is_matrix:
+            self._copy(name, "input", np.ascontiguousarray(np.broadcast_to(value, self.shape_of(name)), np.float32))
+        else:
+            self._vector(name)[...] = value
+
+    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty(self.shape_of(name), np.float32) if out is None else out
+        if self.variables[name].is_matrix:
+            _check(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
+            self._copy(name, "output", out)
+        else:
+            out[...] = self._vector(name).reshape(out.shape)
+        return out
+
+    def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
+        bound = self.bound.get(plan) or self._bind(plan)
+        n_rows = needed = len(next(iter(arrays.values())) if order is None else order)
+        if order is not None and n_rows:
+            order = np.ascontiguousarray(order, np.int64)
+            needed = int(order.view(np.uint64).max()) + 1
+        for name, node in bound.ports.items():
+            writes = node.op == "output"
+            _check(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
+        batch_size = self.job.batch_sizes[plan]
+        full, rest = divmod(n_rows, batch_size)
+        if bound.plan.scalars or bound.plan.draws:
+            scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
+            scalars = scalars.astype(np.float32)
+        else:
+            scalars = keys = np.zeros(full + 1, np.uint32)
+        if full:
+            bound.call(batch_size).run(arrays, order, 0, scalars, keys[:full])
+        if rest:
+            bound.call(rest).run(arrays, order, full * batch_size, scalars[full:], keys[full:])
+
+    def _sizes(self, plan: str) -> dict[str, int]:
+        return {**self.job.sizes, ROWS: self.job.batch_sizes[plan]}
+
+    def _bind(self, name: str) -> BoundPlan:
+        plan = self.job.plans[name]
+        layouts = {**needed_layouts([plan]), **self.layouts}
+        threads = self.most_threads, self.job.exact_threads
+        self.bound[name] = BoundPlan(self.isa, plan, layouts, self.buffers, self._sizes(name), *threads)
+        return self.bound[name]
+
+    def _vector(self, name: str) -> np.ndarray:
+        node = self.variables[name]
+        return self.buffers[node, PLAIN].view(np.float32)[: self.job.shape(node.axes)[1]]
+
+    def _copy(self, name: str, direction: str, values: np.ndarray) -> None:
+        if (name, direction) not in self.copiers:
+            node = self.variables[name]
+            kept = self.layouts[node] if direction == "input" else (PLAIN,)
+            buffers = {(_MATRIX, layout): self.buffers[node, layout] for layout in kept}
+            sizes = dict(zip(("height", "width"), values.shape, strict=True))
+            plan = _copying_plan(direction)
+            self.copiers[name, direction] = BoundPlan(
+                self.isa, plan, {_MATRIX: kept}, buffers, sizes, self.threads, False
+            )
+        self.copiers[name, direction].call(0).run({"values": values}, None, 0, *_ONE_STEP)
+
+
+def _check(name: str, array: np.ndarray, rows: int, columns: int, writes: bool) -> None:
+    """Kernels check no bounds, so nothing reaches them that could take them outside an array."""
+    usable = array.dtype == np.float32 and array.flags.writeable if writes else array.dtype in INPUT_TYPES
+    if not (usable and array.flags.c_contiguous and array.shape[1:] == (columns,) and len(array) >= rows):
+        raise ValueError(f"{name} must be a C-contiguous array of {rows} x {columns}, not {array.dtype} {array.shape}")

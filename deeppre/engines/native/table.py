@@ -1,0 +1,38 @@
+"""The table of 64-bit words through which generated code learns every size and address. Both sides index it here."""
+
+from collections.abc import Hashable
+
+from deeppre.engines.native.layouts import Layouts
+from deeppre.plan.stages import Plan
+
+# The table begins with these; the first four change from call to call.
+CALL = (
+    *("steps", "first_row", "scalars", "keys"),
+    *("batch_size", "scalar_bytes", "threads", "tasks", "scratch", "scratch_bytes", "flags", "yield"),
+    *("gather", "scatter"),
+)
+# Each of the rest is a record, found by its owner.
+ROWS = ("address", "order", "count", "type", "row_bytes", "ahead")  # the caller's array, for an input or output
+BUFFER = ("address", "stride")  # for (node, layout)
+PARTIALS = ("address", "stride", "count")  # for (reduction, "partial"), laid out as [vector][count][lane]
+BLOCKING = ("rows", "columns", "partial_shift")  # for a stage
+PRODUCT = ("routine", "depth", "chunk", "left_stride", "right_stride", "terms")  # then each term's two addresses
+TASK = ("kernel", "top", "bottom", "left", "right")  # in a thread's list; kernel 0 is a barrier and -1 the end
+BARRIER, END = 0, -1
+
+
+def record_starts(plan: Plan, layouts: Layouts) -> tuple[dict[Hashable, int], int]:
+    """Where each record starts, and the table's length."""
+    lengths: dict[Hashable, int] = {}
+    for node in plan.arrays:
+        if node.op in ("input", "output"):
+            lengths[node] = len(ROWS)
+        lengths |= {(node, layout): len(BUFFER) for layout in layouts.get(node, ())}
+    for stage in plan.stages:
+        lengths[stage] = len(BLOCKING)
+        lengths |= {(node, "partial"): len(PARTIALS) for node in stage.reductions}
+        lengths |= {(node, "product"): len(PRODUCT) + len(node.args) for node in stage.products}
+    starts, end = {}, len(CALL)
+    for owner, length in lengths.items():
+        starts[owner], end = end, end + length
+    return starts, end

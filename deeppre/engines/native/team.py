@@ -1,0 +1,59 @@
+"""Teams of threads that run native calls. The caller is thread 0; the workers linger briefly, then sleep."""
+
+import os
+import threading
+from queue import SimpleQueue
+
+import numpy as np
+
+from deeppre.engines.native.codegen.driver import ASLEEP, CLAIMED, LINE_WORDS
+from deeppre.engines.native.memory import address
+from deeppre.engines.native.routines import Runtime
+
+MOST_THREADS = 1024
+
+
+class _Team:
+    def __init__(self) -> None:
+        self.mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
+        self.address = address(self.mailboxes)
+        self.alarms: dict[int, SimpleQueue[Runtime | None]] = {}
+
+    def wake(self, runtime: Runtime, threads: int) -> None:
+        for number in range(1, threads):
+            if number not in self.alarms:
+                self.alarms[number] = SimpleQueue()
+                threading.Thread(target=self._serve, args=(number,), name=f"deeppre-{number}", daemon=True).start()
+            if self.mailboxes[number, 0] == ASLEEP:
+                self.mailboxes[number, 0] = CLAIMED
+                self.alarms[number].put(runtime)
+
+    def dismiss(self) -> None:
+        self.mailboxes[:, 0] = ASLEEP
+        for alarm in self.alarms.values():
+            alarm.put(None)
+
+    def _serve(self, number: int) -> None:
+        while runtime := self.alarms[number].get():
+            runtime.serve(address(self.mailboxes[number]), number, runtime.give_way)
+
+
+_idle: list[_Team] = []  # there are as many teams as there have been calls at once
+os.register_at_fork(after_in_child=_idle.clear)  # a child inherits no threads
+
+
+def run_on_team(runtime: Runtime, table: int, threads: int) -> None:
+    if threads == 1:
+        runtime.lead(table, 0)
+        return
+    try:
+        team = _idle.pop()
+    except IndexError:
+        team = _Team()
+    try:
+        while runtime.lead(table, team.address):
+            team.wake(runtime, threads)
+    except BaseException:  # such as Ctrl-C; a call is posted whole or not at all, so no worker is in the middle of one
+        team.dismiss()
+        raise
+    _idle.append(team)
