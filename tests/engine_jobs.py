@@ -1,9 +1,16 @@
 """Small training jobs with every variable set, for holding engines to the reference."""
 
-import numpy as np
+import tracemalloc
 
+import numpy as np
+import pytest
+
+from deeppre.engines import engine_class
 from deeppre.engines.base import Job, Steps
+from deeppre.errors import UsageError
 from deeppre.models.recipe import training_plans
+from deeppre.plan.precision import with_precision
+from deeppre.plan.stages import cut
 
 SETTINGS = {
     "learning_rate": 0.05,
@@ -68,3 +75,34 @@ def train(session, rows, seed=7):
 
 def distance(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def run_program(engine, program, sizes, values, rows, step=1):
+    """One float64 step of any program on `rows`, from these variables; returns the new value of each target."""
+    plan = cut(with_precision(program, "float64"))
+    session = engine(Job({"step": plan}, {"step": len(rows) + 2}, sizes, "float64", threads=1))
+    for name in session.variables.keys() & values.keys():
+        session.write(name, values[name])
+    session.run("step", {"data": rows}, None, Steps(step, settings=SETTINGS))
+    return {target.attr: session.read(target.attr) for target in program}
+
+
+def peak_bytes_of_a_step(engine, recipe, precision, batch_size, width):
+    rows = make_rows(batch_size, width)
+    session = start(engine, recipe, precision, rows, width, batch_size)
+    session.run("step", {"data": rows}, None, Steps(settings=SETTINGS))
+    tracemalloc.start()
+    try:
+        session.run("step", {"data": rows}, None, Steps(settings=SETTINGS))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def runnable(name):
+    """The engine's class, or a skip with its own reason."""
+    try:
+        engine_class(name).precisions()
+    except UsageError as reason:
+        pytest.skip(str(reason))
+    return engine_class(name)
