@@ -56,6 +56,7 @@ class Session(ABC):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.threads = job.threads  # an engine that picks fewer says so here
+        self.wait_seconds = 0.0  # that a device stood idle, waiting for transfers; complete after `close`
         self.variables = {a.attr: a for plan in job.plans.values() for a in plan.arrays if a.op == "variable"}
         self.dtype = np.dtype(np.float64 if job.precision == "float64" else np.float32)
 
@@ -93,6 +94,12 @@ class Session(ABC):
         `arrays` holds each input (C-contiguous, of one of `INPUT_TYPES`, perhaps read-only) and each output
         (C-contiguous, of the session's type). Inputs are read at the rows `order` (int64), or all in turn if it is
         None; outputs are filled in turn.
+        """
+
+    def keep(self, rows: np.ndarray) -> None:  # noqa: B027  (engines on the CPU read rows where they lie)
+        """A promise that this input will not change before the next `keep` or `close`, so it may stay on a device.
+
+        It covers only calls of `run` that are given this very object.
         """
 
     def close(self) -> None:  # noqa: B027  (most engines hold nothing but memory)

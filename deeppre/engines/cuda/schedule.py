@@ -1,0 +1,79 @@
+"""Group a plan's stages into kernels: one for each level, since launches are what a small batch costs."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from deeppre.engines.cuda import tiles
+from deeppre.engines.cuda.layout import Buffer, Layout, ceil_div
+from deeppre.engines.cuda.tiles import Tile
+from deeppre.plan.graph import Node
+from deeppre.plan.stages import Stage
+
+MERGE = True
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A stage's share of a kernel."""
+
+    stage: Stage
+    tile: Tile
+    grid: tuple[int, int]  # tiles down and across
+
+    @property
+    def programs(self) -> int:
+        return self.grid[0] * self.grid[1] * self.tile.split
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One kernel. Its last programs, `ahead`, prepare the next step's batch."""
+
+    parts: tuple[Part, ...]
+    ahead: tuple[Part, ...] = ()
+
+    def programs(self, last_step: bool) -> int:
+        return sum(part.programs for part in self.parts + (() if last_step else self.ahead))
+
+
+class Schedule:
+    """`opening` runs once, and then `step` for each step.
+
+    The stages that only gather and scale a batch depend on no earlier step. They run beside the end of the step before
+    their own, so what they store (`alternating`) exists twice, for even and for odd steps.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        stages = layout.plan.stages
+        self.written = {target for stage in stages for target in stage.stores}
+        early = [stage for stage in stages if self._only_prepares(stage)]
+        self.alternating = {target for stage in early for target in stage.stores}
+        rest = (stage for stage in stages if stage not in early)
+        self.step = [Launch(self._parts(list(level))) for _, level in groupby(rest, lambda stage: stage.level)]
+        self.opening = [Launch(self._parts(early))] if early else []
+        if early and MERGE:
+            last = self.step.pop().parts
+            self.step.append(Launch(last, self._parts(early, last[0].tile)))
+        elif early:
+            self.step.append(Launch((), self._parts(early)))
+        self._parts_of = {r: part for launch in self.step for part in launch.parts for r in part.stage.reductions}
+
+    def partial(self, reduction: Node) -> Buffer:
+        part = self._parts_of[reduction]
+        count = part.grid[reduction.attr] * (part.tile.pieces if reduction.attr else 1)
+        return Buffer("partial", reduction, "float32", (count, self.layout.extent(reduction.axes)[1]))
+
+    def _only_prepares(self, stage: Stage) -> bool:
+        temporaries = all(target.op not in ("variable", "output") for target in stage.stores)
+        changing = {node for node in stage.reads & self.written if node not in stage.stores}
+        return stage.level == 0 and temporaries and not (changing or stage.products or stage.reductions)
+
+    def _parts(self, stages: list[Stage], level: Tile | None = None) -> tuple[Part, ...]:
+        """Products go first, so that the short stages fill the gaps that they leave."""
+        level = level or tiles.level_tile(self.layout, stages)
+        parts = []
+        for stage in sorted(stages, key=lambda stage: not stage.products):
+            tile, (rows, columns) = tiles.stage_tile(self.layout, stage, level), self.layout.size(stage.axes)
+            parts.append(Part(stage, tile, (ceil_div(rows, tile.rows), ceil_div(columns, tile.columns))))
+        return tuple(parts)

@@ -1,0 +1,313 @@
+"""Write a kernel's Triton source: a function for each of its stages, and one that deals the programs among them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from deeppre.engines.cuda.layout import Buffer, ceil_div, power_above
+from deeppre.engines.cuda.schedule import Launch, Part, Schedule
+from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
+from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
+
+# A step's row of the table, in 32-bit words: how many rows its batch has, its key, then the plan's scalars.
+COUNT, KEY, FIRST_SCALAR = range(3)
+LEADING = {"cursor": "*i32", "table": "*i32", "order": "*i64", "step": "i32"}  # every kernel's first parameters
+PARTIALS_AT_ONCE = 128
+EARLY_VALUES = 32  # a thread has registers to spare for loading its tail first if it computes no more values than this
+
+OPERATIONS = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negative": "-{}",
+    "copy": "{}",
+    "less": "({} < {}).to(tl.float32)",
+    "absolute": "tl.abs({})",
+    "exp": "tl.exp({})",
+    "sqrt": "tl.sqrt({})",
+    "inverse_sqrt": "tl.rsqrt({})",
+    "sigmoid": "1.0 / (1.0 + tl.exp(-{}))",
+    "minimum": "tl.minimum({}, {}, tl.PropagateNan.ALL)",
+    "maximum": "tl.maximum({}, {}, tl.PropagateNan.ALL)",
+}
+COMBINE = {"sum": OPERATIONS["add"], "max": OPERATIONS["maximum"]}
+NEUTRAL = {"sum": "0.0", "max": "float('-inf')"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    buffer: Buffer
+    ahead: bool = False  # the next step's copy of an alternating buffer
+    block: tuple[int, int] | None = None  # it is passed as a tensor descriptor that loads blocks of this shape
+
+
+@dataclass(frozen=True)
+class Source:
+    """`text` defines `kernel`, which takes `LEADING` and then `parameters`."""
+
+    text: str
+    parameters: tuple[Parameter, ...]
+    warps: int
+    registers: int | None
+
+
+def kernel_source(schedule: Schedule, launch: Launch, input_types: Mapping[str, str]) -> Source:
+    names: dict[Parameter, str] = {}
+    functions, dispatch, first = [], ["program = tl.program_id(0)"], 0
+    parts = launch.parts + launch.ahead
+    for n, part in enumerate(parts):
+        writer = _StageWriter(schedule, part, input_types, names, part in launch.ahead)
+        body = writer.lines()
+        arguments = ", ".join([*LEADING, *writer.used])
+        functions.append(_function(f"stage{n}", f"program, {arguments}", body))
+        test = "else" if n == len(parts) - 1 else f"{'elif' if n else 'if'} program < {first + part.programs}"
+        call = f"stage{n}(program - {first}, {arguments})"
+        dispatch += [f"{test}:", f"    {call}"] if len(parts) > 1 else [call]
+        first += part.programs
+    if not launch.parts:  # nothing here waits for the kernel before, but the kernel after relies on that having ended
+        dispatch += [f"if program == {first - 1}:", "    await_previous()"]
+    functions.append(_function("kernel", ", ".join([*LEADING, *names.values()]), dispatch))
+    return Source("\n\n".join(functions), tuple(names), parts[0].tile.warps, parts[0].tile.registers)
+
+
+def _function(name: str, parameters: str, body: list[str]) -> str:
+    return "\n".join(["@triton.jit", f"def {name}({parameters}):", *_indented(body), ""])
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+class _Unsigned:
+    """A uint32 expression. Arithmetic on it writes the line that does that arithmetic."""
+
+    def __init__(self, text: str, lines: list[str]) -> None:
+        self.text, self.lines = text, lines
+
+    def _apply(self, symbol: str, other: _Unsigned | int) -> _Unsigned:
+        name = f"bits{len(self.lines)}"
+        right = f"tl.full((), {other}, tl.uint32)" if isinstance(other, int) else other.text
+        self.lines.append(f"{name} = {self.text} {symbol} {right}")
+        return _Unsigned(name, self.lines)
+
+    def __add__(self, other: _Unsigned | int) -> _Unsigned:
+        return self._apply("+", other)
+
+    def __mul__(self, other: _Unsigned | int) -> _Unsigned:
+        return self._apply("*", other)
+
+    def __xor__(self, other: _Unsigned | int) -> _Unsigned:
+        return self._apply("^", other)
+
+    def __rshift__(self, other: int) -> _Unsigned:
+        return self._apply(">>", other)
+
+
+class _StageWriter:
+    """In the text, `i` is a column of row numbers and `j` a row of column numbers; every array has two dimensions."""
+
+    def __init__(
+        self, schedule: Schedule, part: Part, input_types: Mapping[str, str], names: dict[Parameter, str], ahead: bool
+    ) -> None:
+        self.schedule, self.layout, self.part = schedule, schedule.layout, part
+        self.stage, self.tile = part.stage, part.tile
+        self.input_types, self.names, self.ahead = input_types, names, ahead
+        self.used: dict[str, None] = {}
+        self.values = {node: f"v{n}" for n, node in enumerate(self.stage.loads + self.stage.nodes)}
+        self.strip = self.tile.columns // self.tile.pieces
+        self.batch_size = self.layout.size((ROWS, None))[0]
+
+    def lines(self) -> list[str]:
+        """Up to `await_previous()` the kernel before may still be running, so only what no step writes is read."""
+        stage, tile = self.stage, self.tile
+        arrays = [node for node in stage.loads if not node.on_host]
+        light = tile.rows * tile.columns <= EARLY_VALUES * 32 * tile.warps and tile.pieces == tile.split == 1
+        first = arrays if light else []
+        fixed = [node for node in first if node.op == "input" or node.untransposed not in self.schedule.written]
+        lines = [*self._place(), *(self._columns(0) if light else []), *map(self._load, fixed)]
+        lines += [] if self.ahead else ["await_previous()"]
+        lines += ["release_next()"] if tile.early else []
+        lines += [self._load(node) for node in first if node not in fixed]
+        for product in stage.products:
+            lines += self._product(product)
+        lines += [] if tile.early else ["release_next()"]
+        tail = [line for product in stage.products for line in self._strips(product)] if tile.split == 1 else []
+        for piece in range(tile.pieces):
+            tail += [] if light else [*self._columns(piece), *(self._load(node) for node in arrays)]
+            tail += self._tail(piece)
+        return lines + (tail if tile.split == 1 else [*self._hand_in(), *_indented(tail)])
+
+    def _name(self, buffer: Buffer, block: tuple[int, int] | None = None) -> str:
+        parameter = Parameter(buffer, self.ahead and buffer.role == "value" and not buffer.is_variable, block)
+        name = self.names.setdefault(parameter, f"{buffer.role}{len(self.names)}")
+        self.used[name] = None
+        return name
+
+    def _limit(self, position: int) -> str:
+        axes = self.stage.axes
+        return "count" if axes[position] == ROWS else str(self.layout.size(axes)[position])
+
+    def _place(self) -> list[str]:
+        tile, (down, across), scalars = self.tile, self.part.grid, self.layout.plan.scalars
+        lines = [
+            f"now = tl.load(cursor) + step + {int(self.ahead)}",
+            f"words = table + now * {FIRST_SCALAR + len(scalars)}",
+            f"count = tl.load(words + {COUNT})",
+            f"tile = program % {down * across}",
+            f"share = program // {down * across}",
+            f"down = tile // {across}",
+            f"across = tile % {across}",
+            f"i = down * {tile.rows} + tl.arange(0, {tile.rows})[:, None]",
+            f"i_ok = i < {self._limit(0)}",
+        ]
+        for node in self.stage.loads:
+            if node.op == "constant":
+                lines.append(f"{self.values[node]} = tl.full((), float('{node.attr}'), tl.float32)")
+            elif node.on_host:
+                word = f"tl.load(words + {FIRST_SCALAR + scalars.index(node)})"
+                lines.append(f"{self.values[node]} = {word}.to(tl.float32, bitcast=True)")
+        if any(node.op in DRAWS for node in self.stage.nodes):
+            lines.append(f"key = tl.load(words + {KEY}).to(tl.uint32, bitcast=True)")
+        if any(node.op == "input" for node in self.stage.loads):
+            lines.append(f"picked = tl.load(order + now * {self.batch_size} + i, mask=i < {self.batch_size}, other=0)")
+        return lines
+
+    def _columns(self, piece: int) -> list[str]:
+        return [
+            f"j = across * {self.tile.columns} + {piece * self.strip} + tl.arange(0, {self.strip})[None, :]",
+            f"j_ok = j < {self._limit(1)}",
+            "ok = i_ok & j_ok",
+        ]
+
+    def _address(self, buffer: Buffer, row: str, column: str) -> str:
+        row = f"({row}).to(tl.int64)" if math.prod(buffer.shape) >= 2**31 else f"({row})"
+        return f"{self._name(buffer)} + {row} * {buffer.shape[1]} + ({column})"
+
+    def _load(self, node: Node) -> str:
+        if node.op == "input":
+            rows = Buffer("input", node, self.input_types[node.attr], (0, self.layout.size(node.axes)[1]))
+            value = f"tl.load({self._address(rows, 'picked', 'j')}, mask=ok, other=0).to(tl.float32)"
+        elif node.is_matrix:
+            value = f"tl.load({self._address(self.layout.value(node), 'i', 'j')})"
+        else:
+            index = " + i" if node.axes[0] else " + j" if node.axes[1] else ""
+            value = f"tl.load({self._name(self.layout.value(node.untransposed))}{index})"
+        return f"{self.values[node]} = {value}"
+
+    def _product(self, product: Node) -> list[str]:
+        """Terms that sum over the same axis share a loop."""
+        tile, total = self.tile, f"{self.values[product]}_all"
+        lanes = f"{tile.lanes}, " if tile.lanes > 1 else ""
+        lines = [f"{total} = tl.zeros(({lanes}{tile.rows}, {tile.columns}), tl.float32)"]
+        for axis, terms in groupby(product.terms, lambda term: term[0].axes[product.summed_position(term[0])]):
+            turns = ceil_div(self.layout.size((axis, None))[0], tile.depth * tile.split)
+            lines += [
+                f"for turn in tl.range(0, {turns}, num_stages={min(tile.buffers, turns)}):",
+                f"    k = ({f'share * {turns} + ' if tile.split > 1 else ''}turn) * {tile.depth}",
+            ]
+            for left, right in terms:
+                operands = f"{self._operand(product, left, 0)}, {self._operand(product, right, 1)}"
+                lines.append(f"    {total} = multiply_add({operands}, {total})")
+        return lines + ([f"{total} = tl.sum({total}, 0)"] if lanes else [])
+
+    def _operand(self, product: Node, operand: Node, side: int) -> str:
+        """A block of rows x depth on the left, or of depth x columns on the right."""
+        tile, buffer = self.tile, self.layout.value(operand, product.attr)
+        outer = (f"across * {tile.columns}", tile.columns) if side else (f"down * {tile.rows}", tile.rows)
+        block = [("k", tile.depth), outer] if side else [outer, ("k", tile.depth)]
+        turn = -1 if product.summed_position(operand) == side else 1  # -1 if it is stored transposed
+        if tile.bulk:
+            (row, height), (column, width) = block[::turn]
+            return f"{self._name(buffer, (height, width))}.load([{row}, {column}]){'.T' if turn < 0 else ''}"
+        if tile.lanes > 1:
+            d = tile.depth // tile.lanes
+            block = [(f"k + tl.arange(0, {tile.lanes})[:, None, None] * {d}", d) if s == "k" else (s, n) for s, n in block]
+            indices = [f"{s} + tl.arange(0, {n})[{at}]" for (s, n), at in zip(block, ("None, :, None", "None, None, :"))]
+            return f"tl.load({self._address(buffer, *indices[::turn])})"
+        indices = [f"{s} + tl.arange(0, {n})[{at}]" for (s, n), at in zip(block, (":, None", "None, :"), strict=True)]
+        return f"tl.load({self._address(buffer, *indices[::turn])})"
+
+    def _strips(self, product: Node) -> list[str]:
+        lines, names, width = [], [f"{self.values[product]}_all"], self.tile.columns
+        while width > self.strip:
+            width //= 2
+            for name in names:
+                lines.append(f"{name}0, {name}1 = {name}.reshape({self.tile.rows}, 2, {width}).permute(0, 2, 1).split()")
+            names = [name + half for name in names for half in "01"]
+        return lines + [f"{self.values[product]}_{piece} = {name}" for piece, name in enumerate(names)]
+
+    def _share(self, product: Node, share: str, column: str) -> str:
+        tile = self.tile
+        shares = Buffer("shares", product, "float32", (self.part.programs * tile.rows, tile.columns))
+        row = f"(tile * {tile.split} + {share}) * {tile.rows} + tl.arange(0, {tile.rows})[:, None]"
+        return self._address(shares, row, f"{column}[None, :]")
+
+    def _hand_in(self) -> list[str]:
+        """Store this program's share of each sum. Opens the block that only the tile's last program enters."""
+        products, split = self.stage.products, self.tile.split
+        arrivals = self._name(Buffer("arrivals", products[0], "int32", self.part.grid))
+        columns = f"tl.arange(0, {self.tile.columns})"
+        return [
+            *(f"tl.store({self._share(p, 'share', columns)}, {self.values[p]}_all)" for p in products),
+            "tl.debug_barrier()",
+            f"if tl.atomic_add({arrivals} + tile, 1, sem='acq_rel') == {split - 1}:",
+            f"    tl.store({arrivals} + tile, 0)",
+        ]
+
+    def _whole(self, product: Node, piece: int) -> str:
+        if self.tile.split == 1:
+            return f"{self.values[product]}_{piece}"
+        columns = f"{piece * self.strip} + tl.arange(0, {self.strip})"
+        shares = (self._share(product, str(share), columns) for share in range(self.tile.split))
+        return " + ".join(f"tl.load({share}, cache_modifier='.cg')" for share in shares)
+
+    def _tail(self, piece: int) -> list[str]:
+        stage, values = self.stage, self.values
+        lines: list[str] = []
+        for node in stage.nodes:
+            if node.op == "product":
+                value = self._whole(node, piece)
+            elif node.op in DRAWS:
+                key, row, unit = (_Unsigned(f"{name}.to(tl.uint32)", lines) for name in ("key", "i", "j"))
+                bits = draw_bits(node.op, node.attr, key, row, unit).text
+                value = f"{bits}.to(tl.float32) * {2.0**-FRACTION_BITS} + {LOWEST[node.op]}"
+            elif node.op in REDUCTIONS:
+                value = self._finish(node, lines)
+            else:
+                value = OPERATIONS[node.op].format(*(values[arg] for arg in node.args))
+            lines.append(f"{values[node]} = {value}")
+        if not stage.is_matrix and stage.stores.keys() & set(stage.loads):
+            lines.append("tl.debug_barrier()")  # several threads load each value, and one of them overwrites it
+        for target, node in stage.stores.items():
+            if target.op == "output":
+                rows = Buffer("output", target, "float32", (0, self.layout.size(target.axes)[1]))
+                row = f"now.to(tl.int64) * {self.batch_size} + i"
+                lines.append(f"tl.store({self._address(rows, row, 'j')}, {values[node]}, mask=ok)")
+            for copy in self.layout.copies(target):
+                value = f"tl.where(ok, {values[node]}, 0.0)"
+                value = f"narrow({value})" if copy.dtype == "bfloat16" else value
+                lines.append(f"tl.store({self._address(copy, 'i', 'j')}, {value})")
+        for node in stage.reductions:
+            masked = f"tl.where(ok, {values[node.args[0]]}, {NEUTRAL[node.op]})"
+            row, column = (f"across * {self.tile.pieces} + {piece}", "i") if node.attr else ("down", "j")
+            address = self._address(self.schedule.partial(node), row, column)
+            lines.append(f"tl.store({address}, tl.{node.op}({masked}, {node.attr}, keep_dims=True))")
+        return lines
+
+    def _finish(self, reduction: Node, lines: list[str]) -> str:
+        """Combine the tiles' partial results, always in the same order."""
+        partial, op, name = self.schedule.partial(reduction), reduction.op, f"{self.values[reduction]}_parts"
+        count = partial.shape[0]
+        height = min(power_above(count), PARTIALS_AT_ONCE)
+        loaded = f"tl.load({self._address(partial, 'p', 'j')}, mask=p < {count}, other={NEUTRAL[op]})"
+        lines += [
+            f"{name} = tl.full(({height}, {self.strip}), {NEUTRAL[op]}, tl.float32)",
+            f"for turn in range({ceil_div(count, height)}):",
+            f"    p = turn * {height} + tl.arange(0, {height})[:, None]",
+            f"    {name} = {COMBINE[op].format(name, loaded)}",
+        ]
+        return f"tl.{op}({name}, 0, keep_dims=True)"
