@@ -29,7 +29,7 @@ def on_engines(keep=lambda precision: True):
         try:
             engine = engine_class(name)
             cases += [pytest.param(engine, p, id=f"{name}-{p}") for p in engine.precisions() if keep(p)]
-        except (UsageError, ModuleNotFoundError) as reason:
+        except UsageError as reason:
             cases.append(pytest.param(None, None, id=name, marks=pytest.mark.skip(reason=str(reason))))
     return pytest.mark.parametrize(("engine", "precision"), cases)
 
