@@ -8,6 +8,8 @@ are packed alike, so a matrix needs one copy for each axis that is summed over, 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.plan.graph import Node
 from deeppre.plan.stages import Plan
@@ -56,3 +58,11 @@ def panel_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int]) -> 
 def buffer_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int], is_matrix: bool) -> int:
     panels = pieces(shape[1 - layout.summed], isa.lanes)
     return panels * (panel_bytes(isa, layout, shape) if is_matrix else isa.lanes * 4)
+
+
+def unpack_whole_numbers(isa: InstructionSet, layout: Layout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
+    """A matrix that is kept only as signed 8-bit operands."""
+    group = isa.multipliers[layout.precision].group
+    packed = buffer.view(f"i{4 // group}").reshape(pieces(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
+    by_depth = packed.transpose(1, 3, 0, 2).reshape(packed.shape[1] * group, -1)
+    return (by_depth.T if layout.summed else by_depth)[: shape[0], : shape[1]]

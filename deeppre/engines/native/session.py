@@ -8,7 +8,7 @@ import numpy as np
 from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
 from deeppre.engines.native.binding import BoundPlan, buffer_sizes
 from deeppre.engines.native.instruction_sets import chosen
-from deeppre.engines.native.layouts import PLAIN, needed_layouts
+from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_numbers
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.schedule import useful_threads
 from deeppre.engines.native.team import MOST_THREADS
@@ -63,7 +63,11 @@ class NativeSession(Session):
 
     def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty(self.shape_of(name), np.float32) if out is None else out
-        if self.variables[name].is_matrix:
+        node = self.variables[name]
+        if PLAIN not in self.layouts[node]:
+            layout = self.layouts[node][0]
+            out[...] = unpack_whole_numbers(self.isa, layout, self.job.shape(node.axes), self.buffers[node, layout])
+        elif node.is_matrix:
             _check(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
             self._copy(name, "output", out)
         else:
