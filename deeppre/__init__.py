@@ -1,1 +1,28 @@
 """Pretrain sparse autoencoders and RBMs, layer by layer."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `deeppre --help` does not wait for NumPy and scikit-learn.
+_HOMES = {
+    "DivergenceError": "errors",
+    "RBM": "estimators.rbm",
+    "SparseAutoencoder": "estimators.autoencoder",
+    "Stack": "estimators.stack",
+    "UsageError": "errors",
+    "load": "estimators.loading",
+    "open_data": "data",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("deeppre")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'deeppre' has no attribute {name!r}")
+    return getattr(import_module(f"deeppre.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

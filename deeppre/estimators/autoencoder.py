@@ -1,0 +1,27 @@
+"""The sparse autoencoder as a scikit-learn estimator."""
+
+from deeppre.estimators.layer import LayerEstimator, Parameter
+from deeppre.options import AutoencoderOptions
+
+
+class SparseAutoencoder(AutoencoderOptions, LayerEstimator):
+    """A layer of sigmoid units that learns to rebuild its input while each unit is seldom active.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    components_, decoder_ : the encoder's and the decoder's weights, each (hidden, visible), for the scaled data
+    intercept_hidden_, intercept_visible_ : their biases
+    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> SparseAutoencoder(32, random_state=0).fit_transform(load_digits().data).shape
+    (1797, 32)
+    """
+
+    decoder_ = Parameter("decoder")

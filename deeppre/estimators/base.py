@@ -1,0 +1,162 @@
+"""What a single layer and a stack have in common: taking data, encoding, decoding, scoring and saving."""
+
+import inspect
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from deeppre.data import Dataset, as_dataset
+from deeppre.engines.base import INPUT_TYPES
+from deeppre.errors import UsageError
+from deeppre.options import TrainingOptions, options_of
+from deeppre.store.model_file import SavedModel, write_model
+from deeppre.training.evaluation import variance_kept
+from deeppre.training.inference import Chain
+from deeppre.training.layer import Layer
+from deeppre.training.sessions import all_finite
+
+
+class Chains(dict[bool, tuple[tuple[Any, ...], Chain]]):
+    """For each direction, the chain last used and what it was made from. Never pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions, BaseEstimator):
+    n_features_in_: int
+    _chains: Chains
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Put the declared options where a docstring says `{options}`."""
+        super().__init_subclass__(**keywords)
+        entries = (
+            f"{name} : default={option.default!r}\n"
+            + textwrap.indent(textwrap.fill(f"{option.help} Takes {option.rule.wording}.", 100), "    ")
+            for name, option in options_of(cls).items()
+        )
+        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{options}", "\n".join(entries))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train from new weights on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
+        return self._fit(X, fresh=True, one_pass=False)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Make one pass over `X`, in batches, from the present weights. The first call fixes the scaling."""
+        return self._fit(X, fresh=not self.__sklearn_is_fitted__(), one_pass=True)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The codes of the rows of `X`: the activations of the top hidden units, shape (samples, units)."""
+        return self._encode(X)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that the codes `X` stand for, in the units of the training data."""
+        chain = self._chain(downwards=True)
+        with as_dataset(X) as codes:
+            if codes.shape[1] != chain.widths[0]:
+                raise UsageError(
+                    f"{codes.name} has {codes.shape[1]} columns, but this model's codes have {chain.widths[0]}. "
+                    "Give what `transform` returns."
+                )
+            return chain(codes)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The share of the variance of `X` that is rebuilt from its codes, in the units' range. 1 is perfect."""
+        up, down = self._chain(downwards=False), self._chain(downwards=True)
+        with self._checked(X) as dataset:
+            return variance_kept(up, down, dataset)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one HDF5 file, which `deeppre.load` reads. A file at `path` is replaced, atomically."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        write_model(path, SavedModel(self._description(), self._layers(), None if names is None else list(names)))
+
+    def _layers(self) -> tuple[Layer, ...]:
+        """The trained layers, bottom first."""
+        raise NotImplementedError
+
+    def _train(self, dataset: Dataset, fresh: bool, one_pass: bool) -> None:
+        """Change the layers only if training succeeds."""
+        raise NotImplementedError
+
+    def _description(self) -> dict[str, Any]:
+        """The class and its options, as plain values. A generator given as `random_state` becomes None."""
+        options = {name: np.asarray(value).tolist() for name, value in self.get_params(deep=False).items()}
+        if not isinstance(options["random_state"], int | None):
+            options["random_state"] = None
+        public = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("deeppre."))
+        return {"class": public.__name__, "options": options}
+
+    def _fit(self, X: Any, fresh: bool, one_pass: bool) -> Self:
+        self.check_options()
+        with as_dataset(X) if fresh else self._checked(X) as dataset:
+            self._train(dataset, fresh, one_pass)
+        if fresh and (hasattr(X, "columns") or hasattr(self, "feature_names_in_")):
+            validate_data(self, X if hasattr(X, "columns") else dataset, skip_check_array=True)
+        self._fitted()
+        return self
+
+    def _fitted(self) -> None:
+        self.n_features_in_ = len(self._layers()[0].weights)
+        self._chains = Chains()
+
+    def _encode(self, X: Any) -> np.ndarray:
+        chain = self._chain(downwards=False)
+        if (  # a few rows take microseconds, so a plain array goes straight to the engine
+            type(X) is np.ndarray
+            and X.shape[1:] == (self.n_features_in_,)
+            and X.dtype in INPUT_TYPES
+            and 0 < X.size < 2**20
+            and X.flags.c_contiguous
+            and X.flags.aligned
+            and "feature_names_in_" not in self.__dict__
+            and all_finite(X, chain.threads)
+        ):
+            return chain.fill_from_finite(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
+        with self._checked(X) as dataset:
+            return chain(dataset)
+
+    def _chain(self, downwards: bool) -> Chain:
+        if "_chains" not in self.__dict__:
+            check_is_fitted(self)
+        source = (self._layers(), downwards, self.engine, self.n_jobs)
+        cached = self._chains.get(downwards)
+        if cached is None or cached[0] != source:
+            self.check_options()
+            cached = self._chains[downwards] = source, Chain(*source)
+        return cached[1]
+
+    @contextmanager
+    def _checked(self, X: Any) -> Iterator[Dataset]:
+        """`X` as a dataset, if it has the columns that the model was trained on."""
+        check_is_fitted(self)
+        with as_dataset(X) as dataset:
+            if hasattr(X, "columns"):
+                validate_data(self, X, reset=False, skip_check_array=True)
+            if dataset.shape[1] != self.n_features_in_:
+                raise UsageError(
+                    f"{dataset.name} has {dataset.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Give data like that which it was trained on."
+                )
+            yield dataset
+
+    @property
+    def _n_features_out(self) -> int:
+        check_is_fitted(self)
+        return int(self._layers()[-1].weights.shape[1])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_chains" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64" if self.precision == "float64" else "float32"]
+        return tags

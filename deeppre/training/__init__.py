@@ -1,0 +1,1 @@
+"""From a dataset and options to trained layers, and from trained layers to codes."""

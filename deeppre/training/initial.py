@@ -1,0 +1,64 @@
+"""A layer as it is before its first step."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from deeppre.data import Scaling, Statistics
+from deeppre.options import LayerOptions
+from deeppre.training import defaults
+from deeppre.training.layer import Layer
+from deeppre.training.threads import map_blocks, thread_count
+
+GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
+MEAN_MARGIN = 1e-3  # keeps the logit of an empty column finite
+
+
+def draw_seed(random_state: Any) -> int:
+    """A seed from the `random_state` option. NumPy's global generator is neither read nor moved."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    source = np.random.default_rng() if random_state is None else random_state
+    return int.from_bytes(source.bytes(4), "little")
+
+
+def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics, depth: int) -> Layer:
+    """Small random weights, with biases that give the target activation and the data's mean."""
+    seed, tuning = draw_seed(options.random_state), defaults.tune(options, statistics, depth)
+    visible, hidden, threads = len(statistics.mean), int(options.n_components), thread_count(options.n_jobs)
+    random = np.random.default_rng(seed)
+    of_visible, of_hidden = (random.integers(-(2**31), 2**31, n, np.int32) | 1 for n in (visible, hidden))
+    limit = GLOROT_SHARE * math.sqrt(6 / (visible + hidden))
+    activation = np.full(hidden, tuning.settings.get("sparsity_target", 0.5))
+    variables = {
+        "weights": _uniform(of_visible, of_hidden, limit * tuning.input_gain, threads),
+        "hidden_bias": _logit(activation),
+        "visible_bias": _logit(statistics.mean),
+    }
+    if options.model == "autoencoder":
+        variables["decoder"] = _uniform(of_hidden, of_visible, limit, threads)
+    dtype = np.float64 if options.precision == "float64" else np.float32
+    variables = {name: value.astype(dtype, copy=False) for name, value in variables.items()}
+    centre = statistics.mean * (defaults.optimizer(options) == "adam")
+    return Layer(options.model, scaling, statistics, centre.astype(dtype), variables, seed, depth)
+
+
+def _uniform(of_rows: np.ndarray, of_columns: np.ndarray, limit: float, threads: int) -> np.ndarray:
+    """Uniform values within `limit`: the products, wrapped to 32 bits, of a random odd number a row and one a column.
+
+    That is several times faster than a generator, and swapping the two gives the transpose with no transposing.
+    """
+    values = np.empty((len(of_rows), len(of_columns)), np.float32)
+
+    def fill(block: slice) -> None:
+        values[block] = of_rows[block, None] * of_columns
+        values[block] *= np.float32(limit / 2**31)
+
+    map_blocks(fill, values.shape, threads)
+    return values
+
+
+def _logit(mean: np.ndarray) -> np.ndarray:
+    mean = mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    return np.log(mean / (1 - mean))

@@ -1,0 +1,77 @@
+"""What training and inference share in their use of an engine."""
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from deeppre.data import Scaling
+from deeppre.data.checks import is_finite
+from deeppre.engines.base import Session
+from deeppre.training.threads import BLOCK_VALUES, map_blocks
+
+# Kernels scale in float32, so each doubling of the offset costs the scaled values a bit.
+LARGEST_KERNEL_OFFSET = 64
+
+
+class SessionCache:
+    """Live sessions, closed when it is dropped. A copy, a pickle and a forked child all find it empty."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def __enter__(self) -> "SessionCache":
+        """Take it for this thread."""
+        if self._process != os.getpid():
+            self._start()
+        self._lock.acquire()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def keep_for(self, owner: object) -> None:
+        """Close the sessions unless they were made for an equal `owner`."""
+        if owner != self.owner:
+            _close(self.sessions, self._process)
+            self.owner = owner
+
+    def _start(self) -> None:
+        self.sessions: dict[Hashable, Session] = {}
+        self.owner: object = None
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        weakref.finalize(self, _close, self.sessions, self._process).atexit = False
+
+
+def _close(sessions: dict[Hashable, Session], process: int) -> None:
+    while sessions and process == os.getpid():  # a child has none of the threads that closing would wait for
+        sessions.popitem()[1].close()
+
+
+def needs_host(scaling: Scaling) -> bool:
+    """Whether the data's offset so dwarfs its spread that it has to be scaled in float64, outside the kernels."""
+    return bool(np.abs(scaling.offset).max() > LARGEST_KERNEL_OFFSET)
+
+
+def scaled_on_host(rows: np.ndarray, order: np.ndarray | None, scaling: Scaling, session: Session) -> np.ndarray:
+    """`scaling.apply(rows[order])` in the session's type."""
+    scaled = np.empty((len(rows if order is None else order), rows.shape[1]), session.dtype)
+
+    def scale(block: slice) -> None:
+        scaled[block] = scaling.apply(rows[block if order is None else order[block]])
+
+    map_blocks(scale, scaled.shape, session.job.threads)
+    return scaled
+
+
+def all_finite(values: np.ndarray, threads: int) -> bool:
+    if values.ndim < 2 or values.size <= BLOCK_VALUES or values.dtype.kind != "f":
+        return is_finite(values)
+    return all(map_blocks(lambda block: is_finite(values[block]), values.shape, threads))
