@@ -1,4 +1,4 @@
-"""Every option, declared once. The estimators' parameters and docs, the flags and the config keys all come from here."""
+"""Every option, declared once. Parameters, their docs, flags and config keys all come from here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -48,7 +48,9 @@ def _are_layers(layers: Any) -> bool:
 COUNT = Rule("a whole number of at least 1", lambda v: is_whole(v) and v >= 1, int)
 SIZE = _number("of at least 0", lambda v: 0 <= v < math.inf)
 SWITCH = Rule("True or False", lambda v: isinstance(v, Integral) or type(v).__name__ == "bool", bool)
-LAYERS = Rule("two or more widths of at least 1, the input's first (in Python also a list of layers)", _are_layers, str)
+LAYERS = Rule(
+    "two or more widths of at least 1, the input's first (in Python also a list of layers)", _are_layers, list
+)
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class TrainingOptions:
         "threads",
         "Threads; -1 is all CPUs. By default, as many as help this job.",
     )
-    random_state: Any = _option(
+    random_state: Any = _option(  # noqa: RUF009
         None,
         Rule("a whole number from 0 to below 2**63 (in Python also a NumPy generator)", _is_seed, int),
         "seed",
@@ -159,5 +161,5 @@ class RBMOptions(LayerOptions):
 
 @dataclass(eq=False, repr=False)
 class StackOptions(SparsityOptions, TrainingOptions):
-    layers: Any = _option((None, 256, 128), LAYERS, "layers", "The input's width, then each layer's.")
+    layers: Any = _option((None, 256, 128), LAYERS, "layers", "The input's width, then each layer's.")  # noqa: RUF009
     model: str = _option("autoencoder", _one_of("autoencoder", "rbm"), "model", "The kind of every layer.")

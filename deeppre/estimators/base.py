@@ -119,7 +119,7 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
             and "feature_names_in_" not in self.__dict__
             and all_finite(X, chain.threads)
         ):
-            return chain.fill_from_finite(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
+            return chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
         with self._checked(X) as dataset:
             return chain(dataset)
 

@@ -44,5 +44,5 @@ def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(
-            f"{path} cannot be written ({error.strerror or error}). Choose a folder that exists, is writable and has room."
+            f"{path} cannot be written ({error.strerror or error}). Choose a writable folder that has room."
         ) from error

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deeppre.data import Dataset, Statistics, as_dataset, blocks, measure
+from deeppre.data import Dataset, Statistics, as_dataset, measure
 from deeppre.models.autoencoder import MEAN_MARGIN
 from deeppre.options import LayerOptions
 from deeppre.training import defaults
@@ -54,10 +54,9 @@ def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.nd
 def _squared_error(up: Chain, down: Chain, dataset: Dataset) -> tuple[float, Statistics]:
     """The mean over the rows, in the units' range, and the rows' own statistics from the same pass."""
     total, parts = 0.0, []
-    with closing(blocks(dataset)) as pieces:
-        for start, rows in pieces:
-            codes = up.fill(np.empty((len(rows), up.widths[-1]), up.dtype), rows, dataset, start)
-            residual = down.fill_from_finite(np.empty(rows.shape, down.dtype), codes) - rows
+    with closing(up.stream(dataset)) as pieces:
+        for _, rows, codes in pieces:
+            residual = down.fill(np.empty(rows.shape, down.dtype), codes) - rows
             total += (np.einsum("ij,ij->j", residual, residual, dtype=float) * up.scaling.factor**2).sum()
             parts.append(measure(as_dataset(rows), up.threads))
     return float(total) / len(dataset), functools.reduce(Statistics.merge, parts)

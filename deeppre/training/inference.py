@@ -1,12 +1,13 @@
 """Pass rows through trained layers, up to their codes or back down."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from deeppre.cpus import available_cpus
 from deeppre.data import CodeStore, Dataset, Scaling, blocks
 from deeppre.data.checks import not_finite_error
 from deeppre.engines import choose_engine
@@ -19,6 +20,7 @@ from deeppre.training.threads import thread_count
 
 ROWS_PER_THREAD = 256
 FEW_ROWS = 16  # jobs this small get a session of their own, with small buffers and fewer threads
+PIECE_VALUES_PER_THREAD = 2**23  # of the widest layer in one call, which bounds buffers and the wait for Ctrl-C
 NO_STEPS = Steps()
 
 
@@ -36,7 +38,7 @@ class Chain:
 
     def __init__(self, layers: Sequence[Layer], downwards: bool, engine: str, n_jobs: int | None) -> None:
         self.precision = "float64" if any(layer.weights.dtype == np.float64 for layer in layers) else "float32"
-        self.engine, self.threads, self.exact_threads = engine, thread_count(n_jobs), n_jobs is not None
+        self.engine, self.threads = engine, min(thread_count(n_jobs), available_cpus())
         self.downwards, self.scaling = downwards, layers[0].scaling
         self.on_host = needs_host(self.scaling)
         if downwards:
@@ -45,27 +47,28 @@ class Chain:
             self.links = [Link(layer.centre, layer.weights, layer.variables["hidden_bias"]) for layer in layers]
         self.widths = [len(self.links[0].weights), *(len(link.bias) for link in self.links)]
         self.dtype = np.dtype(np.float64 if downwards and self.on_host else self.precision)
+        batch_size = ROWS_PER_THREAD * self.threads
+        self.piece_rows = batch_size * max(1, PIECE_VALUES_PER_THREAD // ROWS_PER_THREAD // max(self.widths))
         self._cache = SessionCache()
 
     def __call__(self, dataset: Dataset) -> np.ndarray:
         result = np.empty((len(dataset), self.widths[-1]), self.dtype)
-        with closing(blocks(dataset)) as pieces:
-            for start, rows in pieces:
-                self.fill(result[start : start + len(rows)], rows, dataset, start)
+        for start, rows in self._pieces(dataset):
+            self.fill(result[start : start + len(rows)], rows)
         return result
 
+    def stream(self, dataset: Dataset) -> Generator[tuple[int, np.ndarray, np.ndarray], None, None]:
+        """The same a piece at a time: its first row's number, its rows and their results, valid until the next."""
+        buffer = np.empty((min(len(dataset), self.piece_rows), self.widths[-1]), self.dtype)
+        for start, rows in self._pieces(dataset):
+            yield start, rows, self.fill(buffer[: len(rows)], rows)
+
     def store(self, dataset: Dataset, codes: CodeStore) -> None:
-        with closing(blocks(dataset)) as pieces:
-            for start, rows in pieces:
-                codes.write(start, self.fill(codes.destination(start, len(rows)), rows, dataset, start))
+        for start, rows in self._pieces(dataset):
+            codes.write(start, self.fill(codes.destination(start, len(rows)), rows))
 
-    def fill(self, out: np.ndarray, rows: np.ndarray, source: Dataset, start: int) -> np.ndarray:
-        """Fill `out` from `rows`, which were read from row `start` of `source`."""
-        if not all_finite(rows, self.threads):
-            raise not_finite_error(source, start)
-        return self.fill_from_finite(out, rows)
-
-    def fill_from_finite(self, out: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def fill(self, out: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Fill `out` from rows that are known to be finite."""
         count = len(rows)
         batch_size = (
             FEW_ROWS if count <= FEW_ROWS else ROWS_PER_THREAD * (self.threads if count > ROWS_PER_THREAD else 1)
@@ -90,10 +93,22 @@ class Chain:
         except UsageError:  # the model was trained on another machine
             return choose_engine("auto", self.precision)
 
+    def _pieces(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
+        """Finite rows in order, each piece after its first row's number."""
+        resident = dataset.in_place()
+        whole = resident is not None and resident[1] is None
+        with nullcontext([(0, dataset.read(0, len(dataset)))]) if whole else closing(blocks(dataset)) as source:
+            for start, block in source:
+                for first in range(0, len(block), self.piece_rows):
+                    rows = block[first : first + self.piece_rows]
+                    if not all_finite(rows, self.threads):
+                        raise not_finite_error(dataset, start + first)
+                    yield start + first, rows
+
     def _open(self, batch_size: int) -> Session:
         plans = {"chain": chain_plan(len(self.links), self.precision)}
         sizes = {f"units{n}": width for n, width in enumerate(self.widths)}
-        job = Job(plans, {"chain": batch_size}, sizes, self.precision, self.threads, self.exact_threads)
+        job = Job(plans, {"chain": batch_size}, sizes, self.precision, self.threads)
         session = self.engine_class(job)
         scaling = Scaling.identity(1) if self.on_host else self.scaling
         before = (1.0, 0.0) if self.downwards else (scaling.factor, scaling.offset)

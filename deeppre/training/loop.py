@@ -40,6 +40,10 @@ class Effort:
     seconds: float
     loader_wait_seconds: float
 
+    @property
+    def speed(self) -> float:
+        return self.rows / self.seconds
+
 
 def train_layer(
     options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, cache: SessionCache, one_pass: bool

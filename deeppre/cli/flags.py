@@ -1,0 +1,96 @@
+"""The flags that commands share, and config files that stand in for them."""
+
+import difflib
+import tomllib
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import click
+
+from deeppre.errors import UsageError
+from deeppre.options import Option, StackOptions, options_of
+
+OPTIONS = options_of(StackOptions)
+Decorator = Callable[[Any], Any]
+
+
+class Widths(click.ParamType):
+    name = "widths"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        if not isinstance(value, str):
+            return list(value)
+        try:
+            return [int(width) for width in value.split(",")]
+        except ValueError:
+            raise UsageError(f"--layers takes widths with commas between, as in 784,400,200, not {value!r}.") from None
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _flag(name: str, option: Option) -> Decorator:
+    def check(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+        option.require(value, f"--{option.flag}")
+        return value
+
+    kind = option.rule.parsed_as
+    return click.option(
+        f"--{option.flag}/--no-{option.flag}" if kind is bool else f"--{option.flag}",
+        name,
+        type=click.Choice(kind) if isinstance(kind, tuple) else Widths() if kind is list else kind,
+        default=option.default,
+        show_default="the data's width,256,128" if kind is list else True,
+        help=option.help,
+        callback=check,
+    )
+
+
+def declared(*names: str) -> Decorator:
+    """The flags of these options, or of all that have one. The command gets them under their Python names."""
+    return _together(*(_flag(name, OPTIONS[name]) for name in names or OPTIONS if OPTIONS[name].flag))
+
+
+def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | None) -> None:
+    """A key is a flag without its dashes, or an option's Python name."""
+    if file is None:
+        return
+    try:
+        table = tomllib.load(file)
+    except ValueError as error:
+        raise UsageError(f"{file.name} is not valid TOML ({error}). Correct that line.") from error
+    params = [param for param in ctx.command.params if param is not config]
+    known = {key.lstrip("-").replace("_", "-"): param for param in params for key in (str(param.name), *param.opts)}
+    ctx.default_map = {}
+    for key, value in table.items():
+        if (param := known.get(key.replace("_", "-"))) is None:
+            near = difflib.get_close_matches(key, known, 1)
+            remedy = f"Did you mean {near[0]!r}?" if near else "Its keys are the flags that --help lists."
+            raise UsageError(f"{file.name} has the unknown key {key!r}. {remedy}")
+        if param.name not in OPTIONS:
+            value = str(value)  # parsed as if it had been typed
+        elif not (isinstance(param.type, Widths) and isinstance(value, str)):
+            OPTIONS[param.name].require(value, f"{key} in {file.name}")
+        ctx.default_map[str(param.name)] = value
+
+
+config = click.option(
+    "--config",
+    type=click.File("rb"),
+    is_eager=True,
+    expose_value=False,
+    callback=_read_config,
+    help="A TOML file of these options. Flags override it.",
+)
+data_layout = _together(
+    click.option("--key", help="The array to use, where the data file holds several."),
+    click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which the samples lie."),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+force = click.option("--force", is_flag=True, help="Replace the file named by --out if it exists.")

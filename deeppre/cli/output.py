@@ -1,0 +1,53 @@
+"""Where results go: tables and JSON to standard output, remarks to standard error, files only where nothing is lost."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deeppre.errors import UsageError
+from deeppre.store.atomic import require_writable
+
+
+def remark(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(result, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """With no headings it lists names and their values."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [Column(text, justify="right", overflow="fold") for text in headings]
+    table = Table(*columns or [Column(), Column(overflow="fold")], box=None, show_header=bool(headings), pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 200  # a log keeps a row on one line
+    console.print(table)
+
+
+def choose_output(out: str | None, default: str, force: bool, inputs: Iterable[str | None]) -> Path:
+    """The path to write, once it is known to be writable. Without `out` it is the first free name like `default`."""
+    if out is None:
+        first = Path(default)
+        names = itertools.chain([first], (first.with_stem(f"{first.stem}-{n}") for n in itertools.count(2)))
+        path = first if force else next(name for name in names if not os.path.lexists(name))
+    else:
+        path = Path(os.path.expanduser(out))
+    require_writable(path)
+    if path.exists():
+        sources = (os.path.expanduser(source) for source in inputs if source)
+        if any(os.path.exists(source) and path.samefile(source) for source in sources):
+            raise UsageError(f"{path} is an input of this command, and is never replaced. Give another --out.")
+        if not force:
+            raise UsageError(f"{path} exists. Give another --out, or replace it with --force.")
+    return path
