@@ -4,12 +4,15 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from deeppre.errors import UsageError
+
+if TYPE_CHECKING:
+    from deeppre.data.tables.encoding import TableEncoding
 
 NUMERIC_KINDS = "buif"
 
@@ -25,6 +28,8 @@ class Dataset(ABC):
     row_dtype : the type in which engines get them: uint8, float32 or float64
     name : what messages call the data
     labels : one label a sample, or None
+    notes : what the user should be told about how the data was read
+    encoding : how a table's columns became features, or None
     rows_stored_together : how many rows have to be decoded in order to read one
     """
 
@@ -36,6 +41,8 @@ class Dataset(ABC):
         self.row_dtype = _row_dtype(dtype)
         self.name = name
         self.labels: np.ndarray | None = None
+        self.notes: list[str] = []
+        self.encoding: TableEncoding | None = None
         self.rows_stored_together = 1
         self.on_close: Callable[[], object] | None = None
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
+from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
 MAX_BAND_BYTES = 2**27
@@ -70,13 +71,15 @@ def recognises(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
 
 
-def read(path: Path, key: str | None, label: str | None, samples_last: bool) -> Dataset:
+def read(path: Path, selection: Selection) -> Dataset:
     import h5py
 
+    selection.refuse(path, "an HDF5 file, whose arrays have no named columns", "drop", "header")
+    key, label, samples_last = selection.key, selection.label, selection.samples == "last"
     with ExitStack() as on_failure:
         try:
             file = on_failure.enter_context(h5py.File(path, "r"))
-            labels = None if label is None else _named(file, label, "label")
+            labels = None if label is None else _named(file, str(label), "label")
             array = _only_table(file, labels) if key is None else _named(file, key, "key")
             # MATLAB stores its axes in reverse.
             dataset = Hdf5Dataset(array, samples_last != ("MATLAB_class" in array.attrs))

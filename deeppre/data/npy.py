@@ -6,6 +6,7 @@ import numpy as np
 
 from deeppre.data.dataset import ArrayDataset, Dataset
 from deeppre.data.raw import RawDataset
+from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
 
@@ -14,9 +15,9 @@ def recognises(path: Path) -> bool:
         return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 
 
-def read(path: Path, key: str | None, label: str | None, samples_last: bool) -> Dataset:
-    if key is not None or label is not None:
-        raise UsageError(f"{path} is a .npy file, which holds one unnamed array. Leave out key and label.")
+def read(path: Path, selection: Selection) -> Dataset:
+    selection.refuse(path, "a .npy file, which holds one unnamed array", "key", "label", "drop", "header")
+    samples_last = selection.samples == "last"
     try:
         mapped = np.lib.format.open_memmap(path, mode="r")  # Checks the header against the size; never unpickles.
     except Exception as error:  # A damaged header raises whatever Python's own parser does.

@@ -2,17 +2,26 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from deeppre.data import hdf5, npy
 from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset, SparseDataset
+from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
-# A format is a module with `recognises(path)`, which looks at the content, and `read(path, key, label, samples_last)`.
-FORMATS = {".npy": npy, "HDF5": hdf5}
+if TYPE_CHECKING:
+    from deeppre.data.tables.encoding import TableEncoding
+
+# A format is a module with `recognises(path)`, which looks at the content, and `read(path, selection)`.
+# They are tried in order. Tables come last, because any text might be one.
+FORMATS = {
+    ".npy": npy,
+    "HDF5": hdf5,
+}
 
 
 class NotNumbersError(UsageError, TypeError):
@@ -20,16 +29,28 @@ class NotNumbersError(UsageError, TypeError):
 
 
 def open_data(
-    path: str | os.PathLike[str], key: str | None = None, label: str | None = None, samples: str | None = None
+    path: str | os.PathLike[str],
+    key: str | None = None,
+    label: str | int | None = None,
+    samples: str | None = None,
+    *,
+    drop: str | int | Sequence[str | int] = (),
+    header: bool | None = None,
+    width: int | None = None,
+    encoding: "TableEncoding | None" = None,
 ) -> Dataset:
-    """Open a .npy or HDF5 file without loading it.
+    """Open a file of arrays or a table.
 
     Parameters
     ----------
     path : the file, whose format is recognised by its content
     key : the array to use, where the file holds several
-    label : the array that becomes `.labels`
+    label : the array or column that becomes `.labels`. A column is a name, a position, "first" or "last".
     samples : "first" (the default) or "last", the axis along which the samples lie
+    drop : the columns of a table to leave out
+    header : whether a text table's first row holds names, where its content does not tell
+    width : the number of features expected, which can settle the axis of the samples
+    encoding : the `.encoding` of an earlier table, to turn this one's columns into the same features
 
     Examples
     --------
@@ -37,9 +58,11 @@ def open_data(
     ...     digits.shape
     (60000, 784)
     """
-    if samples not in (None, "first", "last"):
-        raise UsageError(f"samples must be 'first' or 'last', not {samples!r}.")
-    path = Path(os.path.expanduser(path))
+    dropped = (drop,) if isinstance(drop, str | int) else tuple(drop)
+    return _open_file(Path(os.path.expanduser(path)), Selection(key, label, dropped, samples, header, width, encoding))
+
+
+def _open_file(path: Path, selection: Selection) -> Dataset:
     known = " or ".join(FORMATS)
     try:
         size = path.stat().st_size
@@ -49,7 +72,7 @@ def open_data(
             raise UsageError(f"{path} is empty. Copy or write it again.")
         for reader in FORMATS.values():
             if reader.recognises(path):
-                return reader.read(path, key, label, samples == "last")
+                return reader.read(path, selection)
     except FileNotFoundError as error:
         raise UsageError(f"{path} does not exist. Check the path.") from error
     except OSError as error:

@@ -1,0 +1,34 @@
+"""What the user asked for from a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deeppre.errors import UsageError
+
+if TYPE_CHECKING:
+    from deeppre.data.tables.encoding import TableEncoding
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The options of `open_data`, as every format's `read` receives them. None or () means "not given"."""
+
+    key: str | None = None
+    label: str | int | None = None
+    drop: tuple[str | int, ...] = ()
+    samples: str | None = None
+    header: bool | None = None
+    width: int | None = None
+    encoding: "TableEncoding | None" = None
+
+    def __post_init__(self) -> None:
+        if self.samples not in (None, "first", "last"):
+            raise UsageError(f"samples must be 'first' or 'last', not {self.samples!r}.")
+        if self.header not in (None, True, False):
+            raise UsageError(f"header must be True or False, not {self.header!r}.")
+
+    def refuse(self, path: Path, kind: str, *options: str) -> None:
+        """Stop if any of `options`, which mean nothing for this `kind` of file, was given."""
+        if given := [option for option in options if getattr(self, option) not in (None, ())]:
+            raise UsageError(f"{path} is {kind}. Leave out {' and '.join(given)}.")
