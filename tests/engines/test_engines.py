@@ -153,7 +153,7 @@ def test_priming_sets_the_scales_of_the_reference(pair, recipe):
     session, reference = pair(recipe, make_rows(50, 37), 21, 67)
     for name in session.variables:
         expected = reference.read(name)
-        if np.any(expected):
+        if abs(expected).max() > 1e-6:  # the mean of centred data is only rounding noise
             assert distance(session.read(name), expected) < 0.01, name
 
 
