@@ -1,6 +1,7 @@
 """Inference: rows pass through a chain of sigmoid layers, up to their codes or back down."""
 
 from functools import cache
+from itertools import pairwise
 
 from deeppre.plan.graph import batch, output, sigmoid, variable
 from deeppre.plan.precision import with_precision
@@ -16,7 +17,7 @@ def chain_plan(depth: int, precision: str) -> Plan:
     """
     axes = [f"units{n}" for n in range(depth + 1)]
     x = batch("data", axes[0]) * variable("factor", (None, axes[0])) + variable("offset", (None, axes[0]))
-    for n, (below, above) in enumerate(zip(axes, axes[1:], strict=False)):
+    for n, (below, above) in enumerate(pairwise(axes)):
         centred = x - variable(f"centre{n}", (None, below))
         x = sigmoid(centred @ variable(f"weights{n}", (below, above)) + variable(f"bias{n}", (None, above)))
     x = x * variable("result_factor", (None, axes[-1])) + variable("result_offset", (None, axes[-1]))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 ROWS = "rows"  # the axis along which a batch's examples lie
 Axes = tuple[str | None, str | None]
@@ -28,7 +28,7 @@ class Node:
     attr: Any
     on_host: bool  # made of settings and constants alone, so known before the step runs
 
-    _known: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+    _known: ClassVar[weakref.WeakValueDictionary[tuple[Any, ...], Node]] = weakref.WeakValueDictionary()
     _lock = threading.Lock()
 
     def __new__(cls, op: str, args: tuple[Node, ...], axes: Axes, attr: Any = None) -> Node:
@@ -43,7 +43,7 @@ class Node:
 
     def __add__(self, other: Node | float) -> Node:
         other = as_node(other)
-        if self.op == other.op == "product" and (self.axes, self.attr) == (other.axes, other.attr):
+        if self.op == other.op == "product" and _form(self) == _form(other):
             return Node("product", self.args + other.args, self.axes, self.attr)  # one accumulation
         return other if self.equals(0) else self if other.equals(0) else elementwise("add", self, other)
 
@@ -139,6 +139,11 @@ class Node:
 
 Program = Mapping[Node, Node]
 """The new value of each variable or output. All values are computed from the variables as they were before."""
+
+
+def _form(product: Node) -> tuple[object, ...]:
+    """Products of one form read their operands in the same way, so that an engine can add them up in one loop."""
+    return product.axes, product.attr, product.args[0].axes, product.args[1].axes
 
 
 def as_node(value: Node | float) -> Node:

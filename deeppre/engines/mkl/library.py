@@ -44,10 +44,10 @@ class Mkl:
         path = locate()
         import mkl  # it picks the OpenMP runtime that the process already has, so that there are never two in use
 
-        self.service, library = mkl, ctypes.CDLL(path)
+        self.service, self.library = mkl, ctypes.CDLL(path)
         self.gemms = {}
         for dtype, (name, number) in GEMMS.items():
-            gemm = self.gemms[dtype] = getattr(library, name)
+            gemm = self.gemms[dtype] = getattr(self.library, name)
             matrix = (ctypes.c_void_p, ctypes.c_int64)
             gemm.argtypes = (*[ctypes.c_int] * 3, *[ctypes.c_int64] * 3, number, *matrix, *matrix, number, *matrix)
             gemm.restype = None

@@ -6,11 +6,13 @@ def describe() -> dict[str, str]:
     import llvmlite.binding as llvm
 
     from deeppre.engines.native.compiler import cache_folder
-    from deeppre.engines.native.instruction_sets import chosen, runnable
+    from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, LEAST_AMX_BATCH, can_run, chosen
 
+    best = chosen(LEAST_AMX_BATCH)
+    others = [isa.name for isa in INSTRUCTION_SETS if can_run(isa) and isa is not best]
     return {
         "cpu": llvm.get_host_cpu_name(),
-        "instruction set": chosen().name,
-        "can also run": ", ".join(isa.name for isa in runnable() if isa is not chosen()) or "none",
+        "instruction set": best.name,
+        "can also run": ", ".join(others) or "none",
         "kernel cache": str(cache_folder()),
     }

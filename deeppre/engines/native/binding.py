@@ -1,23 +1,24 @@
 """A plan bound to sizes, memory and threads: the table and the task lists that its kernels run from."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES
 from deeppre.engines.native import table
-from deeppre.engines.native.blocking import chunk_of, depth_of, shape_of
+from deeppre.engines.native.blocking import LIBRARY_CHUNK, chunk_of, depth_of, shape_of, summed_length
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import Layouts, buffer_bytes, operand_layout, panel_bytes, pieces
 from deeppre.engines.native.memory import address, allocate
-from deeppre.engines.native.routines import product_routine, runtime, stage_kernels
+from deeppre.engines.native.routines import library_functions, product_routine, runtime, stage_kernels
 from deeppre.engines.native.schedule import Schedule, make_schedule, partial_rows, useful_threads
 from deeppre.engines.native.team import run_on_team
 from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Plan, Stage
 
-Buffers = Mapping[Hashable, np.ndarray]
+Buffers = Mapping[Any, np.ndarray]
 KEPT_CALLS = 64  # inference meets many row counts
 
 
@@ -30,7 +31,7 @@ def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]
 
 
 class BoundPlan:
-    """Owns a plan's temporaries. `sizes` has the rows of a full batch; `threads` is None for as many as pay."""
+    """Owns a plan's temporaries. `sizes` has the rows of a full batch."""
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class BoundPlan:
         self.starts, self.length = table.record_starts(plan, layouts)
         self.ports = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
         temporaries = {node: layouts[node] for node in plan.arrays if node.op != "variable" and node in layouts}
-        partials = {
+        partials: dict[Hashable, int] = {
             (node, "partial"): self.partial_bytes(stage, node) * pieces(shape_of(node.axes, sizes)[1], isa.lanes)
             for stage in plan.stages
             for node in stage.reductions
@@ -154,8 +155,18 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> 
             place = address(bound.buffers[node, "partial"]), bound.partial_bytes(stage, node)
             records[node, "partial"] = *place, bound.partial_count(stage, node, sizes)
         for node in stage.products:
-            depth = depth_of(isa, node, sizes)
-            addresses, strides = zip(*(records[a, operand_layout(node, a)] for a in node.args), strict=True)
-            head = product_routine(isa, node.attr), depth, chunk_of(node, depth), *strides[:2], len(node.terms)
-            records[node, "product"] = *head, *addresses
+            addresses, strides = zip(*(records[a, operand_layout(isa, node, a)] for a in node.args), strict=True)
+            head = {"routine": product_routine(isa, node.attr), "terms": len(node.terms)}
+            head |= {"left_stride": strides[0], "right_stride": strides[1]} | _depths(isa, node, sizes)
+            records[node, "product"] = *(head.get(name, 0) for name in table.PRODUCT), *addresses
     return records
+
+
+def _depths(isa: InstructionSet, product: Node, sizes: Mapping[str, int]) -> dict[str, int]:
+    """How a product goes along its summed axis: generated tiles count lanes, and MKL counts values."""
+    if not isa.multipliers[product.attr].by_library:
+        depth = depth_of(isa, product, sizes)
+        return {"depth": depth, "chunk": chunk_of(product, depth)}
+    left, right = (product.summed_position(operand) for operand in product.terms[0])
+    depths = {"depth": summed_length(product, sizes), "chunk": 4 * LIBRARY_CHUNK // len(product.terms)}
+    return {**depths, "left_summed": left, "right_summed": right, **library_functions()}

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from deeppre.engines.native.codegen.library_products import LIBRARY_BLOCK
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
 from deeppre.plan.graph import Axes, Node
 from deeppre.plan.stages import Stage
 
-CHUNK = 512  # lanes of the summed axis at a time; 8-bit sums could overflow only above 16,000
+CHUNK = 512  # lanes of the summed axis at a time
+LIBRARY_CHUNK = 16_000  # 32 bits hold the sum of 4 x 16,577 products of 255 and 127
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
 SIGMOID_COST = 15
@@ -18,10 +20,13 @@ def shape_of(axes: Axes, sizes: Mapping[str, int]) -> tuple[int, int]:
     return sizes[axes[0]] if axes[0] else 1, sizes[axes[1]] if axes[1] else 1
 
 
+def summed_length(product: Node, sizes: Mapping[str, int]) -> int:
+    return shape_of(product.args[0].axes, sizes)[product.summed_position(product.args[0])]
+
+
 def depth_of(isa: InstructionSet, product: Node, sizes: Mapping[str, int]) -> int:
     """The length of the summed axis, in lanes."""
-    left = product.args[0]
-    return pieces(shape_of(left.axes, sizes)[product.summed_position(left)], isa.multipliers[product.attr].group)
+    return pieces(summed_length(product, sizes), isa.multipliers[product.attr].group)
 
 
 def chunk_of(product: Node, depth: int) -> int:
@@ -46,6 +51,8 @@ def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int]) -> 
     cost = depth + 2 * len(stage.stores) + sum(SIGMOID_COST if node.op == "sigmoid" else 1 for node in stage.nodes)
     if not depths:  # nothing to keep in cache, so whole rows are read from end to end
         return Blocking(height, width, depth, cost, height, isa.lanes, pieces(width, isa.panel) * isa.panel)
+    if any(isa.multipliers[product.attr].by_library for product in depths):
+        return Blocking(height, width, depth, cost, LIBRARY_BLOCK * 2 // 3, LIBRARY_BLOCK, LIBRARY_BLOCK)
     if any(chunk_of(product, lanes) < lanes for product, lanes in depths.items()):
         return Blocking(height, width, depth, cost, BLOCK, BLOCK, BLOCK // isa.panel * isa.panel)
     return Blocking(height, width, depth, cost, LEFT_BYTES // (4 * depth), isa.lanes, isa.panel)

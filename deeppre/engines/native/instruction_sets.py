@@ -9,6 +9,7 @@ from functools import cache
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from deeppre.engines.mkl.library import locate
 from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Value
 from deeppre.errors import UsageError
 
@@ -22,6 +23,7 @@ class Multiplier:
     group: int  # operand values in a lane
     step: MultiplyAdd
     speed: float  # multiplications a second, relative to float32
+    by_library: bool = False  # MKL multiplies instead, from row-major operands
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +109,19 @@ AVX512_BF16 = _extend(
     "avx512bf16",
     bfloat16=Multiplier(2, _dot("llvm.x86.avx512bf16.dpbf16ps.512", _BFloat(), 2), 2),
 )
+AVX512_MKL = replace(
+    AVX512_BF16,
+    name="avx512-mkl",
+    multipliers={**AVX512_BF16.multipliers, "int8": replace(_vnni(512), by_library=True)},
+)
 NEON = InstructionSet("neon", "aarch64", "generic", (), 4, 4, 5, _FLOAT32, unsigned_left=False)
 NEON_DOT = _extend(
     NEON, "neon-dot", "dotprod", int8=Multiplier(4, _dot("llvm.aarch64.neon.sdot.v4i32.v16i8", I8, 4), 4)
 )
 
-INSTRUCTION_SETS = (AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_DOT, NEON, PORTABLE)  # the best first
+# The best first. The last is for CPUs with AMX, where it takes the batches that repay MKL's packing of the weights.
+INSTRUCTION_SETS = (AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, AVX512_MKL)
+LEAST_AMX_BATCH = 64
 
 
 @cache
@@ -121,15 +130,25 @@ def host_features() -> frozenset[str]:
 
 
 @cache
-def runnable() -> tuple[InstructionSet, ...]:
-    return tuple(isa for isa in INSTRUCTION_SETS if isa.architecture == _HOST and host_features() >= {*isa.features})
+def _has_mkl() -> bool:
+    try:
+        return bool(locate())
+    except UsageError:
+        return False
 
 
-def chosen() -> InstructionSet:
-    """The best that this CPU runs, or the one that DEEPPRE_ISA names."""
-    name = os.environ.get("DEEPPRE_ISA") or runnable()[0].name
-    for isa in runnable():
-        if isa.name == name:
-            return isa
-    names = ", ".join(isa.name for isa in runnable())
-    raise UsageError(f"DEEPPRE_ISA is {name!r}, which this CPU cannot run. Unset it, or choose from {names}.")
+def can_run(isa: InstructionSet) -> bool:
+    return isa.architecture == _HOST and host_features() >= {*isa.features} and (isa is not AVX512_MKL or _has_mkl())
+
+
+def chosen(batch_size: int = 0) -> InstructionSet:
+    """The one that DEEPPRE_ISA names, or else the best that this CPU has for training in such batches."""
+    if name := os.environ.get("DEEPPRE_ISA"):
+        for isa in INSTRUCTION_SETS:
+            if isa.name == name and can_run(isa):
+                return isa
+        names = ", ".join(isa.name for isa in filter(can_run, INSTRUCTION_SETS))
+        raise UsageError(f"DEEPPRE_ISA is {name!r}, which this CPU cannot run. Unset it, or choose from {names}.")
+    if batch_size >= LEAST_AMX_BATCH and "amx-int8" in host_features() and can_run(AVX512_MKL):
+        return AVX512_MKL
+    return next(filter(can_run, INSTRUCTION_SETS))

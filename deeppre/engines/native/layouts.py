@@ -18,17 +18,21 @@ from deeppre.plan.stages import Plan
 class Layout(NamedTuple):
     summed: int  # 0 for the rows, 1 for the columns
     precision: str
+    packed: bool = True
 
 
 PLAIN = Layout(0, "float32")  # what tails load; for a vector, simply its values in order
+ROW_MAJOR = Layout(0, "int8", packed=False)  # what MKL reads, whichever axis it sums over
 Layouts = Mapping[Node, tuple[Layout, ...]]
 
 
-def operand_layout(product: Node, operand: Node) -> Layout:
+def operand_layout(isa: InstructionSet, product: Node, operand: Node) -> Layout:
+    if isa.multipliers[product.attr].by_library:
+        return ROW_MAJOR
     return Layout(product.summed_position(operand), product.attr)
 
 
-def needed_layouts(plans: Iterable[Plan]) -> Layouts:
+def needed_layouts(isa: InstructionSet, plans: Iterable[Plan]) -> Layouts:
     """The copies to keep of each variable and temporary."""
     found: dict[Node, set[Layout]] = {}
     for stage in (stage for plan in plans for stage in plan.stages):
@@ -39,7 +43,7 @@ def needed_layouts(plans: Iterable[Plan]) -> Layouts:
                 found.setdefault(node.untransposed, set()).add(PLAIN)
         for product in stage.products:
             for operand in product.args:
-                found.setdefault(operand, set()).add(operand_layout(product, operand))
+                found.setdefault(operand, set()).add(operand_layout(isa, product, operand))
                 if operand.op == "variable" and product.attr != "int8":
                     found[operand].add(PLAIN)  # so that it can be read back whole
     return {node: tuple(sorted(kept or {PLAIN})) for node, kept in found.items() if node.op != "output"}
@@ -51,17 +55,21 @@ def pieces(size: int, piece: int) -> int:
 
 def panel_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int]) -> int:
     """The distance between panels: an odd number of vectors, so that panels do not compete for cache sets."""
+    if not layout.packed:
+        return (pieces(shape[1], 64) | 1) * 64  # here, between rows
     depth = pieces(shape[layout.summed], isa.lanes) * isa.lanes // isa.multipliers[layout.precision].group
     return (depth | 1) * isa.lanes * 4
 
 
 def buffer_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int], is_matrix: bool) -> int:
-    panels = pieces(shape[1 - layout.summed], isa.lanes)
+    panels = pieces(shape[1 - layout.summed], isa.lanes) if layout.packed else pieces(shape[0], isa.lanes) * isa.lanes
     return panels * (panel_bytes(isa, layout, shape) if is_matrix else isa.lanes * 4)
 
 
 def unpack_whole_numbers(isa: InstructionSet, layout: Layout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
     """A matrix that is kept only as signed 8-bit operands."""
+    if not layout.packed:
+        return buffer.view(np.int8).reshape(-1, panel_bytes(isa, layout, shape))[: shape[0], : shape[1]]
     group = isa.multipliers[layout.precision].group
     packed = buffer.view(f"i{4 // group}").reshape(pieces(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
     by_depth = packed.transpose(1, 3, 0, 2).reshape(packed.shape[1] * group, -1)

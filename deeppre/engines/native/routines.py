@@ -2,10 +2,13 @@
 
 import ctypes
 from functools import cache, partial
+from typing import Any
 
 from llvmlite import ir
 
+from deeppre.engines.mkl import library as mkl
 from deeppre.engines.native.codegen.driver import write_driver
+from deeppre.engines.native.codegen.library_products import write_library_product
 from deeppre.engines.native.codegen.products import write_product
 from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.codegen.transfers import write_gather, write_scatter
@@ -27,7 +30,7 @@ class Runtime:
         word = ctypes.c_int64
         self.lead = ctypes.CFUNCTYPE(word, word, word)(lead)
         self.serve = ctypes.CFUNCTYPE(None, word, word, word)(serve)
-        self.give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+        self.give_way = _address(ctypes.CDLL(None).sched_yield)
 
 
 runtime = cache(Runtime)
@@ -35,7 +38,21 @@ runtime = cache(Runtime)
 
 @cache
 def product_routine(isa: InstructionSet, precision: str) -> int:
-    return compiled(isa, f"product {precision}", partial(write_product, precision=precision), ["product"])[0]
+    write = (
+        write_library_product if isa.multipliers[precision].by_library else partial(write_product, precision=precision)
+    )
+    return compiled(isa, f"product {precision}", write, ["product"])[0]
+
+
+@cache
+def library_functions() -> dict[str, int]:
+    """The addresses of what `write_library_product` calls."""
+    library = mkl.load().library
+    return {"gemm": _address(library.cblas_gemm_s8u8s32_64), "set_threads": _address(library.MKL_Set_Num_Threads_Local)}
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def stage_kernels(isa: InstructionSet, plan: Plan, layouts: Layouts) -> list[int]:

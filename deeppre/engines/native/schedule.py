@@ -21,6 +21,9 @@ PLANNED_THREADS = 256  # partial sums are cut finely enough for this many
 CELLS_PER_THREAD = 16
 
 
+Cells = tuple[np.ndarray, np.ndarray]
+
+
 class Task(NamedTuple):
     stage: Stage
     top: int
@@ -57,14 +60,14 @@ def partial_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> d
     return {stage: 1 << (shortest[stage.axes[0]].bit_length() - 1) for stage in plan.stages}
 
 
-def _cells(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, groups: int) -> list[np.ndarray]:
+def _cells(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, groups: int) -> Cells:
     """The edges of rows and of columns along which a stage may be cut, with its columns in so many groups."""
     # Sums along a row are partial by panel; otherwise any whole vector may be a thread's first.
     grain = isa.panel if stage.is_matrix and any(node.attr == 1 for node in stage.reductions) else isa.lanes
     grains = pieces(blocking.width, grain)
     groups = min(groups, grains)
     columns = np.minimum((np.arange(groups + 1) * grains + groups // 2) // groups * grain, blocking.width)
-    return [np.append(np.arange(0, blocking.height, unit), blocking.height), columns]
+    return np.append(np.arange(0, blocking.height, unit), blocking.height), columns
 
 
 def _deal(

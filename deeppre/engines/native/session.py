@@ -8,6 +8,7 @@ import numpy as np
 from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
 from deeppre.engines.native.binding import BoundPlan, buffer_sizes
 from deeppre.engines.native.instruction_sets import chosen
+from deeppre.engines.native.ladder import ladder
 from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_numbers
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.schedule import useful_threads
@@ -31,13 +32,13 @@ class NativeSession(Session):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.isa = chosen()
+        main = next(iter(job.plans))
+        self.isa = chosen(job.batch_sizes[main] if job.precision == "int8" else 0)
         self.most_threads = self.threads = min(job.threads, MOST_THREADS)
         if not job.exact_threads:
-            main = next(iter(job.plans))
             self.threads = min(self.threads, useful_threads(self.isa, job.plans[main], self._sizes(main)))
         self.layouts = {
-            node: kept for node, kept in needed_layouts(job.plans.values()).items() if node.op == "variable"
+            node: kept for node, kept in needed_layouts(self.isa, job.plans.values()).items() if node.op == "variable"
         }
         self.buffers = allocate(buffer_sizes(self.isa, self.layouts, job.sizes))
         self.bound: dict[str, BoundPlan] = {}
@@ -53,7 +54,7 @@ class NativeSession(Session):
 
     @classmethod
     def ladder(cls, sizes: Mapping[str, int], batch_size: int) -> tuple[str, ...]:
-        return tuple(precision for precision in ("int8", "bfloat16", "float32") if precision in cls.precisions())
+        return ladder(chosen(), sizes["visible"], sizes["hidden"], batch_size)
 
     def write(self, name: str, value: np.ndarray | float) -> None:
         if self.variables[name].is_matrix:
@@ -100,7 +101,7 @@ class NativeSession(Session):
 
     def _bind(self, name: str) -> BoundPlan:
         plan = self.job.plans[name]
-        layouts = {**needed_layouts([plan]), **self.layouts}
+        layouts = {**needed_layouts(self.isa, [plan]), **self.layouts}
         threads = self.most_threads, self.job.exact_threads
         self.bound[name] = BoundPlan(self.isa, plan, layouts, self.buffers, self._sizes(name), *threads)
         return self.bound[name]

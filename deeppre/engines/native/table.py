@@ -16,7 +16,10 @@ ROWS = ("address", "order", "count", "type", "row_bytes", "ahead")  # the caller
 BUFFER = ("address", "stride")  # for (node, layout)
 PARTIALS = ("address", "stride", "count")  # for (reduction, "partial"), laid out as [vector][count][lane]
 BLOCKING = ("rows", "columns", "partial_shift")  # for a stage
-PRODUCT = ("routine", "depth", "chunk", "left_stride", "right_stride", "terms")  # then each term's two addresses
+PRODUCT = (  # for (product, "product"); each term's two addresses follow
+    *("routine", "depth", "chunk", "left_stride", "right_stride", "terms"),
+    *("gemm", "set_threads", "left_summed", "right_summed"),  # what only MKL's products need
+)
 TASK = ("kernel", "top", "bottom", "left", "right")  # in a thread's list; kernel 0 is a barrier and -1 the end
 BARRIER, END = 0, -1
 

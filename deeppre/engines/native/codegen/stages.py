@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Mapping
 
 from llvmlite import ir
 
-from deeppre.engines.native.codegen.builder import F32, I32, I64, POINTER, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, WORD, Cell, Code, Value
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw, operations
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import PLAIN, Layout, Layouts
+from deeppre.engines.native.layouts import PLAIN, ROW_MAJOR, Layout, Layouts
 from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
 from deeppre.plan.graph import DRAWS, REDUCTIONS, SCALAR, Node
 from deeppre.plan.stages import Plan, Stage
@@ -111,6 +111,8 @@ class _MatrixKernel(_Kernel):
         self.inputs = [node for node in stage.loads if node.op == "input"]
         self.outputs = [node for node in stage.stores if node.op == "output"]
         self.packed = [(target, layout) for target in stage.stores for layout in self.layouts.get(target, ())]
+        self.row_major = [target for target, layout in self.packed if not layout.packed]
+        self.packed = [copy for copy in self.packed if copy[1].packed]
         self.down, self.across = ([node for node in stage.reductions if node.attr == axis] for axis in (0, 1))
         self.staging: dict[Hashable, Value] = {
             **{node: code.local(code.floats, isa.panel) for node in self.inputs + self.outputs},
@@ -194,6 +196,9 @@ class _MatrixKernel(_Kernel):
                 at.store(inside.choose(COMBINE[node.op](so_far, values[node.args[0]]), so_far))
             for node in self.outputs:
                 places[node].store(values[stage.stores[node]])
+            for node in self.row_major:
+                at = self.address((node, ROW_MAJOR)) + (top + rows) * self.field((node, ROW_MAJOR), 1) + column
+                at.store(self._whole_numbers(stage.stores[node], values).convert("trunc", I8))
             for (target, layout), at in targets.items():
                 lanes_of_rows = self._packed(stage.stores[target], values, layout, inside, height - first)
                 start = at + first // self._group(layout) * self.vector_bytes
@@ -217,15 +222,18 @@ class _MatrixKernel(_Kernel):
         group = self._group(layout)
         if group == 1:
             return self._all_rows(values[node])
-        if layout.precision == "bfloat16":
-            bits = bfloat16_bits(values[node])
-        else:
-            bits = (values[node.args[0] if node.op == "rint" else node] + ROUNDER).view(I32)
+        bits = bfloat16_bits(values[node]) if layout.precision == "bfloat16" else self._whole_numbers(node, values)
         packed = pack_rows(self._all_rows(bits), group)
         if layout.summed == 1:
             return inside.choose(packed, 0)
         real_rows = self.code.group((remaining - n).at_least(0).at_most(group) for n in range(0, ROWS_AT_ONCE, group))
         return packed & ((self.code.value(1) << real_rows * (32 // group)) - 1).convert("trunc", I32)
+
+    def _whole_numbers(self, node: Node, values: dict[Node, Value]) -> Value:
+        """Integers whose low bits are the node's values."""
+        if node.op == "add" and node.args[1].op == "constant":
+            return self._whole_numbers(node.args[0], values) + int(node.args[1].attr)
+        return (values[node.args[0] if node.op == "rint" else node] + ROUNDER).view(I32)
 
     def _group(self, layout: Layout) -> int:
         return self.isa.multipliers[layout.precision].group
