@@ -14,11 +14,11 @@ from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Plan, Stage
 
 # Costs are counted in vector instructions, of which a core does about seven a nanosecond.
-STAGE_WORK_PER_THREAD = 6_000  # with less than this in an average matrix stage, a thread costs more than it brings
+WORK_PER_ROUND = 6_000  # the least, of an average matrix stage, that a thread must have for each round of a barrier
 FETCH_COST = 4  # of bringing one vector of an operand from another core or from memory
 VECTORS_PER_THREAD = 16  # the least of a vector stage that is worth a thread
 PLANNED_THREADS = 256  # partial sums are cut finely enough for this many
-CELLS_PER_THREAD = 16
+CELLS_PER_THREAD = 8
 
 
 Cells = tuple[np.ndarray, np.ndarray]
@@ -45,8 +45,10 @@ def _work(isa: InstructionSet, blocking: Blocking) -> int:
 
 
 def useful_threads(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> int:
+    """More threads than this would spend longer meeting than they save."""
     works = [_work(isa, blocking_of(isa, stage, sizes)) for stage in plan.stages if stage.is_matrix]
-    return max(1, sum(works) // (STAGE_WORK_PER_THREAD * max(1, len(works))))
+    rounds = sum(works) // (WORK_PER_ROUND * max(1, len(works)))
+    return max(1, *(min(2**n, rounds // n) for n in range(1, 16)))
 
 
 def partial_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> dict[Stage, int]:

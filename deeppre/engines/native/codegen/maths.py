@@ -20,9 +20,9 @@ def _exp2(t: Value, limit: float) -> Value:
     t = t.at_least(-limit).at_most(limit)
     biased = t + (ROUNDER + 127)  # the low bits are now the exponent field of 2^round(t)
     fraction = t - (biased - (ROUNDER + 127))
-    power = fraction * _EXP2[-1] + _EXP2[-2]
-    for coefficient in _EXP2[-3::-1]:
-        power = power * fraction + coefficient
+    low, middle, high = (fraction * _EXP2[n + 1] + _EXP2[n] for n in (0, 2, 4))  # in pairs, for a short chain
+    square = fraction * fraction
+    power = (high * square + middle) * square + low
     return power * (biased.view(I32) << 23).view(F32)
 
 

@@ -13,14 +13,21 @@ _TYPES = ((F32, 4, "bitcast"), (F64, 8, "fptrunc"), (I8, 1, "uitofp"))  # in the
 CACHE_LINE = 64
 
 
-def _along_row(code: Code, width: Value, tile_row: Value, move: Callable[[Value, Value, bool], None]) -> None:
+def _along_row(
+    code: Code, isa: InstructionSet, width: Value, tile_row: Value, move: Callable[[Value, Value, bool], None]
+) -> None:
     """Call `move(column, place in the tile, whole vector)`; a ragged end goes value by value, to stay in bounds."""
     lanes = code.lanes
-    whole = width // lanes * lanes
-    with code.loop(0, whole, lanes) as column:
-        move(column, tile_row + column * (4 * lanes), True)
-    with code.loop(whole, width) as column:
-        move(column, tile_row + whole * (4 * lanes) + (column - whole) * 4, False)
+    with code.either(width.compare("==", isa.panel)) as (full, ragged):
+        with full:
+            for start in range(0, isa.panel, lanes):
+                move(code.value(start), tile_row + start * 4 * lanes, True)
+        with ragged:
+            whole = width // lanes * lanes
+            with code.loop(0, whole, lanes) as column:
+                move(column, tile_row + column * (4 * lanes), True)
+            with code.loop(whole, width) as column:
+                move(column, tile_row + whole * (4 * lanes) + (column - whole) * 4, False)
 
 
 def write_gather(module: ir.Module, isa: InstructionSet) -> None:
@@ -48,7 +55,7 @@ def write_gather(module: ir.Module, isa: InstructionSet) -> None:
                 kind = ir.VectorType(element, isa.lanes) if whole else element
                 place.store((source + column * size).load(kind).convert(cast, F32))
 
-            _along_row(code, width, tile + row * (4 * isa.lanes), move)
+            _along_row(code, isa, width, tile + row * (4 * isa.lanes), move)
 
     for number, kind in enumerate(_TYPES):
         with code.when(type_number.compare("==", number)):
@@ -66,5 +73,5 @@ def write_scatter(module: ir.Module, isa: InstructionSet) -> None:
         def move(column: Value, place: Value, whole: bool) -> None:
             (target + column * 4).store(place.load(code.floats if whole else F32))
 
-        _along_row(code, width, tile + row * (4 * isa.lanes), move)
+        _along_row(code, isa, width, tile + row * (4 * isa.lanes), move)
     code.finish()

@@ -1,0 +1,107 @@
+"""Schedules for many cores are checked as data, which needs neither the cores nor a compiler."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from deeppre.engines.native.instruction_sets import AVX2, AVX512, AVX512_BF16, NEON_DOT, PORTABLE
+from deeppre.engines.native.ladder import ladder
+from deeppre.engines.native.schedule import make_schedule, partial_rows, task_cost, useful_threads
+from deeppre.models.feedforward import chain_plan
+from deeppre.models.recipe import Recipe, training_plans
+from deeppre.plan.graph import ROWS
+
+STANDARD_JOBS = [
+    ("autoencoder", 1024, 512, 10_000),
+    ("autoencoder", 1024, 4096, 1000),
+    ("autoencoder", 784, 196, 100),
+    ("rbm", 1024, 4096, 200),
+    ("rbm", 784, 500, 100),
+    ("rbm", 784, 256, 10),
+]
+
+
+def job(model, visible, hidden, batch, precision="int8"):
+    plan = training_plans(Recipe(model, "sgd", False), precision)["step"]
+    return plan, {"visible": visible, "hidden": hidden, ROWS: batch}
+
+
+def schedule_of(plan, sizes, threads, isa=AVX512_BF16):
+    return make_schedule(isa, plan, sizes, threads, partial_rows(isa, plan, sizes))
+
+
+def barriers(schedule):
+    return len(schedule.phases) - 1 + schedule.closing_barrier
+
+
+@pytest.mark.parametrize("cores", [64, 256])
+@pytest.mark.parametrize("precision", ["int8", "float32"])
+@pytest.mark.parametrize("shape", STANDARD_JOBS, ids=str)
+def test_many_cores_share_the_standard_jobs_evenly(shape, precision, cores):
+    plan, sizes = job(*shape, precision)
+    threads = min(cores, useful_threads(AVX512_BF16, plan, sizes))
+    schedule = schedule_of(plan, sizes, threads)
+    loads = np.array(
+        [
+            [sum(task_cost(AVX512_BF16, schedule.blockings[t.stage], t) for t in own) for own in p]
+            for p in schedule.phases
+        ]
+    )
+    busy = loads.sum() / (threads * loads.max(axis=1).sum())  # each phase lasts as long as its slowest thread
+    large = shape[3] >= 200
+    assert threads == cores if large else threads > 4
+    assert busy > (0.88 if large else 0.8)
+    assert barriers(schedule) <= (6 if precision == "int8" else 5)
+
+
+def test_in_a_large_batch_rows_pass_through_several_stages_without_a_barrier():
+    assert barriers(schedule_of(*job("autoencoder", 1024, 512, 10_000, "float32"), 64)) == 4
+    assert barriers(schedule_of(*job("rbm", 1024, 512, 10_000, "float32"), 64)) == 2
+    sizes = {"units0": 1024, "units1": 512, "units2": 256, "units3": 128, ROWS: 64 * 256}
+    assert barriers(schedule_of(chain_plan(3, "float32"), sizes, 64)) == 0
+
+
+def test_independent_products_share_a_phase():
+    schedule = schedule_of(*job("autoencoder", 1024, 512, 200, "float32"), 64)
+    updated = {target.attr for own in schedule.phases[-1] for task in own for target in task.stage.stores}
+    assert {"weights", "decoder"} <= updated
+
+
+def test_work_is_cut_along_both_axes_when_threads_outnumber_the_columns_tiles():
+    schedule = schedule_of(*job("rbm", 4096, 96, 512), 64)
+    encoding = [t for own in schedule.phases[1] for t in own if t.stage.is_matrix]
+    assert len({t.top for t in encoding}) > 1
+    assert len({t.left for t in encoding}) > 1
+
+
+def test_a_tiny_job_takes_one_thread():
+    assert useful_threads(AVX512_BF16, *job("autoencoder", 64, 30, 16, "float32")) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_element_is_computed_once_and_no_two_threads_race(seed):
+    rng = np.random.default_rng(seed)
+    isa = [AVX512_BF16, AVX2, NEON_DOT][seed % 3]
+    visible, hidden, batch = np.exp(rng.uniform(0, np.log([600, 600, 3000]))).astype(int).tolist()
+    plan, sizes = job(["autoencoder", "rbm"][seed % 2], visible, hidden, batch)
+    schedule = schedule_of(plan, sizes, int(rng.choice([1, 2, 3, 5, 16, 64])), isa)
+    covered = {stage: np.zeros((b.height, b.width), int) for stage, b in schedule.blockings.items()}
+    for phase in schedule.phases:
+        for task in (task for own in phase for task in own):
+            covered[task.stage][task.top : task.bottom, task.left : task.right] += 1
+        for one, other in combinations([own for own in phase if own][:6], 2):
+            for a, b in ((a, b) for a in one for b in other if a.stage is not b.stage):
+                if clashes := a.stage.writes & b.stage.reads | b.stage.writes & a.stage.reads:
+                    assert all(memory.axes[0] == ROWS for memory in clashes)
+                    assert a.bottom <= b.top or b.bottom <= a.top
+    assert all((counts == 1).all() for counts in covered.values())
+
+
+def test_the_first_precision_suits_the_shape_and_the_cpu():
+    assert ladder(AVX512_BF16, 1024, 512, 256)[0] == "int8"
+    assert ladder(AVX512_BF16, 784, 256, 4)[0] != "int8"
+    assert ladder(AVX512_BF16, 5000, 5000, 4)[0] == "int8"  # bound by memory
+    assert ladder(AVX512_BF16, 20, 10, 32) == ("float32",)
+    assert ladder(AVX512, 1024, 512, 256) == ("int8", "float32")
+    assert ladder(PORTABLE, 1024, 512, 256) == ("float32",)
