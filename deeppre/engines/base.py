@@ -52,6 +52,7 @@ class Session(ABC):
     """A job's variables and temporaries, allocated once. One thread at a time may use it."""
 
     name: ClassVar[str]
+    offloads: ClassVar[bool] = False  # a device does the work, and `run` returns before it is done
 
     def __init__(self, job: Job) -> None:
         self.job = job
