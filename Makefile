@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test test-arm lint
 
 run: .venv/installed
 	$(BIN)/deeppre pretrain --layers 1024,512,256,128
 
 test: .venv/installed
 	$(BIN)/pytest
+
+test-arm: .venv/installed
+	tests/engines/native/on_arm.sh
 
 lint: .venv/installed
 	$(BIN)/ruff check .
