@@ -1,0 +1,24 @@
+"""The reader of tables: delimited text, ARFF and Parquet."""
+
+from pathlib import Path
+
+from deeppre.data.dataset import Dataset
+from deeppre.data.selection import Selection
+from deeppre.data.tables import parquet, text
+from deeppre.data.tables.convert import convert
+from deeppre.data.tables.database import Database
+from deeppre.data.tables.delimited import open_delimited
+from deeppre.errors import UsageError
+
+
+def recognises(path: Path) -> bool:
+    return parquet.is_parquet(path) or text.is_text(path)
+
+
+def read(path: Path, selection: Selection) -> Dataset:
+    selection.refuse(path, "a table, which holds no arrays to pick from", "key")
+    if selection.samples == "last":
+        raise UsageError(f"{path} is a table, whose samples are its rows. Leave out samples, or transpose the table.")
+    with Database() as database:
+        opener = parquet.open_parquet if parquet.is_parquet(path) else open_delimited
+        return convert(opener(path, selection, database), selection)

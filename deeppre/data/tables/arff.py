@@ -1,0 +1,43 @@
+"""The declarations at the top of an ARFF file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from deeppre.data.tables.text import Line
+from deeppre.data.tables.values import category
+from deeppre.errors import UsageError
+
+COMMENT = re.compile(r"\s*%")
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|numeric|real|integer|string|date)", re.I)
+_VALUE = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
+
+
+def is_arff(numbered: Iterator[Line]) -> bool:
+    first = next((line for _, line in numbered if line.strip() and not COMMENT.match(line)), "")
+    return first.lstrip().lower().startswith("@relation")
+
+
+def read_declarations(path: Path, numbered: Iterator[Line]) -> tuple[list[str], dict[int, tuple[str, ...]]]:
+    """The names and the nominal columns' categories. `numbered` is left at the first line of data."""
+    names: list[str] = []
+    declared = {}
+    for count, line in numbered:
+        line = line.strip()
+        if line.lower().startswith("@data") and names:
+            return names, declared
+        if attribute := _ATTRIBUTE.match(line):
+            if attribute[2] is not None:
+                values = (category(_unquoted(value)) for value in _VALUE.findall(attribute[2]))
+                declared[len(names)] = tuple(dict.fromkeys(values))
+            names.append(_unquoted(attribute[1]))
+        elif line and not line.lower().startswith(("%", "@relation")):
+            raise UsageError(
+                f"Line {count} of {path} is not a numeric, nominal, string or date attribute. Mend or remove it."
+            )
+    raise UsageError(f"{path} ends before its @data line. If it is truncated, copy it again.")
+
+
+def _unquoted(token: str) -> str:
+    return (re.sub(r"\\(.)", r"\1", token[1:-1]) if re.fullmatch(_QUOTED, token) else token).strip()

@@ -1,0 +1,172 @@
+"""Reads a table once, into one float64 a field: a number is itself, and a word is a NaN that carries the word's code.
+
+So a column's meaning can be settled after its last row is seen, and a word costs 8 bytes however many categories
+there are.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from deeppre.data.dataset import ArrayDataset, Dataset
+from deeppre.data.memory import available_memory
+from deeppre.data.raw import RawDataset
+from deeppre.data.tables.database import cause
+from deeppre.data.tables.table import Table
+from deeppre.data.tables.values import TRUTHS, spelling
+from deeppre.errors import UsageError
+
+BLOCK_CELLS = 2**20
+MAX_RESIDENT_BYTES = 2**28
+MAX_CATEGORIES = 10_000
+NAN_BITS = 0x7FF8 << 48
+CODE_BITS = 2**32 - 1
+OVERFLOW = "\0"  # stands for every word past the limit
+
+
+class Words:
+    """The words of one column. Code 0, which a plain NaN carries, is the empty one."""
+
+    def __init__(self, known: tuple[str, ...] = (), limit: float = MAX_CATEGORIES) -> None:
+        self.texts = list(dict.fromkeys(["", OVERFLOW, *known]))
+        self._codes = {text: code for code, text in enumerate(self.texts)}
+        self._limit = limit + len(self.texts)
+        self.overflowed = False
+        self.mostly_distinct = False  # in the block where they overflowed
+
+    def cells(self, words: Any) -> np.ndarray:
+        """The cells of an Arrow array of strings."""
+        encoded = words.fill_null("").dictionary_encode()
+        bits = np.array([self._bits(word.strip()) for word in encoded.dictionary.to_pylist()], np.int64)
+        if not self.overflowed and (bits == NAN_BITS | 1).any():
+            self.overflowed, self.mostly_distinct = True, len(bits) >= 0.9 * len(words)
+        return bits[encoded.indices.to_numpy()].view(np.float64)
+
+    def _bits(self, word: str) -> int:
+        if word not in self._codes:
+            if (truth := TRUTHS.get(word.lower())) is not None:
+                return int(np.float64(truth).view(np.int64))
+            if len(self.texts) >= self._limit:
+                return NAN_BITS | 1
+            self._codes[word] = len(self.texts)
+            self.texts.append(word)
+        return NAN_BITS | self._codes[word]
+
+    def spell(self, bits: np.ndarray) -> list[str]:
+        """The text of each cell, given as int64."""
+        pairs = zip(bits.view(np.float64).tolist(), (bits & CODE_BITS).tolist(), strict=True)
+        known = len(self.texts)
+        return [self.texts[code * (code < known)] if math.isnan(value) else spelling(value) for value, code in pairs]
+
+
+@dataclass
+class Cells:
+    """`rows` has a column for each key of `words`, which are positions in the table."""
+
+    rows: Dataset
+    words: dict[int, Words]
+
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        step = block_rows(self.rows.shape[1])
+        return ((start, self.rows.read(start, start + step)) for start in range(0, len(self.rows), step))
+
+
+def block_rows(width: int) -> int:
+    return min(2**16, max(2048, BLOCK_CELLS // width))
+
+
+def resident_bytes() -> int:
+    return min(MAX_RESIDENT_BYTES, available_memory() // 4)
+
+
+def too_many_categories(table: Table, position: int) -> UsageError:
+    return UsageError(
+        f"Column {table.column(position)} of {table.name} has more than {MAX_CATEGORIES:,} categories. "
+        "Group the rare ones, or leave it out with --drop (drop= in Python)."
+    )
+
+
+def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: int | None) -> Cells:
+    """Read the columns that are keys of `known`, whose values are the categories from training, if any."""
+    import duckdb
+
+    failure: Exception | None = None
+    for relation in table.readings:
+        words = {p: Words(texts or (), math.inf if p == label else MAX_CATEGORIES) for p, texts in known.items()}
+        with ExitStack() as on_failure:
+            spool = on_failure.enter_context(Spool(table.name, len(words)))
+            try:
+                for block in _blocks(relation, words, table.decimal_comma):
+                    spool.append(block)
+                    for position, column in words.items():
+                        if column.overflowed and not column.mostly_distinct and known[position] is None:
+                            raise too_many_categories(table, position)
+            except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
+                if "interrupt" in cause(error).lower():
+                    raise KeyboardInterrupt from error
+                failure = error
+                continue
+            rows = spool.dataset()
+            rows.on_close = on_failure.pop_all().close
+            return Cells(rows, words)
+    raise UsageError(f"{table.name} cannot be read ({cause(failure)}). If it is damaged, copy it again.") from failure
+
+
+def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iterator[np.ndarray]:
+    is_text = [kind.id == "varchar" for kind in relation.types]
+    outputs = []
+    for position in words:
+        column = f"c{position}"
+        if is_text[position]:
+            padless = f"trim({column}, ' \t\u00a0')"
+            number = f"TRY_CAST({f'''translate({padless}, ',.', '.,')''' if decimal_comma else padless} AS DOUBLE)"
+            outputs += [f"{number} AS n{position}", f"CASE WHEN n{position} IS NULL THEN {column} END"]
+        else:
+            outputs.append(column)
+    with relation.project(", ".join(outputs)).to_arrow_reader(block_rows(len(words))) as reader:
+        for batch in reader:
+            arrays = iter(batch.columns)
+            block = np.empty((len(words), len(batch)))
+            for cells, (position, vocabulary) in zip(block, words.items(), strict=True):
+                numbers = next(arrays)
+                cells[:] = numbers.to_numpy(zero_copy_only=False)
+                if is_text[position] and (others := next(arrays)).null_count < len(batch):
+                    np.copyto(cells, vocabulary.cells(others), where=np.isnan(cells))
+            yield np.ascontiguousarray(block.T)
+
+
+class Spool(ExitStack):
+    """Rows of unknown number: in memory at first, and in a file with no name once they outgrow it."""
+
+    def __init__(self, name: str, width: int) -> None:
+        super().__init__()
+        self._name, self._width, self._count = name, width, 0
+        self._budget = resident_bytes()
+        self._memory = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def append(self, block: np.ndarray) -> None:
+        self._count += len(block)
+        self._memory += block.data
+        if self._file is not None or len(self._memory) > self._budget:
+            try:
+                self._file = self._file or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._file.write(self._memory)
+                self._file.flush()
+            except OSError as error:
+                raise UsageError(
+                    f"{self._name} needs a temporary file in {tempfile.gettempdir()}, but writing failed "
+                    f"({error.strerror}). Free some space, or set TMPDIR to a folder on a larger disk."
+                ) from error
+            self._memory = bytearray()
+
+    def dataset(self) -> Dataset:
+        shape = (self._count, self._width)
+        if self._file is None:
+            return ArrayDataset(np.frombuffer(self._memory).reshape(shape), self._name)
+        return RawDataset(self._file, 0, shape, np.dtype(np.float64), self._name)

@@ -1,0 +1,40 @@
+"""A DuckDB connection that loads no extension and sees no path of the user's."""
+
+import glob
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from deeppre.cpus import available_cpus
+
+
+class Database(ExitStack):
+    """The connection and a scratch folder, both gone on leaving the `with` block."""
+
+    def __init__(self) -> None:
+        import duckdb
+
+        super().__init__()
+        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="deeppre-")))
+        settings: dict = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "temp_directory": str(self.scratch),
+            "threads": available_cpus(),
+        }
+        self.connection = self.enter_context(duckdb.connect(config=settings))
+        self.connection.execute("SET enable_progress_bar = false")
+
+    def address(self, path: Path) -> str:
+        """A name for `path` that DuckDB cannot take for a URL, a pattern or a partition."""
+        if os.name == "posix":
+            return f"/dev/fd/{self.enter_context(path.open('rb')).fileno()}"
+        return glob.escape(str(path.resolve()))
+
+
+def cause(error: Exception | None) -> str:
+    """The first line of a DuckDB error, without its advice about SQL."""
+    return str(error).partition("\n")[0]

@@ -1,0 +1,158 @@
+"""Opens a CSV, TSV, whitespace or ARFF table."""
+
+import csv
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+from deeppre.data.selection import Selection
+from deeppre.data.tables import arff, text
+from deeppre.data.tables.database import Database
+from deeppre.data.tables.dialect import has_decimal_comma, sniff
+from deeppre.data.tables.header import filled_width, names_in_comment, ragged, split_head
+from deeppre.data.tables.table import Table, require_width
+from deeppre.data.tables.text import Dialect, Line, Record
+from deeppre.data.tables.values import NUMBER
+from deeppre.errors import UsageError
+
+HEAD_LINES = 200
+HEAD_CHARACTERS = 2**15  # Wide tables need fewer lines to show what they are.
+MIN_HEAD_LINES = 25
+
+
+def open_delimited(path: Path, selection: Selection, database: Database) -> Table:
+    notes: list[str] = []
+    numbered = text.lines(path)
+    is_arff = arff.is_arff(text.lines(path))
+    comment = arff.COMMENT if is_arff else text.HASH_COMMENT
+    names, declared = arff.read_declarations(path, numbered) if is_arff else (None, {})
+    sample = _first_lines(numbered, comment)
+    if not sample:
+        raise _no_rows(path)
+    require_width(str(path), max(len(re.findall(r"[^,;|\s]+", sample[-1][1])), len(names or ())))
+    dialect = sniff([line for _, line in sample], database)
+    if is_arff:
+        selection.refuse(path, "an ARFF file, which declares its columns", "header")
+        if sample[0][1].lstrip().startswith("{"):
+            raise UsageError(f"Line {sample[0][0]} of {path} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
+        dialect = replace(dialect, quote='"' if any('"' in line for _, line in sample) else "'", escape="\\")
+    body = Body(path, dialect, comment, sample[0][0])
+    rows = list(islice(body.records(), len(sample)))
+    if rows and not is_arff:
+        names, rows = split_head(path, rows, selection, notes)
+    if not rows:
+        raise _no_rows(path)
+    body = replace(body, first_line=rows[0].line)
+    width = filled_width([names] if names else [fields for _, fields in rows if len(fields) == len(rows[0].fields)])
+    require_width(str(path), width)
+    if names:
+        names = [names[0].lstrip("# ") or names[0], *names[1:width]]
+    elif selection.header is not False:
+        above = [
+            line for _, line in takewhile(lambda line: line[0] < body.first_line, text.lines(path)) if line.strip()
+        ]
+        names = names_in_comment(above[-1], width) if above and above[-1].lstrip().startswith("#") else None
+    decimal_comma = has_decimal_comma(path, rows, dialect, notes)
+    numeric = [all(NUMBER.fullmatch(field) for _, fields in rows for field in fields[p : p + 1]) for p in range(width)]
+    readings = body.readings(database, numeric, decimal_comma, notes)
+    return Table(
+        str(path), width, tuple(names) if names else None, readings, body.place, decimal_comma, declared, notes
+    )
+
+
+def _first_lines(numbered: Iterator[Line], comment: re.Pattern[str]) -> list[Line]:
+    sample: list[Line] = []
+    characters = 0
+    for count, line in numbered:
+        if line.strip() and not comment.match(line):
+            sample.append((count, line))
+            characters += len(line)
+            if len(sample) >= (HEAD_LINES if characters < HEAD_CHARACTERS else MIN_HEAD_LINES):
+                break
+    return sample
+
+
+def _no_rows(path: Path) -> UsageError:
+    return UsageError(f"{path} has no rows of data. If it is truncated, copy it again; or give --no-header.")
+
+
+@dataclass(frozen=True)
+class Body:
+    """The rows of a text table, from `first_line` on."""
+
+    path: Path
+    dialect: Dialect
+    comment: re.Pattern[str]
+    first_line: int
+
+    def records(self, comments: list[int] | None = None) -> Iterator[Record]:
+        def uncommented() -> Iterator[Line]:
+            for count, line in islice(text.lines(self.path), self.first_line - 1, None):
+                if not self.comment.match(line):
+                    yield count, line
+                elif comments is not None:
+                    comments.append(count)
+
+        return text.records(self.path, uncommented(), self.dialect)
+
+    def place(self, row: int) -> str:
+        return f"line {next(islice(self.records(), row, None)).line}"
+
+    def readings(self, database: Database, numeric: list[bool], decimal_comma: bool, notes: list[str]) -> Iterator[Any]:
+        """The fastest first. None of them skips a row that it cannot read."""
+
+        def relation(source: Path, skip: int, dialect: Dialect, typed: bool) -> Any:
+            types = {f"c{p}": "DOUBLE" if typed and is_number else "VARCHAR" for p, is_number in enumerate(numeric)}
+            return database.connection.read_csv(
+                database.address(source),
+                auto_detect=False,
+                header=False,
+                compression="none",
+                strict_mode=True,
+                skiprows=skip,
+                sep=dialect.separator,
+                quotechar=dialect.quote,
+                escapechar=dialect.escape or dialect.quote,
+                decimal="," if decimal_comma else ".",
+                columns=types,
+                force_not_null=list(types),  # so that an empty number is an error
+            )
+
+        if self.dialect.separator != text.WHITESPACE:
+            as_it_is = self.first_line <= 2 and text.is_plain(self.path)
+            source, skip = (self.path, self.first_line - 1) if as_it_is else (self._copy(database.scratch), 0)
+            for typed in (True, False) if any(numeric) else (False,):
+                rows = relation(source, skip, self.dialect, typed)
+                untidy = ["false" if typed and numeric[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
+                if not typed:
+                    untidy.append(f"trim(concat({', '.join(f'c{p}' for p in range(len(numeric)))})) = ''")
+                yield rows.filter(f"CASE WHEN {' OR '.join(untidy)} THEN error('untidy') ELSE true END")
+        tidied = self._tidy(database.scratch, len(numeric), notes)
+        for typed in True, False:
+            yield relation(tidied, 0, Dialect("\t"), typed)
+
+    def _copy(self, folder: Path) -> Path:
+        """As plain UTF-8. Python notices a gzip file that ends early."""
+        with text.open_text(self.path) as source, (folder / "copy").open("w", encoding="utf-8") as copy:
+            for _ in range(self.first_line - 1):
+                source.readline()
+            shutil.copyfileobj(source, copy, 2**20)
+        return folder / "copy"
+
+    def _tidy(self, folder: Path, width: int, notes: list[str]) -> Path:
+        """Without padding, comments or empty rows. This is where a ragged row is refused."""
+        comments: list[int] = []
+        (folder / "copy").unlink(missing_ok=True)
+        with (folder / "tidy").open("w", encoding="utf-8", newline="") as tidy:
+            writer = csv.writer(tidy, delimiter="\t", lineterminator="\n")
+            for record in self.records(comments):
+                if len(record.fields) < width or any(record.fields[width:]):
+                    raise ragged(self.path, record, width)
+                writer.writerow(record.fields[:width])
+        if comments and self.comment is not arff.COMMENT:
+            notes.append(f"Skipped as comments: {len(comments)} line(s), the first of them line {comments[0]}.")
+        return folder / "tidy"

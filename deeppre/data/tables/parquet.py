@@ -1,0 +1,43 @@
+"""Opens a Parquet table."""
+
+from pathlib import Path
+from typing import Any
+
+from deeppre.data.selection import Selection
+from deeppre.data.tables.database import Database, cause
+from deeppre.data.tables.table import Table, require_width
+from deeppre.errors import UsageError
+
+NESTED = {"list", "array", "struct", "map", "union", "blob"}
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(5)
+    return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()  # not a column "PAR1"
+
+
+def open_parquet(path: Path, selection: Selection, database: Database) -> Table:
+    import duckdb
+
+    selection.refuse(path, "a Parquet file, which names its columns", "header")
+    try:
+        stored = database.connection.read_parquet(database.address(path), hive_partitioning=False)
+    except duckdb.Error as error:
+        raise UsageError(f"{path} is truncated or damaged ({cause(error)}). Copy or write it again.") from error
+    require_width(str(path), len(stored.columns))
+    columns = (f"CAST(#{p + 1} AS {_read_as(kind)}) AS c{p}" for p, kind in enumerate(stored.types))
+    table = Table(str(path), len(stored.columns), tuple(stored.columns), [stored.project(", ".join(columns))])
+    dropped = {table.find(column, "drop") for column in selection.drop}
+    dropped |= set(selection.encoding.locate(table, dropped)[2] if selection.encoding else ())
+    if nested := [p for p, kind in enumerate(stored.types) if kind.id in NESTED and p not in dropped]:
+        raise UsageError(
+            f"{path} holds lists, records or bytes in column {table.listing(nested)}. "
+            "Give each value a column of its own, or leave it out with --drop (drop= in Python)."
+        )
+    return table
+
+
+def _read_as(kind: Any) -> str:
+    is_number = kind.id in ("float", "double", "decimal", "boolean") or kind.id.endswith(("int", "integer"))
+    return "DOUBLE" if is_number else "VARCHAR"

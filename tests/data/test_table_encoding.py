@@ -1,0 +1,85 @@
+"""Later tables and DataFrames become the same features as the first one."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deeppre.data import TableEncoding, as_dataset, open_data
+from deeppre.errors import UsageError
+
+TRAIN = "id,size,town,label\n7,1.5,Ely,a\n9,2.5,York,b\n3,0.5,2,a\n4,0.5,Ely,a\n"
+LATER = [[3, 0, 0, 1], [4, 0, 0, 0]]
+
+
+@pytest.fixture
+def encoding(tmp_path):
+    (tmp_path / "train").write_text(TRAIN)
+    made = open_data(tmp_path / "train").encoding
+    stored = TableEncoding.from_json(json.loads(json.dumps(made.to_json())))
+    assert stored == made
+    assert (stored.feature_names, stored.label, stored.dropped) == (
+        ["size", "town=2", "town=Ely", "town=York"],
+        3,
+        (0,),
+    )
+    return stored
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("id,size,town,label\n1,3,York,b\n2,4,Rye,a\n", ["b", "a"]),
+        ("label,town,extra,size\nb,York,x,3\na,Rye,,4\n", ["b", "a"]),
+        ("town,size\nYork,3\nRye,4\n", None),
+        ("1,3,York,b\n2,4,Rye,a\n", ["b", "a"]),
+        ("1,3,York\n2,4,Rye\n", None),
+        ("3,York\n4,Rye\n", None),
+    ],
+)
+def test_later_tables_are_encoded_alike(tmp_path, encoding, content, labels):
+    (tmp_path / "later").write_text(content)
+    later = open_data(tmp_path / "later", encoding=encoding)
+    assert np.asarray(later).tolist() == LATER
+    assert (later.labels if labels is None else later.labels.tolist()) == labels
+    assert "'Rye'" in later.notes[-1]
+    assert later.encoding == encoding
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("size,city\n1,Ely\n", "lacks .* 'town'"), ("1,2,3,4,5\n", "5 columns"), ("size,town\nbig,Ely\n", "line 2")],
+)
+def test_tables_that_do_not_fit_are_refused(tmp_path, encoding, content, message):
+    (tmp_path / "later").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        open_data(tmp_path / "later", encoding=encoding)
+
+
+def test_frames_follow_the_rules_of_files(tmp_path, encoding):
+    frame = as_dataset(pd.read_csv(tmp_path / "train"))
+    assert frame.encoding == encoding
+    np.testing.assert_array_equal(np.asarray(frame), np.asarray(open_data(tmp_path / "train")))
+    assert np.asarray(as_dataset(pd.DataFrame({"town": ["York", None], "size": [3, 4]}), encoding)).tolist() == LATER
+    assert np.asarray(as_dataset(pd.DataFrame({"town": [2], "size": [3]}), encoding)).tolist() == [[3, 1, 0, 0]]
+
+
+def test_a_categorical_column_keeps_its_categories():
+    frame = pd.DataFrame({"grade": pd.Categorical([3, 1], [3, 2, 1]), "size": pd.Series([0.1, "2"], dtype=object)})
+    assert np.asarray(as_dataset(frame)).tolist() == [[1, 0, 0, 0.1], [0, 0, 1, 2]]
+
+
+def test_a_frame_of_numbers_keeps_every_column_and_is_not_copied():
+    values = np.arange(90, dtype=np.float32).reshape(30, 3)
+    frame = pd.DataFrame(values, columns=["id", "size", "label"], copy=False)
+    dataset = as_dataset(frame)
+    assert np.shares_memory(dataset.read(0, 30), values)
+    assert dataset.shape == (30, 3)
+    assert "'id', 'label'" in dataset.notes[0]
+    np.testing.assert_array_equal(np.asarray(as_dataset(frame.iloc[:, ::-1], dataset.encoding)), values)
+
+
+def test_a_damaged_record_is_refused(encoding):
+    with pytest.raises(ValueError, match="does not have"):
+        TableEncoding.from_json(encoding.to_json() | {"features": [9]})
