@@ -8,6 +8,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 from llvmlite import ir
+from numpy._core._multiarray_umath import __cpu_features__
 
 from deeppre.engines.mkl.library import locate
 from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Value
@@ -126,7 +127,9 @@ LEAST_AMX_BATCH = 64
 
 @cache
 def host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    # LLVM leaves Arm's dot product out of its list.
+    features = {"dotprod": __cpu_features__.get("ASIMDDP"), **llvm.get_host_cpu_features()}
+    return frozenset(name for name, present in features.items() if present)
 
 
 @cache

@@ -25,12 +25,14 @@ if [ ! -e "$arm/unpacked" ]; then
     touch "$arm/unpacked"
 fi
 
-# The Neoverse N1 has the dot product. LLVM would look for it in /proc/cpuinfo, which describes the real CPU.
-PYTHONPATH=$PWD:$arm/wheels OPENBLAS_NUM_THREADS=1 exec qemu-aarch64-static -cpu neoverse-n1 -L "$root" \
-    "$root/usr/bin/python3" -c '
-import sys, pytest
-from deeppre.engines.native import instruction_sets
-instruction_sets.host_features = lambda: frozenset({"dotprod"})
-assert instruction_sets.chosen().name == "neon-dot"
-sys.exit(pytest.main(sys.argv[1:]))
-' tests/engines/native/test_instruction_sets.py tests/engines/native/test_threads.py "$@"
+export PYTHONPATH=$PWD:$arm/wheels OPENBLAS_NUM_THREADS=1
+unset DEEPPRE_ISA OPENBLAS_CORETYPE
+python_on() { qemu-aarch64-static -cpu "$1" -L "$root" "$root/usr/bin/python3" "${@:2}"; }
+expect_choice() {
+    python_on "$1" -c "from deeppre.engines.native.instruction_sets import chosen
+assert chosen().name == '$2', f'a $1 gets {chosen().name}, not $2'"
+}
+
+expect_choice cortex-a72 neon
+expect_choice neoverse-n1 neon-dot
+python_on neoverse-n1 -m pytest tests/engines/native/test_{instruction_sets,threads}.py "$@"
