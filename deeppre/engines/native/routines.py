@@ -56,6 +56,6 @@ def _address(function: Any) -> int:
 
 
 def stage_kernels(isa: InstructionSet, plan: Plan, layouts: Layouts) -> list[int]:
-    description = f"{plan.listing} {[layouts.get(node) for node in plan.arrays]}"
+    description = f"{plan.listing} {[(node, layouts.get(node)) for node in plan.arrays]}"
     names = [f"stage{n}" for n in range(len(plan.stages))]
     return compiled(isa, description, partial(write_stages, plan=plan, layouts=layouts), names)

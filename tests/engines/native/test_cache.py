@@ -2,15 +2,18 @@
 
 import ctypes
 
+import numpy as np
 import pytest
 from engine_jobs import SETTINGS, make_rows, start
 from engines.native.jobs import AUTOENCODER, RUNNABLE, TOLERANCES, run_script
 
-from deeppre.engines.base import Steps
+from deeppre.engines.base import Job, Steps
 from deeppre.engines.native import compiler
 from deeppre.engines.native.codegen.builder import I64, Code
 from deeppre.engines.native.instruction_sets import PORTABLE, chosen
 from deeppre.engines.native.session import NativeSession
+from deeppre.plan.graph import batch, copy, output, variable
+from deeppre.plan.stages import cut
 
 
 @pytest.fixture
@@ -64,6 +67,17 @@ def test_an_entry_under_another_name_is_rebuilt(call, tmp_path, other):
     [foreign] = set(tmp_path.iterdir()) - {entry}
     entry.write_bytes(foreign.read_bytes())
     assert (call(3), call(4)) == (3, 3)
+
+
+def test_plans_that_differ_only_in_their_operands_have_their_own_kernels():
+    a, b = (variable(name, ("visible", "hidden")) for name in "ab")
+    x, ones = copy(batch("data", "visible")), np.ones((1, 3), np.float32)
+    for first, second in ((a, b), (b, a)):
+        plan = cut({output("result", "hidden"): (x @ first) * (x @ second), a: variable("new", (None, "hidden"))})
+        session = NativeSession(Job({"step": plan}, {"step": 1}, {"visible": 3, "hidden": 3}, "float32", 1))
+        session.write("new", 1.0)
+        session.run("step", {"data": ones, "result": np.empty_like(ones)}, None, Steps())
+        assert (session.read("a").sum(), session.read("b").sum()) == (9, 0)
 
 
 def test_a_changed_generator_retires_the_entries(call, monkeypatch):
