@@ -1,4 +1,4 @@
-"""Where results go: tables and JSON to standard output, remarks to standard error, files only where nothing is lost."""
+"""Where results go: tables and JSON to standard output, remarks to standard error, files to safe names."""
 
 import itertools
 import json
@@ -32,7 +32,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_row(*map(str, row))
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200  # a log keeps a row on one line
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def choose_output(out: str | None, default: str, force: bool, inputs: Iterable[str | None]) -> Path:

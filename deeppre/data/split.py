@@ -14,6 +14,7 @@ class RemainingRows(Dataset):
         super().__init__((len(source) - len(held), *source.sample_shape), source.dtype, source.name)
         self.labels = None if source.labels is None else np.delete(source.labels, held, axis=0)
         self.rows_stored_together = source.rows_stored_together
+        self.preparation, self.reads_in_parallel = source.preparation, source.reads_in_parallel
         self._source = source
         self._rows_before_gap = held - np.arange(len(held))
         self._resident = None
@@ -44,14 +45,19 @@ class RemainingRows(Dataset):
         return rows + self._rows_before_gap.searchsorted(rows, side="right")
 
 
+def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:
+    """One random row number from each of `count` equal parts of the rows, ascending."""
+    edges = np.arange(count + 1) * n_rows // count
+    return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+
+
 def split_rows(dataset: Dataset, count: int, seed: int) -> tuple[Dataset, np.ndarray]:
     """The training rows, and a copy of `count` held-out rows: one from each of `count` equal parts of the data."""
     if not 0 <= count < len(dataset):
         raise UsageError(f"{dataset.name} has {len(dataset)} rows, so {count} cannot be held out. Hold out fewer.")
     if count == 0:
         return dataset.borrowed(), dataset.empty_rows(0)
-    edges = np.arange(count + 1) * len(dataset) // count
-    held = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+    held = spread_rows(len(dataset), count, seed)
     held_out = dataset.take(held)
     if not is_finite(held_out):  # Measuring the training rows would never see it.
         raise not_finite_error(dataset)

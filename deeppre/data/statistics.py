@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 BLOCK_VALUES = 2**17
 MIN_BLOCK_ROWS = 32
 BLOCKS_PER_TASK = 8
+# Where an estimate will do, data of at least this many rows and values has only so many blocks of a task summed.
+LARGE_ROWS, LARGE_VALUES, SAMPLED_BLOCKS = 2**13, 2**24, 2
 # More threads than this only queue for the interpreter's lock.
 MAX_THREADS = 16
 # Below this width NumPy is faster down a column than along a row.
@@ -53,11 +55,15 @@ class Statistics:
         return Statistics(self.count, np.minimum(*ends), np.maximum(*ends), scaling.apply(self.mean), variance)
 
 
-def measure(dataset: Dataset, threads: int = 1) -> Statistics:
-    """Read the data once. Raises UsageError at the first value that is not finite or does not fit float32."""
+def measure(dataset: Dataset, threads: int = 1, estimate: bool = False) -> Statistics:
+    """Read the data once. Raises UsageError at the first value that is not finite or does not fit float32.
+
+    With `estimate`, large data's mean and variance come from a quarter of its rows, spread evenly. Ranges stay exact.
+    """
+    sampled = estimate and len(dataset) >= LARGE_ROWS and len(dataset) * dataset.shape[1] >= LARGE_VALUES
     block_rows = min(len(dataset), max(MIN_BLOCK_ROWS, BLOCK_VALUES // dataset.shape[1]))
     starts = range(0, len(dataset), block_rows * BLOCKS_PER_TASK)
-    task = _Measurer(dataset, block_rows).measure_task
+    task = _Measurer(dataset, block_rows, SAMPLED_BLOCKS if sampled else BLOCKS_PER_TASK).measure_task
     if threads == 1 or len(starts) == 1:
         return functools.reduce(Statistics.merge, map(task, starts))
     # Threads would each decode the same stored rows again.
@@ -72,8 +78,9 @@ def measure(dataset: Dataset, threads: int = 1) -> Statistics:
 class _Measurer(threading.local):
     """Every thread gets buffers of its own."""
 
-    def __init__(self, dataset: Dataset, block_rows: int) -> None:
+    def __init__(self, dataset: Dataset, block_rows: int, summed_blocks: int) -> None:
         self.dataset = dataset
+        self.summed_blocks = summed_blocks
         self.block_rows = block_rows
         self.buffer = dataset.empty_rows(block_rows)
         narrow = dataset.shape[1] < NARROW
@@ -96,34 +103,32 @@ class _Measurer(threading.local):
         for block, first in enumerate(firsts):
             rows = self.dataset.read(first, first + self.block_rows, self.buffer)
             sizes[block] = len(rows)
-            _sum_block(rows, work[: len(rows)], *partial[:, block])
+            sums = partial[2:, block] if block < self.summed_blocks else None
+            _sum_block(rows, work[: len(rows)], partial[0, block], partial[1, block], sums)
         if not is_finite(partial[:2]):
             raise not_finite_error(self.dataset, start)
-        low, high, origin, total, squares = partial.astype(np.float64)  # Each (blocks, features).
+        low, high = partial[0].min(0).astype(np.float64), partial[1].max(0).astype(np.float64)
+        origin, total, squares = partial[2:, : self.summed_blocks].astype(np.float64)  # Each (blocks, features).
+        sizes = sizes[: self.summed_blocks]
         offset = total / sizes
         means = origin - origin[0] + offset
-        mean = (sizes * means).sum(0) / count
-        variance = (squares - total * offset + sizes * (means - mean) ** 2).sum(0) / count
-        return Statistics(count, low.min(0), high.max(0), origin[0] + mean, np.maximum(variance, 0))
+        mean = (sizes * means).sum(0) / sizes.sum()
+        variance = (squares - total * offset + sizes * (means - mean) ** 2).sum(0) / sizes.sum()
+        return Statistics(count, low, high, origin[0] + mean, np.maximum(variance, 0))
 
 
-def _sum_block(
-    rows: np.ndarray,
-    work: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    origin: np.ndarray,
-    total: np.ndarray,
-    squares: np.ndarray,
-) -> None:
+def _sum_block(rows: np.ndarray, work: np.ndarray, low: np.ndarray, high: np.ndarray, sums: np.ndarray | None) -> None:
     """Sums are of the distances from the block's first row, which keeps the digits of faint data on a large offset."""
     stored = rows
     narrow = work.shape[1] < NARROW
-    if narrow or rows.dtype != work.dtype:
+    if narrow or (rows.dtype != work.dtype and sums is not None):
         work[...] = rows
         rows = work
     low[...] = np.minimum.reduce(rows if narrow else stored)
     high[...] = np.maximum.reduce(rows if narrow else stored)
+    if sums is None:
+        return
+    origin, total, squares = sums
     origin[...] = rows[0]
     np.subtract(rows, origin, out=work)
     np.add.reduce(work, out=total)

@@ -75,6 +75,7 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one HDF5 file, which `deeppre.load` reads. A file at `path` is replaced, atomically."""
         check_is_fitted(self)
+        self.check_options()
         names = getattr(self, "feature_names_in_", None)
         write_model(path, SavedModel(self._description(), self._layers(), None if names is None else list(names)))
 
@@ -96,10 +97,14 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
 
     def _fit(self, X: Any, fresh: bool, one_pass: bool) -> Self:
         self.check_options()
+        columns = BaseEstimator()  # holds their names until training has succeeded
         with as_dataset(X) if fresh else self._checked(X) as dataset:
+            if hasattr(X, "columns"):
+                validate_data(columns, X, skip_check_array=True)
             self._train(dataset, fresh, one_pass)
-        if fresh and (hasattr(X, "columns") or hasattr(self, "feature_names_in_")):
-            validate_data(self, X if hasattr(X, "columns") else dataset, skip_check_array=True)
+        if fresh:
+            self.__dict__.pop("feature_names_in_", None)
+            self.__dict__.update(vars(columns))
         self._fitted()
         return self
 

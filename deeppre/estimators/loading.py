@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.errors import UsageError
 from deeppre.estimators.base import Encoder
 from deeppre.estimators.stack import KINDS, Stack
+from deeppre.options import options_of
 from deeppre.store.model_file import damaged, read_model
 
-CLASSES: dict[str, type[Encoder]] = {cls.__name__: cls for cls in (Stack, *KINDS.values())}
+CLASSES: dict[str, type[Encoder]] = {"Stack": Stack, **{kind.__name__: kind for kind in KINDS.values()}}
+
+
+class UnknownOptionError(Exception):
+    """The file is whole, but a later release wrote it."""
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -24,6 +30,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if part.model != layer.model:
                 raise ValueError("its layers are not of the kinds that it describes")
             part._adopt(layer)
+    except UnknownOptionError as error:
+        raise UsageError(f"{path} uses {error}, which this release does not have. Upgrade deeppre.") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
     model._fitted()
@@ -33,9 +41,11 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _build(description: dict[str, Any]) -> Any:
-    options = dict(description["options"])
+    name, options = description["class"], dict(description["options"])
+    if unknown := options.keys() - options_of(CLASSES[name]) if name in CLASSES else {name}:
+        raise UnknownOptionError(", ".join(sorted(unknown)))
     if "layers" in options:
         options["layers"] = [_build(entry) if isinstance(entry, dict) else entry for entry in options["layers"]]
-    estimator = CLASSES[description["class"]](**options)
+    estimator = CLASSES[name](**options)
     estimator.check_options()
     return estimator

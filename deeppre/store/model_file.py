@@ -98,17 +98,17 @@ def _read_layer(group: h5py.Group, depth: int) -> Layer:
 
 
 def _as_json(value: Any) -> np.ndarray:
-    return np.array(json.dumps(value).encode())
+    return np.array(json.dumps(value, default=lambda number: number.item()).encode())
 
 
 def _write(group: h5py.Group, name: str, values: np.ndarray) -> None:
     values = np.asarray(values, order="C")
-    group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values)
+    group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values.data)
 
 
 def _read(group: h5py.Group, name: str) -> np.ndarray:
     stored = group[name]
     values = np.asarray(stored[()])
-    if zlib.crc32(values) != stored.attrs["crc32"]:
+    if zlib.crc32(values.data) != stored.attrs["crc32"]:
         raise ValueError(f"{stored.name} fails its checksum")
     return values

@@ -7,14 +7,19 @@ import numpy as np
 
 from deeppre.data import Statistics
 from deeppre.options import LayerOptions
+from deeppre.training.layer import PARAMETERS
 
 BATCH_SIZES = 16, 256  # the smallest and the largest
 BATCHES_PER_EPOCH = 32  # what small data is cut into
 STEPS = 4000  # training goes on for whole epochs until it has made this many updates,
 MOST_EPOCHS = 200  # or this many passes
 SGD_RATE = 0.1
-ADAM_RATES = {"autoencoder": (0.005), "rbm": (0.01)}
-RATE_HALVING_STEPS = 1500
+ADAM_RATE = 0.004
+DECAY_STEPS = 1500  # the rate is about level for this long, and then falls as 1 / step
+SPREAD = 0.125  # Adam trains as if the input's columns had this deviation, on average
+WEIGHT_DECAY = 1e-5  # times the input's total variance
+ACTIVE_UNITS = 16  # how many of a first layer's units are on at a time,
+ACTIVE_SHARES = 0.02, 0.3  # within these shares of them
 FAINTEST = 1e-6  # a spread below this is rounding noise, or that of a single row
 
 
@@ -42,29 +47,27 @@ class Tuning:
 
     settings: dict[str, float]
     rate_decays: bool
-    input_gain: float  # Adam trains as if the layer's input were multiplied by this
 
     def settings_at(self, steps: np.ndarray) -> dict[str, float | np.ndarray]:
         """The rate depends on the step's number alone, so that `partial_fit` follows the same course as `fit`."""
-        rate = self.settings["learning_rate"]
-        return {
-            **self.settings,
-            "learning_rate": rate / np.hypot(1, steps / RATE_HALVING_STEPS) if self.rate_decays else rate,
-        }
+        slowing = np.hypot(1, steps / DECAY_STEPS) if self.rate_decays else 1.0
+        return {**self.settings, "learning_rate": self.settings["learning_rate"] / slowing}
 
 
 def tune(options: LayerOptions, statistics: Statistics, depth: int) -> Tuning:
     """`statistics` are those of the scaled input, and `depth` is the number of layers below."""
-    adam = optimizer(options) == "adam"
+    adam, hidden = optimizer(options) == "adam", int(options.n_components)
     variance, spread = float(statistics.variance.sum()), math.sqrt(statistics.variance.mean())
-    gain = (0.25) / spread if adam and spread > FAINTEST else 1.0
-    chosen = {"learning_rate": ADAM_RATES[options.model] if adam else SGD_RATE, "momentum": 0.0}
-    if options.model == "autoencoder":
-        chosen["sparsity_target"] = (0.2) if depth else min(0.3, max(0.02, (10) / options.n_components))
-        chosen["sparsity_weight"] = (3 if not depth else 0.3) * variance / options.n_components
-        chosen["weight_decay"] = (1e-5 if not depth else 1e-6) * variance
-    else:
-        chosen["weight_decay"] = (1e-6) * variance
-    given = {name: float(value) for name in chosen if (value := getattr(options, name)) is not None}
-    paces = {"pace.weights": gain, "pace.decoder": (1.0), "pace.hidden_bias": (1.0), "pace.visible_bias": 1.0}
-    return Tuning(chosen | given | paces, adam and options.learning_rate is None, gain)
+    rate, sparsity = ADAM_RATE, {}
+    if options.model == "autoencoder" and depth == 0:  # strict sparsity is what makes filters local
+        target = float(np.clip(ACTIVE_UNITS / hidden, *ACTIVE_SHARES))
+        sparsity = {"sparsity_target": target, "sparsity_weight": 10 * variance / hidden}
+    elif options.model == "autoencoder":  # each sparse layer loses variance, so those above the first are looser
+        target = float(np.clip(ACTIVE_UNITS / hidden, 0.1, ACTIVE_SHARES[1]))
+        rate, sparsity = ADAM_RATE / 2, {"sparsity_target": target, "sparsity_weight": variance / hidden}
+    chosen = {"learning_rate": rate if adam else SGD_RATE, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
+    given = {name: float(value) for name in chosen | sparsity if (value := getattr(options, name)) is not None}
+    paces = {f"pace.{name}": 1.0 for name in PARAMETERS[options.model]}
+    if adam and spread > FAINTEST and options.model == "autoencoder":  # an RBM's weights also decode, unscaled
+        paces["pace.weights"] = SPREAD / spread
+    return Tuning(chosen | sparsity | given | paces, adam and options.learning_rate is None)

@@ -12,6 +12,7 @@ from deeppre.training.layer import Layer
 from deeppre.training.threads import map_blocks, thread_count
 
 GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
+RBM_ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions
 MEAN_MARGIN = 1e-3  # keeps the logit of an empty column finite
 
 
@@ -30,9 +31,9 @@ def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics,
     random = np.random.default_rng(seed)
     of_visible, of_hidden = (random.integers(-(2**31), 2**31, n, np.int32) | 1 for n in (visible, hidden))
     limit = GLOROT_SHARE * math.sqrt(6 / (visible + hidden))
-    activation = np.full(hidden, tuning.settings.get("sparsity_target", 0.5))
+    activation = np.full(hidden, tuning.settings.get("sparsity_target", RBM_ACTIVATION))
     variables = {
-        "weights": _uniform(of_visible, of_hidden, limit * tuning.input_gain, threads),
+        "weights": _uniform(of_visible, of_hidden, limit * tuning.settings["pace.weights"], threads),
         "hidden_bias": _logit(activation),
         "visible_bias": _logit(statistics.mean),
     }

@@ -5,10 +5,12 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
-from deeppre.data import Dataset, Loader, choose_scaling, measure
+from deeppre.data import Dataset, Loader, Statistics, choose_scaling, measure
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Session
 from deeppre.errors import DivergenceError
@@ -19,6 +21,7 @@ from deeppre.training.initial import first_layer
 from deeppre.training.layer import Layer, Record
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.sessions import SessionCache, all_finite
+from deeppre.training.shuffling import shuffled_ahead
 from deeppre.training.threads import thread_count
 from deeppre.training.trainer import Setup, Trainer
 
@@ -26,6 +29,7 @@ logger = logging.getLogger("deeppre")
 
 # About what a thread does in 0.15 s. A slice is that long, so that Ctrl-C and the progress bar answer.
 SLICE_OPERATIONS = {"int8": 9e10, "bfloat16": 4e10, "float32": 2e10, "float64": 1e10}
+DEVICE_SLICE_OPERATIONS, DEVICE_SLICE_STEPS = 2e13, 2**14  # the same for a GPU, where no step is free
 HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the host
 RECORDS_PER_RUN = 50
 RECORD_OPERATIONS = 1e11  # an epoch is not cut into records of less work than this
@@ -65,13 +69,24 @@ def train_layer(
     return trained, Effort(run.rows_in(run.last), time.perf_counter() - began, waited)
 
 
+def _far_out_of_range(scaled: Statistics) -> bool:
+    return bool(scaled.low.min() < -1 or scaled.high.max() > 2)
+
+
 def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int) -> Layer:
     """The layer, made or made ready for this data and this optimizer."""
-    statistics, optimizer = measure(dataset, thread_count(options.n_jobs)), defaults.optimizer(options)
+    statistics, optimizer = measure(dataset, thread_count(options.n_jobs), estimate=True), defaults.optimizer(options)
     scaling = choose_scaling(dataset, statistics, options.scaling)
     if layer is None:
         return replace(first_layer(options, scaling, statistics.scaled(scaling), depth), optimizer=optimizer)
-    layer = replace(layer, statistics=layer.statistics.merge(statistics.scaled(layer.scaling)))
+    seen = layer.statistics.merge(statistics.scaled(layer.scaling))
+    if _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
+        logger.warning(
+            "These rows scale to between %.3g and %.3g, but the units can only learn 0 to 1. The first call fixed the "
+            "scaling: give that call rows that span the data's range, or scale the data yourself.",
+            *(seen.low.min(), seen.high.max()),
+        )
+    layer = replace(layer, statistics=seen)
     if layer.optimizer == optimizer:
         return layer
     layer = replace(layer, variables=layer.parameters, optimizer=optimizer, optimizer_start=layer.steps)
@@ -92,7 +107,7 @@ class Run:
         cache: SessionCache,
         one_pass: bool,
     ) -> None:
-        self.options, self.cache, self.previous = options, cache, layer
+        self.options, self.dataset, self.cache, self.previous = options, dataset, cache, layer
         self.engine = choose_engine(options.engine, options.precision)
         self.start = _starting_point(options, dataset, layer, depth)
         self.sound = self.start  # the last snapshot that passed its check
@@ -108,11 +123,15 @@ class Run:
         shortest = min(self.steps_per_epoch, math.ceil(RECORD_OPERATIONS / self.step_operations))
         self.record_gap = shortest * math.ceil(self.n_steps / RECORDS_PER_RUN / shortest)
 
+    @cached_property
+    def sample(self) -> np.ndarray:
+        return self_check.sample_rows(self.dataset, self.start.seed)
+
     def finish(self) -> Layer:
-        *narrow, widest = self_check.precisions_to_try(self.engine, self.options, self.start, self.batch_size)
+        ladder = self_check.precisions_to_try(self.engine, self.options, self.start, self.batch_size)
         title, rows_per_step = f"layer {self.start.depth + 1}", self.n_rows / self.steps_per_epoch
         with self.loader, progress_bar(title, self.n_steps, rows_per_step, bool(self.options.verbose)) as report:
-            for precision, wider in zip([*narrow, widest], [*narrow, widest, None][1:], strict=True):
+            for precision, wider in zip_longest(ladder, ladder[1:]):
                 if (fault := self._train(precision, wider is not None, report)) is None:
                     break
                 move = f"{precision} {fault}, so training goes on in {wider} from step {self.sound.steps}."
@@ -130,39 +149,41 @@ class Run:
         trainer, primed = self._trainer(precision)
         session = self.session = trainer.session
         done, history, note, kept = self.sound.steps, self.sound.history, self.note, None
+        if "prime" in session.job.plans and not primed:
+            trainer.prime(self.sample, done)
+        looked = done  # the step at which the error was last read
         slice_steps = SLICE_OPERATIONS[precision] * session.threads / self.step_operations
+        if session.offloads:
+            slice_steps = min(DEVICE_SLICE_OPERATIONS / self.step_operations, DEVICE_SLICE_STEPS)
         if trainer.on_host:
             slice_steps = min(slice_steps, HOST_SLICE_VALUES / self.batch_size / len(self.start.centre))
         for rows, order, first in self._chunks(done):
-            if rows is not kept and len(order) == self.n_rows and self.n_steps > self.steps_per_epoch:
+            if rows is not kept and len(order) >= self.n_rows and self.n_steps > self.steps_per_epoch:
                 session.keep(kept := rows)  # all the data, which later epochs will use again
-            if not primed:
-                trainer.prime(rows, order, done)
-                primed = True
             while done < (end := min(self.last, first + -(-len(order) // self.batch_size))):
                 recorded = history[-1]["step"] if history else 0
                 record_due = min(self.last, recorded + self.record_gap)
                 check_due = min(self.last, self_check.next_check(done, self.batch_size)) if checked else self.last
-                stop = min(end, record_due, check_due, done + math.ceil(slice_steps))
+                look_due = min(record_due, check_due, looked + math.ceil(slice_steps))
+                stop = min(end, look_due)
                 batches = slice((done - first) * self.batch_size, (stop - first) * self.batch_size)
                 trainer.run("step", rows, order[batches], done)
-                done = stop
-                error = float(session.read("squared_error").sum(dtype=float)) / 2
-                error /= self.rows_in(done) - self.rows_in(recorded)
+                if (done := stop) < look_due:
+                    continue  # reading would make the host wait for a device, and the device for the next chunk
+                looked = done
+                error = trainer.total("squared_error") / 2 / (self.rows_in(done) - self.rows_in(recorded))
                 if not math.isfinite(error) and not checked:
                     raise self._divergence(done)
                 report(done - self.start.steps, error, precision)
                 if checked and (done == check_due or not math.isfinite(error)):
-                    trainer.run_on_sample("check", rows, order, done)
-                    share = self_check.rounding_share(session) if math.isfinite(error) else math.inf
+                    share = trainer.rounding_share(self.sample, done) if math.isfinite(error) else math.inf
                     if share > self_check.TOLERANCE:
-                        return f"rounding was {share:.2%} of the error at step {done}"
+                        amount = f"was {share:.2%} of the error" if share < math.inf else "was not finite"
+                        return f"rounding {amount} at step {done}"
                 if done == record_due:
                     session.write("squared_error", 0.0)
-                    history, note = (
-                        _extended(history, Record(step=done, error=error, precision=precision, note=note)),
-                        "",
-                    )
+                    history = _extended(history, Record(step=done, error=error, precision=precision, note=note))
+                    note = ""
                 if done == check_due:
                     self._keep(trainer, done, history)
                     self.note = note
@@ -174,9 +195,11 @@ class Run:
         """The chunks from the start of the epoch in which step `done + 1` lies, and the steps before each."""
         skipped = (done - self.start.steps) // self.steps_per_epoch
         first = self.start.steps + skipped * self.steps_per_epoch
-        for chunk in self.loader.chunks(
-            self.start.epochs + skipped, -(-self.n_steps // self.steps_per_epoch) - skipped
-        ):
+        epochs = self.start.epochs + skipped, -(-self.n_steps // self.steps_per_epoch) - skipped
+        chunks = self.loader.chunks(*epochs)
+        if self.session.offloads:
+            chunks = shuffled_ahead(chunks, self.loader, sum(epochs), self.n_rows, self.batch_size)
+        for chunk in chunks:
             yield chunk.rows, chunk.order, first
             first += -(-len(chunk.order) // self.batch_size)
 

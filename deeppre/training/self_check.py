@@ -1,13 +1,16 @@
 """When `precision="auto"` compares itself with float32, and what it accepts."""
 
-import math
+import numpy as np
 
+from deeppre.data import Dataset
+from deeppre.data.split import spread_rows
 from deeppre.engines.base import Session
 from deeppre.options import PRECISIONS, LayerOptions
 from deeppre.training.layer import Layer
 
 CHECK_ROWS = 128
 TOLERANCE = 0.002  # of the squared rounding error, as a share of the squared reconstruction error
+NEGLIGIBLE_ERROR = 1e-14  # squared, per value: about what float32 itself resolves
 # A check costs about as much as training on 400 rows. These gaps keep that under 3%, with 31 checks in 10**8 rows.
 SHORTEST_GAP_ROWS = 2**14
 GROWTH = 1.3
@@ -35,9 +38,6 @@ def next_check(step: int, batch_size: int) -> int:
     return due
 
 
-def rounding_share(session: Session) -> float:
-    """What the "check" plan found. Infinite if it is not a number."""
-    rounding, exact = (float(session.read(name).sum(dtype=float)) for name in ("rounding_error", "exact_error"))
-    if not math.isfinite(rounding + exact):
-        return math.inf
-    return rounding / exact if exact else math.inf if rounding else 0.0
+def sample_rows(dataset: Dataset, seed: int) -> np.ndarray:
+    """The rows that priming and checks use: one from each of as many equal parts of the data, however it is stored."""
+    return dataset.take(spread_rows(len(dataset), min(CHECK_ROWS, len(dataset)), seed))

@@ -20,6 +20,9 @@ LARGEST_KERNEL_OFFSET = 64
 class SessionCache:
     """Live sessions, closed when it is dropped. A copy, a pickle and a forked child all find it empty."""
 
+    owner: object
+    _process: int
+
     def __init__(self) -> None:
         self._start()
 
@@ -44,7 +47,7 @@ class SessionCache:
 
     def _start(self) -> None:
         self.sessions: dict[Hashable, Session] = {}
-        self.owner: object = None
+        self.owner = None
         self._process = os.getpid()
         self._lock = threading.Lock()
         weakref.finalize(self, _close, self.sessions, self._process).atexit = False

@@ -1,5 +1,6 @@
 """One layer's session: it is filled from a `Layer`, takes steps, and gives a `Layer` back."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from deeppre.engines.base import Job, Session, Steps
 from deeppre.models.recipe import Recipe, training_plans
 from deeppre.training.defaults import Tuning
 from deeppre.training.layer import Layer
-from deeppre.training.self_check import CHECK_ROWS
+from deeppre.training.self_check import CHECK_ROWS, NEGLIGIBLE_ERROR
 from deeppre.training.sessions import needs_host, scaled_on_host
 
 
@@ -61,16 +62,21 @@ class Trainer:
         else:
             self.session.run(plan, {"data": rows}, order, steps)
 
-    def run_on_sample(self, plan: str, rows: np.ndarray, order: np.ndarray, done: int) -> None:
-        """Run a plan on one batch that is spread over `rows[order]`, and differs from step to step."""
-        stride = max(1, len(order) // CHECK_ROWS)
-        self.run(plan, rows, order[done % stride :: stride][:CHECK_ROWS].copy(), done)
-
-    def prime(self, rows: np.ndarray, order: np.ndarray, done: int) -> None:
+    def prime(self, sample: np.ndarray, done: int) -> None:
         """Fit the 8-bit scales to the weights and to the data's range."""
-        if "prime" in self.session.job.plans:
-            write_known(self.session, {"low": self.layer.statistics.low, "high": self.layer.statistics.high})
-            self.run_on_sample("prime", rows, order, done)
+        write_known(self.session, {"low": self.layer.statistics.low, "high": self.layer.statistics.high})
+        self.run("prime", sample, np.arange(len(sample)), done)
+
+    def rounding_share(self, sample: np.ndarray, done: int) -> float:
+        """The squared rounding error over the squared reconstruction error. Infinite if that is not a number."""
+        self.run("check", sample, np.arange(len(sample)), done)
+        rounding, exact = self.total("rounding_error"), self.total("exact_error")
+        if not math.isfinite(rounding + exact):
+            return math.inf
+        return rounding / max(exact, NEGLIGIBLE_ERROR * sample.size)
+
+    def total(self, name: str) -> float:
+        return float(self.session.read(name).sum(dtype=float))
 
     def snapshot(self, spare: Layer | None) -> Layer:
         """The layer as it is now. The arrays of `spare` are written over, to save allocating new ones."""

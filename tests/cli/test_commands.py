@@ -1,0 +1,155 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from engine_jobs import make_rows
+
+import deeppre
+from deeppre.cli import main
+from deeppre.engines import engine_class
+from deeppre.training import inference
+
+X = 3 * make_rows(300, 10)
+CONFIGS = Path(__file__).parents[2] / "configs"
+TRAIN = "pretrain x.npy --layers 10,6,3 --epochs 2"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+
+
+def run(line, *more, status=0):
+    result = CliRunner().invoke(main, [*line.split(), *more], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def result_of(line, *more):
+    return json.loads(run(line, *more, "--json").stdout)
+
+
+def test_the_figures_are_those_of_the_saved_model():
+    penalties = "--sparsity-target 0.2 --sparsity-weight 0.1 --weight-decay 0.001"
+    layers = result_of(f"{TRAIN} --holdout 0 --precision float32 --batch-size 7 {penalties}")["layers"]
+    stack = deeppre.load("stack.h5")
+    assert [(layer["engine"], layer["precision"], layer["steps"]) for layer in layers] == [
+        ("native", "float32", 86)
+    ] * 2
+    assert layers[1]["variance_kept"] == pytest.approx(stack.score(X))
+    below, top = stack.layers_[0].transform(X), stack.layers_[1]
+    mean = top.transform(below).mean(0)
+    cost = ((top.inverse_transform(top.transform(below)) - below) ** 2).sum() / 600
+    cost += 0.1 * (0.2 * np.log(0.2 / mean) + 0.8 * np.log(0.8 / (1 - mean))).sum()
+    cost += 0.0005 * ((top.components_**2).sum() + (top.decoder_**2).sum())
+    assert (layers[1]["cost"], layers[1]["mean_activation"]) == pytest.approx((cost, mean.mean()), rel=1e-3)
+    assert layers[0]["seconds"] > layers[0]["loader_wait_seconds"] > 0
+
+
+def test_the_printed_seed_repeats_a_run():
+    first = result_of(f"{TRAIN} --model rbm")
+    second = result_of(f"{TRAIN} --model rbm --seed {first['seed']}")
+    assert (first["held_out"], first["out"], second["out"]) == (30, "stack.h5", "stack-2.h5")
+    assert first["layers"][1]["cost"] == second["layers"][1]["cost"]
+
+
+def test_without_data_it_says_that_it_cuts_patches():
+    result = run("pretrain --layers 64,8 --patches 500 --holdout 50 --steps 5")
+    assert "8x8 patches" in result.stderr and "550 samples x 64 features" in result.stderr
+    assert "variance kept" in result.stdout and "━" not in result.output
+
+
+def test_encode_streams_what_transform_gives(monkeypatch):
+    monkeypatch.setattr(inference, "PIECE_VALUES_PER_THREAD", 1)
+    with h5py.File("x.h5", "w") as file:
+        file["a"], file["b"] = X.T, X
+    run(TRAIN)
+    assert result_of("encode stack.h5 x.h5 --key a --samples last --threads 1")["engine"] == "native"
+    np.testing.assert_array_equal(np.load("codes.npy"), deeppre.load("stack.h5").transform(X))
+
+
+def test_inspect_describes_models_and_data():
+    run(TRAIN, "--out", "[bold]m.h5")
+    assert "[bold]m.h5: Stack, input scaled" in run("inspect [bold]m.h5").stdout
+    assert [layer["hidden"] for layer in result_of("inspect [bold]m.h5")["layers"]] == [6, 3]
+    assert "300 samples x 10 features" in run("inspect x.npy").stdout
+    assert result_of("inspect x.npy")["max"] == X.max()
+
+
+def test_doctor_says_why_an_engine_is_missing(monkeypatch):
+    def missing():
+        raise deeppre.UsageError("no [wheel] here")
+
+    monkeypatch.setattr(engine_class("mkl"), "precisions", missing)
+    monkeypatch.setattr(engine_class("cuda"), "precisions", lambda: ("float32",))
+    text = run("doctor").stdout
+    assert "unavailable: no [wheel] here" in text and "usable GPU" in text
+    assert "float32" in result_of("doctor")["engines"]["native"]["precisions"]
+
+
+def test_flags_override_a_config_file():
+    Path("job.toml").write_text('data = "x.npy"\nlayers = [10, 4]\nsteps = 3\nbatch_size = 90\nshuffle = false\n')
+    assert result_of("pretrain --config job.toml")["layers"][0]["steps"] == 3
+    assert result_of("pretrain --config job.toml --epochs 4")["layers"][0]["steps"] == 12
+    assert deeppre.load("stack.h5").shuffle is False
+
+
+@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.name)
+def test_the_shipped_configs_run(config):
+    layers = result_of("pretrain --patches 40 --holdout 10 --steps 1 --config", str(config))["layers"]
+    assert str([layers[0]["visible"], *(layer["hidden"] for layer in layers)]) in config.read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("pretrain absent.npy", "absent.npy does not exist"),
+        ("pretrain x.npy --layers 11,4", "10 features, but the layers start with 11"),
+        ("pretrain x.npy --layers 10,four", "--layers takes widths"),
+        ("pretrain x.npy --layers 10,0", "--layers must be"),
+        ("pretrain --layers 10,4", "10 is not a square"),
+        ("pretrain nan.npy", "NaN at row 299, column 9"),
+        (f"{TRAIN} --batch-size 0", "--batch-size must be"),
+        (f"{TRAIN} --scaling none", "outside the units' range"),
+        (f"{TRAIN} --learning-rate 100 --weight-decay 100", "diverged"),
+        ("pretrain nan.npy --out absent/m.h5", "absent/m.h5 cannot be written"),
+        (f"{TRAIN} --out .", "is a folder"),
+        (f"{TRAIN} --out m.h5", "--force"),
+        (f"{TRAIN} --out ./x.npy --force", "never replaced"),
+        (f"{TRAIN} --config typo.toml", "Did you mean 'epochs'"),
+        (f"{TRAIN} --config value.toml", "steps in value.toml must be"),
+        (f"{TRAIN} --config x.npy", "not valid TOML"),
+        ("encode m.h5 nan.npy", "NaN at row 299, column 9"),
+        ("encode m.h5 x.npy --samples last", "300 features"),
+        ("encode x.npy x.npy", "not a deeppre model"),
+        ("inspect absent.h5", "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_no_file(line, message):
+    np.save("nan.npy", np.where(np.arange(X.size).reshape(X.shape) == X.size - 1, np.nan, X))
+    Path("typo.toml").write_text("epoch = 2")
+    Path("value.toml").write_text("steps = 2.5")
+    deeppre.RBM(2, n_iter=1).fit(X).save("m.h5")
+    before = {name: Path(name).read_bytes() for name in os.listdir()}
+    result = run(line, status=2)
+    assert message in result.stderr.splitlines()[-1] and not result.stdout
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_force_replaces_a_model():
+    run(f"{TRAIN} --out m.h5")
+    run(f"{TRAIN} --out m.h5 --model rbm --force")
+    assert deeppre.load("m.h5").model == "rbm"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "deeppre", "pretrain", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--layers" in result.stdout and "click" in result.stderr and "numpy" not in result.stderr

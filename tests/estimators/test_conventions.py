@@ -1,0 +1,84 @@
+"""The estimators as scikit-learn's users expect them."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from engine_jobs import make_rows
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+from deeppre import RBM, SparseAutoencoder, Stack, UsageError
+
+SMALL = [SparseAutoencoder(4, n_iter=2), RBM(4, n_iter=2), Stack((None, 4, 3), n_iter=2)]
+
+
+@estimator_checks.parametrize_with_checks(SMALL)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", SMALL)
+@pytest.mark.parametrize(
+    "check",
+    ["dataframe_column_names_consistency", "transformer_get_feature_names_out", "set_output_transform_pandas"],
+)
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+def test_scikit_learns_checks_of_names(estimator, check):
+    getattr(estimator_checks, f"check_{check}")(type(estimator).__name__, estimator)
+
+
+def test_a_grid_search_over_a_pipeline_prefers_more_units():
+    X, y = load_digits(return_X_y=True)
+    pipeline = make_pipeline(RBM(n_iter=10, random_state=0), LogisticRegression(max_iter=300))
+    search = GridSearchCV(pipeline, {"rbm__n_components": [2, 32]}, cv=2).fit(X, y)
+    assert search.best_params_ == {"rbm__n_components": 32}
+    assert search.best_score_ > 0.85
+
+
+def test_copies_hold_no_session_and_go_on_alike():
+    X = make_rows(100, 9)
+    model = SparseAutoencoder(5, precision="float32", random_state=0).partial_fit(X)
+    codes = model.transform(X)
+    assert b"Session" not in pickle.dumps(model).replace(b"SessionCache", b"")
+    twins = pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
+    model.partial_fit(X)
+    for twin in twins:
+        np.testing.assert_array_equal(twin.transform(X), codes)
+        np.testing.assert_array_equal(twin.partial_fit(X).components_, model.components_)
+
+
+def test_a_refit_forgets_column_names():
+    X = make_rows(30, 3)
+    model = RBM(2, n_iter=1).fit(pd.DataFrame(X, columns=list("abc")))
+    assert list(model.feature_names_in_) == list("abc")
+    assert not hasattr(model.fit(X), "feature_names_in_")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("n_components", 0),
+        ("n_iter", 2.5),
+        ("batch_size", True),
+        ("learning_rate", np.nan),
+        ("momentum", 1),
+        ("sparsity_target", 0),
+        ("engine", "gpu"),
+        ("n_jobs", 0),
+        ("random_state", -1),
+    ],
+)
+def test_a_bad_option_is_named(name, value):
+    with pytest.raises(UsageError, match=f"{name} must be"):
+        SparseAutoencoder(**{name: value}).fit(make_rows(5, 3))
+
+
+def test_every_option_is_in_the_docstring():
+    for estimator in SMALL:
+        assert all(f"\n{name} : default=" in estimator.__doc__ for name in estimator.get_params())
