@@ -12,6 +12,7 @@ _HOMES = {
     "UsageError": "errors",
     "load": "estimators.loading",
     "open_data": "data",
+    "patches": "cli.patches",
 }
 __all__ = list(_HOMES)
 

@@ -7,6 +7,7 @@ import click
 from deeppre.cli.doctor import doctor
 from deeppre.cli.encode import encode
 from deeppre.cli.inspect import inspect
+from deeppre.cli.patches import patches_command
 from deeppre.cli.pretrain import pretrain
 from deeppre.errors import UsageError
 
@@ -24,13 +25,13 @@ class Commands(click.Group):
         except MemoryError as error:
             raise Mistake(f"There is too little memory ({error}). Use narrower layers or smaller batches.") from error
         except KeyboardInterrupt:
-            click.echo("\nInterrupted; nothing was written.", err=True)
+            click.echo("\nInterrupted.", err=True)
             ctx.exit(130)
 
 
 @click.group(
     cls=Commands,
-    commands=[pretrain, encode, inspect, doctor],
+    commands=[pretrain, patches_command, encode, inspect, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
 @click.version_option(package_name="deeppre")

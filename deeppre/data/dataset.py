@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
+    from deeppre.data.patches.preparation import PatchPreparation
     from deeppre.data.tables.encoding import TableEncoding
 
 NUMERIC_KINDS = "buif"
@@ -30,7 +31,9 @@ class Dataset(ABC):
     labels : one label a sample, or None
     notes : what the user should be told about how the data was read
     encoding : how a table's columns became features, or None
+    preparation : what has been done to these patches already, or None
     rows_stored_together : how many rows have to be decoded in order to read one
+    reads_in_parallel : whether several threads read it faster than one
     """
 
     def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
@@ -43,6 +46,8 @@ class Dataset(ABC):
         self.labels: np.ndarray | None = None
         self.notes: list[str] = []
         self.encoding: TableEncoding | None = None
+        self.preparation: PatchPreparation | None = None
+        self.reads_in_parallel = False
         self.rows_stored_together = 1
         self.on_close: Callable[[], object] | None = None
 

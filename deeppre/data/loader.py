@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
 from deeppre.data.order import RowOrder
 from deeppre.data.raw import TemporaryDataset
@@ -17,6 +18,8 @@ from deeppre.errors import UsageError
 
 # The size of the pieces in which data is read from end to end.
 PIECE_VALUES = 2**23
+# One thread reads about as fast as this many train.
+CPUS_PER_READER, MAX_READERS = 8, 8
 
 Item = TypeVar("Item")
 
@@ -38,16 +41,24 @@ class Loader:
     """Every row once an epoch, in an order that depends on the seed, the epoch and the data's shape alone.
 
     Leaving the `with` block joins the loader's thread. `wait_seconds` adds up the time spent waiting for reads.
+    `memory` caps the bytes of the buffers; a cap that shrinks them changes the order.
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int, shuffle: bool, seed: int) -> None:
+    def __init__(self, dataset: Dataset, batch_size: int, shuffle: bool, seed: int, memory: int | None = None) -> None:
         if batch_size < 1:
             raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
         self.wait_seconds = 0.0
         self._dataset = dataset
         self._batch_size = min(batch_size, len(dataset))
-        self._order = RowOrder(dataset.shape, shuffle, seed)
         self._resident = dataset.in_place()
+        self._memory = memory
+        self._order = RowOrder(dataset.shape, shuffle, seed)
+        if memory is not None and self._resident is None:
+            copies = 1 if self._order.n_windows == 1 or self._batch_size == len(dataset) else 2
+            held = min(len(dataset), self._order.window_rows + self._batch_size - 1)
+            if copies * held * _row_bytes(dataset) > memory:
+                most_rows = _rows_within(memory, dataset, self._batch_size) - self._batch_size + 1
+                self._order = RowOrder(dataset.shape, shuffle, seed, most_rows)
         self._buffers: list[np.ndarray] = []
         self._stream = ExitStack()
         self._files = ExitStack()
@@ -114,40 +125,65 @@ class Loader:
 
     def _read_blocks(self, starts: np.ndarray, out: np.ndarray, stop: threading.Event) -> None:
         block_rows = self._order.block_rows
-        for position, start in zip(itertools.count(0, block_rows), starts.tolist()):
-            if stop.is_set():
-                raise CancelledError
-            count = min(block_rows, len(self._dataset) - start)
-            self._dataset.read_into(out[position : position + count], start)
+        places = list(zip(itertools.count(0, block_rows), starts.tolist()))
+        readers = min(available_cpus() // CPUS_PER_READER, MAX_READERS) if self._dataset.reads_in_parallel else 1
+
+        def read(share: list[tuple[int, int]]) -> None:
+            for position, start in share:
+                if stop.is_set():
+                    raise CancelledError
+                count = min(block_rows, len(self._dataset) - start)
+                self._dataset.read_into(out[position : position + count], start)
+
+        if readers <= 1:
+            read(places)
+            return
+        with ThreadPoolExecutor(readers, "deeppre-loader") as threads:
+            list(threads.map(read, (places[first::readers] for first in range(readers))))
 
     def _unpacked(self, stop: threading.Event) -> Dataset:
         """A plain copy on disk, of data that would otherwise be decoded many times over in every epoch."""
         source = self._dataset
         copy = self._files.enter_context(TemporaryDataset(source.shape, source.row_dtype, f"a copy of {source.name}"))
-        for start, rows in _pieces(source):
+        for start, rows in _pieces(source, _piece_rows(source, self._memory)):
             if stop.is_set():
                 raise CancelledError
             copy.write(start, rows)
         return copy
 
 
-def blocks(dataset: Dataset) -> Generator[tuple[int, np.ndarray], None, None]:
+def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, np.ndarray], None, None]:
     """All rows in order, as (start, rows) pieces typed like a chunk's. Each is valid until the next is asked for.
 
-    A caller that may stop early wraps this in `contextlib.closing`, which joins the reading thread.
+    A caller that may stop early wraps this in `contextlib.closing`, which joins the reading thread. `memory` caps the
+    bytes of the two buffers.
     """
-    resident = dataset.in_place()
-    if len(dataset) <= _piece_rows(dataset) or (resident is not None and resident[1] is None):
-        return _pieces(dataset)
-    return _prefetched(lambda _: _pieces(dataset))
+    resident, step = dataset.in_place(), _piece_rows(dataset, memory)
+    if len(dataset) <= step or (resident is not None and resident[1] is None):
+        return _pieces(dataset, step)
+    return _prefetched(lambda _: _pieces(dataset, step))
 
 
-def _piece_rows(dataset: Dataset) -> int:
-    return min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
+def _row_bytes(dataset: Dataset) -> int:
+    return dataset.shape[1] * dataset.row_dtype.itemsize
 
 
-def _pieces(dataset: Dataset) -> Generator[tuple[int, np.ndarray], None, None]:
-    step = _piece_rows(dataset)
+def _rows_within(memory: int, dataset: Dataset, least: int) -> int:
+    """The rows that each of two buffers can have."""
+    if memory < (needed := 2 * least * _row_bytes(dataset)):
+        raise UsageError(
+            f"Reading {dataset.name} {least} row(s) at a time takes {needed:,} bytes, but memory is capped at "
+            f"{memory:,}. Allow more memory, or use smaller batches."
+        )
+    return memory // (2 * _row_bytes(dataset))
+
+
+def _piece_rows(dataset: Dataset, memory: int | None) -> int:
+    rows = min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
+    return rows if memory is None else min(rows, _rows_within(memory, dataset, 1))
+
+
+def _pieces(dataset: Dataset, step: int) -> Generator[tuple[int, np.ndarray], None, None]:
     buffers = itertools.cycle(dataset.empty_rows(step) for _ in range(2))
     for start in range(0, len(dataset), step):
         yield start, dataset.read(start, start + step, next(buffers))

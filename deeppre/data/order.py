@@ -13,6 +13,8 @@ import numpy as np
 BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 4096
 BLOCKS_PER_WINDOW = 256
+# Bounds the window of very wide data, whose blocks are single rows.
+WINDOW_VALUES = 2**24
 
 
 class Window(NamedTuple):
@@ -23,11 +25,14 @@ class Window(NamedTuple):
 
 
 class RowOrder:
-    def __init__(self, shape: tuple[int, int], shuffle: bool, seed: int) -> None:
+    def __init__(self, shape: tuple[int, int], shuffle: bool, seed: int, most_rows: int | None = None) -> None:
+        """A window kept to `most_rows` gets shorter blocks before it gets fewer, so that it stays as well mixed."""
         self.n_rows = shape[0]
-        self.block_rows = min(max(1, BLOCK_VALUES // shape[1]), MAX_BLOCK_ROWS, self.n_rows)
+        most_rows = min(max(1, WINDOW_VALUES // shape[1]), most_rows or WINDOW_VALUES)
+        most_blocks = min(BLOCKS_PER_WINDOW, most_rows)
+        self.block_rows = min(max(1, BLOCK_VALUES // shape[1]), MAX_BLOCK_ROWS, self.n_rows, most_rows // most_blocks)
         n_blocks = -(-self.n_rows // self.block_rows)
-        self.n_windows = -(-n_blocks // BLOCKS_PER_WINDOW)
+        self.n_windows = -(-n_blocks // most_blocks)
         self._blocks_per_window = -(-n_blocks // self.n_windows)
         self.window_rows = self._blocks_per_window * self.block_rows
         self.shuffle = shuffle

@@ -1,5 +1,6 @@
 """Rows that lie one after another in a binary file, and temporary files of that kind."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -19,13 +20,14 @@ class RawDataset(Dataset):
 
     def __init__(self, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
         super().__init__(shape, dtype, name)
-        self._file = file
-        self._offset = offset
+        self.file = file
+        self.offset = offset
+        self.reads_in_parallel = True
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         stored = out if out.dtype == self.dtype else np.empty(out.shape, self.dtype)
         remaining = stored.reshape(-1).view(np.uint8).data
-        position = self._offset + start * self.shape[1] * self.dtype.itemsize
+        position = self.offset + start * self.shape[1] * self.dtype.itemsize
         while remaining:
             count = self._read_at(remaining[: 2**30], position)
             if count == 0:
@@ -36,30 +38,30 @@ class RawDataset(Dataset):
 
     def _read_at(self, target: memoryview, position: int) -> int:
         if hasattr(os, "preadv"):  # Threads and forked children then share no file position.
-            return os.preadv(self._file.fileno(), [target], position)
+            return os.preadv(self.file.fileno(), [target], position)
         with _seek_lock:
-            self._file.seek(position)
-            return self._file.readinto(target)  # type: ignore[attr-defined]
+            self.file.seek(position)
+            return self.file.readinto(target)  # type: ignore[attr-defined]
 
 
 class TemporaryDataset(RawDataset):
     """A file with no name, which the system removes however the process ends."""
 
-    def __init__(self, shape: tuple[int, int], dtype: np.dtype, name: str) -> None:
-        self._bytes = shape[0] * shape[1] * dtype.itemsize
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
+        self._bytes = math.prod(shape) * dtype.itemsize
         free = shutil.disk_usage(tempfile.gettempdir()).free
         if free < self._bytes:
             raise self._no_room(f"only {free / 1e6:,.0f} MB are free", name)
         super().__init__(tempfile.TemporaryFile(buffering=0), 0, shape, dtype, name)  # noqa: SIM115
-        self.on_close = self._file.close
+        self.on_close = self.file.close
 
     def write(self, start: int, rows: np.ndarray) -> None:
         """Store `rows` from row `start` on."""
         remaining = np.ascontiguousarray(rows, self.dtype).reshape(-1).view(np.uint8).data
         try:
-            self._file.seek(start * self.shape[1] * self.dtype.itemsize)
+            self.file.seek(start * self.shape[1] * self.dtype.itemsize)
             while remaining:
-                remaining = remaining[self._file.write(remaining) :]
+                remaining = remaining[self.file.write(remaining) :]
         except OSError as error:
             raise self._no_room(f"writing failed ({error.strerror})", self.name) from error
 

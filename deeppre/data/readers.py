@@ -4,23 +4,25 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from deeppre.data import hdf5, npy
-from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset, SparseDataset
+from deeppre.data import tables
+from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
+from deeppre.data.formats import hdf5, libsvm
 from deeppre.data.selection import Selection
+from deeppre.data.sets import ARRAY_FORMATS, is_paths, open_set
+from deeppre.data.tables.encoding import TableEncoding
+from deeppre.data.tables.frames import read_frame
 from deeppre.errors import UsageError
-
-if TYPE_CHECKING:
-    from deeppre.data.tables.encoding import TableEncoding
 
 # A format is a module with `recognises(path)`, which looks at the content, and `read(path, selection)`.
 # They are tried in order. Tables come last, because any text might be one.
-FORMATS = {
-    ".npy": npy,
-    "HDF5": hdf5,
+FORMATS: dict[str, Any] = {
+    **ARRAY_FORMATS,
+    "libsvm": libsvm,
+    "CSV, TSV, ARFF or Parquet": tables,
 }
 
 
@@ -29,23 +31,24 @@ class NotNumbersError(UsageError, TypeError):
 
 
 def open_data(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     key: str | None = None,
-    label: str | int | None = None,
+    label: Any = None,
     samples: str | None = None,
     *,
     drop: str | int | Sequence[str | int] = (),
     header: bool | None = None,
     width: int | None = None,
-    encoding: "TableEncoding | None" = None,
+    encoding: TableEncoding | None = None,
 ) -> Dataset:
     """Open a file of arrays or a table.
 
     Parameters
     ----------
-    path : the file, whose format is recognised by its content
+    path : the file, whose format is recognised by its content; a folder of images; or a list of those, as one set
     key : the array to use, where the file holds several
     label : the array or column that becomes `.labels`. A column is a name, a position, "first" or "last".
+        Or a file of labels, or a list of such files.
     samples : "first" (the default) or "last", the axis along which the samples lie
     drop : the columns of a table to leave out
     header : whether a text table's first row holds names, where its content does not tell
@@ -59,7 +62,7 @@ def open_data(
     (60000, 784)
     """
     dropped = (drop,) if isinstance(drop, str | int) else tuple(drop)
-    return _open_file(Path(os.path.expanduser(path)), Selection(key, label, dropped, samples, header, width, encoding))
+    return open_set(path, Selection(key, label, dropped, samples, header, width, encoding), _open_file)
 
 
 def _open_file(path: Path, selection: Selection) -> Dataset:
@@ -80,15 +83,16 @@ def _open_file(path: Path, selection: Selection) -> Dataset:
     raise UsageError(f"{path} is not a {known} file. Convert it to one, for example with numpy.save.")
 
 
-def as_dataset(X: Any) -> Dataset:
+def as_dataset(X: Any, encoding: TableEncoding | None = None) -> Dataset:
     """Wrap an array, memory map, list, DataFrame, sparse matrix, h5py dataset, path or Dataset.
 
+    `encoding` applies to a DataFrame or a table's path; anything else is taken as features already.
     Closing the result closes a file that was given by its path, and nothing that the caller opened.
     """
     if isinstance(X, Dataset):
         return X.borrowed()
-    if isinstance(X, str | os.PathLike):
-        return open_data(X)
+    if is_paths(X):
+        return open_data(X, encoding=encoding)
     # A library that was never imported cannot have made X.
     if (h5py := sys.modules.get("h5py")) and isinstance(X, h5py.HLObject):
         if not isinstance(X, h5py.Dataset):
@@ -99,24 +103,8 @@ def as_dataset(X: Any) -> Dataset:
     if (masked := sys.modules.get("numpy.ma")) and isinstance(X, masked.MaskedArray) and masked.is_masked(X):
         raise UsageError("X has masked values. Fill them in or drop their rows.")
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
-        X = _frame_values(X)
+        return read_frame(X, encoding)
     return ArrayDataset(_as_array(X), "X")
-
-
-def _frame_values(frame: Any) -> np.ndarray:
-    """Columns of several types become float64 directly, rather than one Python object a value."""
-    for column, dtype in frame.dtypes.items():
-        if dtype.kind not in NUMERIC_KINDS:
-            try:
-                frame[column].to_numpy(object).astype(np.float64)
-            except (TypeError, ValueError) as error:
-                raise NotNumbersError(
-                    f"Column {column!r} of X does not hold real numbers ({error}). Drop it or encode it as numbers."
-                ) from error
-    dtypes = set(frame.dtypes)
-    if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
-        return frame.to_numpy()
-    return frame.to_numpy(np.float64, na_value=np.nan)
 
 
 def _as_array(X: Any) -> np.ndarray:

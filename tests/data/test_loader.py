@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from deeppre.data import Dataset, Loader, as_dataset, blocks, open_data, split_rows
+from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows
 from deeppre.errors import UsageError
 
 
@@ -31,10 +31,10 @@ class Recorded(Dataset):
         out[...] = np.arange(start, start + len(out))[:, None]
 
 
-def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2):
+def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2, memory=None):
     """Each epoch's row numbers, checking every promise about a chunk on the way."""
     epochs, current = [], []
-    with Loader(dataset, batch_size, shuffle, seed) as loader:
+    with Loader(dataset, batch_size, shuffle, seed, memory) as loader:
         for rows, order, epoch, ends_epoch in loader.chunks(first_epoch, n_epochs):
             assert rows.flags.c_contiguous and rows.dtype in (np.uint8, np.float32, np.float64)
             assert order.flags.c_contiguous and order.dtype == np.int64 and len(order)
@@ -173,4 +173,33 @@ def test_a_damaged_compressed_chunk_is_named(small_pieces, tmp_path):
         array.id.write_direct_chunk((100, 0), b"not gzip")
     with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows 100 to 101 of .*x\.h5"):
         visited(dataset, 10)
+    assert not loader_threads()
+
+
+@pytest.mark.parametrize("memory", [2 * 10 * 16, 1000, 20_000])
+def test_the_buffers_keep_to_a_memory_cap(memory):
+    dataset = Recorded((2003, 4))
+    assert all(sorted(epoch) == list(range(2003)) for epoch in visited(dataset, 10, memory=memory))
+    with Loader(dataset, 10, True, 0, memory) as loader:
+        assert 2 * max(chunk.rows.nbytes for chunk in loader.chunks(0, 1)) <= memory
+    pieces = [rows.nbytes for _, rows in blocks(dataset, memory)]
+    assert sum(pieces) == 2003 * 16 and 2 * max(pieces) <= memory
+
+
+def test_a_cap_that_is_not_reached_changes_nothing_and_one_below_two_batches_is_refused():
+    assert visited(Recorded((2003, 4)), 10, memory=2003 * 16) == visited(Recorded((2003, 4)), 10)
+    with pytest.raises(UsageError, match="320 bytes"):
+        visited(Recorded((2003, 4)), 10, memory=319)
+
+
+def test_very_wide_rows_and_the_codes_of_a_file_take_little_memory():
+    dataset = Recorded((300, 2**20))
+    with Loader(dataset, 2, True, 0) as loader:
+        assert next(loader.chunks(0, 1)).rows.nbytes <= 2**26
+    assert code_budget(dataset) <= 2**27 and code_budget(dataset, 1000) == 1000
+
+
+def test_many_cores_read_the_same_rows(small_pieces, stored, monkeypatch):
+    monkeypatch.setattr("deeppre.data.loader.available_cpus", lambda: 64)
+    assert visited(stored(numbered(103)), 10) == visited(as_dataset(numbered(103)), 10)
     assert not loader_threads()

@@ -1,0 +1,181 @@
+"""HDF5 files, MATLAB v7.3 among them."""
+
+import math
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deeppre.data.dataset import NUMERIC_KINDS, Dataset
+from deeppre.data.formats.binary import upright
+from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset, require_memory
+from deeppre.data.formats.matlab import DTYPES as MATLAB_NUMBERS
+from deeppre.data.memory import available_memory
+from deeppre.data.patches.file import stored_preparation
+from deeppre.data.raw import RawDataset
+from deeppre.errors import UsageError
+
+MAX_BAND_BYTES = 2**27
+
+
+class Hdf5Dataset(Dataset):
+    """An h5py dataset whose samples lie along its first or its last axis."""
+
+    def __init__(self, array: Any, samples_last: bool = False) -> None:
+        if not array:
+            raise UsageError("The HDF5 dataset's file is closed. Keep it open while it is used, or give its path.")
+        shape = array.shape or ()
+        name = f"{array.file.filename}:{array.name}"
+        super().__init__(shape[-1:] + shape[:-1] if samples_last else shape, array.dtype, name)
+        self.preparation = None if samples_last else stored_preparation(array)
+        self._array = array
+        self._samples_last = samples_last
+        if samples_last:
+            self.rows_stored_together = array.chunks[-1] if array.chunks else len(self)
+        elif array.chunks:
+            self.rows_stored_together = array.chunks[0]
+        # The last band of rows that are stored together is kept, so that short reads in order decode it only once.
+        self._band_rows = min(self.rows_stored_together, MAX_BAND_BYTES // (self.shape[1] * self.dtype.itemsize))
+        self._band = (-1, self.empty_rows(0))
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        if len(out) >= self._band_rows:
+            self._decode(out, start)
+            return
+        while len(out):
+            first = start - start % self._band_rows
+            kept_first, band = self._band
+            if kept_first != first:
+                band = np.empty((min(self._band_rows, len(self) - first), self.shape[1]), self.dtype)
+                self._decode(band, first)
+                self._band = first, band
+            part = band[start - first : start - first + len(out)]
+            out[: len(part)] = part
+            out, start = out[len(part) :], start + len(part)
+
+    def _decode(self, out: np.ndarray, start: int) -> None:
+        samples = out.reshape(len(out), *self.sample_shape)
+        span = slice(start, start + len(out))
+        try:
+            if self._samples_last:
+                samples[...] = np.moveaxis(self._array[..., span], -1, 0)
+            elif out.dtype == self.dtype:
+                self._array.read_direct(samples, span)
+            else:  # NumPy converts faster than HDF5 does.
+                samples[...] = self._array[span]
+        except OSError as error:
+            raise UsageError(
+                f"Rows {span.start} to {span.stop - 1} of {self.name} cannot be read ({error}). "
+                "If the file is damaged, copy or write it again."
+            ) from error
+
+
+def recognises(path: Path) -> bool:
+    import h5py
+
+    with path.open("rb") as file:
+        return file.read(10) == b"MATLAB 7.3" or bool(h5py.is_hdf5(path))
+
+
+def entries(path: Path, files: ExitStack) -> list[Entry]:
+    import h5py
+
+    found, seen = [], set()
+
+    def visit(group: Any, prefix: str) -> None:
+        seen.add(group)
+        for name in group:
+            node, key = group.get(name), prefix + name
+            if isinstance(node, h5py.Dataset):
+                found.append(_dense_entry(key, node, files))
+            elif isinstance(node, h5py.Group) and "MATLAB_sparse" in node.attrs:
+                found.append(_sparse_entry(key, node))
+            elif isinstance(node, h5py.Group) and node not in seen and name not in ("#refs#", "#subsystem#"):
+                visit(node, f"{key}/")  # Those two hold the contents of MATLAB's cells and objects.
+
+    visit(files.enter_context(h5py.File(path, "r")), "")
+    return found
+
+
+def _dense_entry(key: str, array: Any, files: ExitStack) -> Entry:
+    matlab, shape = "MATLAB_class" in array.attrs, array.shape or ()
+    kind = np.asarray(array.attrs["MATLAB_class"]).astype(str).item() if matlab else str(array.dtype)
+    numeric = array.dtype.kind in NUMERIC_KINDS and (kind in MATLAB_NUMBERS or not matlab)
+
+    def open_samples(samples_last: bool) -> Dataset:
+        if matlab and not numeric:
+            raise UsageError(f"{key} in {array.file.filename} is of class {kind}, not real numbers. Pick another.")
+        dataset = _fastest(array, samples_last != matlab, files)  # MATLAB stores its axes in reverse.
+        return upright(dataset) if matlab else dataset
+
+    return Entry(
+        key, shape[::-1] if matlab else shape, kind, numeric, open_samples, partial(_load, array, kind), matlab
+    )
+
+
+def _fastest(array: Any, samples_last: bool, files: ExitStack) -> Dataset:
+    """Plain rows are read past HDF5, which lets only one thread in at a time."""
+    import h5py
+
+    dataset = Hdf5Dataset(array, samples_last)
+    if not array.is_virtual and not array.external:
+        _require_written(array, dataset)
+    offset = None if samples_last or array.chunks or array.external else array.id.get_offset()
+    if offset is None or array.id.get_type() != h5py.h5t.py_create(array.dtype):
+        return dataset
+    file = files.enter_context(Path(array.file.filename).open("rb", buffering=0))  # noqa: SIM115
+    plain = RawDataset(file, offset, array.shape, array.dtype, dataset.name)
+    plain.preparation = dataset.preparation
+    return plain
+
+
+def _require_written(array: Any, dataset: Dataset) -> None:
+    """HDF5 makes up the values that were never written, however many a header claims."""
+    written, total = int(array.id.get_storage_size() > 0), 1
+    if array.chunks:
+        written = array.id.get_num_chunks()
+        total = math.prod(-(-length // chunk) for length, chunk in zip(array.shape, array.chunks, strict=True))
+    if not written or (2 * written < total and math.prod(dataset.shape) * dataset.dtype.itemsize > available_memory()):
+        raise UsageError(
+            f"{dataset.name} claims the shape {array.shape}, but {'little' if written else 'none'} of that was ever "
+            "written. Write the file again."
+        )
+    if written < total:
+        dataset.notes.append(f"{total - written} of the {total} chunks of {dataset.name} were never written.")
+
+
+def _load(array: Any, kind: str) -> np.ndarray:
+    import h5py
+
+    if h5py.check_string_dtype(array.dtype):
+        return array.asstr("utf-8", "replace")[...].astype(str)
+    values = array[...].T if "MATLAB_class" in array.attrs else array[...]
+    if kind == "char":
+        return np.array(["".join(map(chr, row)) for row in values])
+    if kind == "cell":
+        cells = [array.file[reference] for reference in values.flat]
+        contents = [_load(cell, "char" if cell.attrs.get("MATLAB_class") == b"char" else "").item() for cell in cells]
+        return np.reshape(contents, values.shape)
+    return values
+
+
+def _sparse_entry(key: str, group: Any) -> Entry:
+    """Compressed columns. The attribute is the number of rows, and a matrix of zeros has only `jc`."""
+    shape, name = (int(np.asarray(group.attrs["MATLAB_sparse"]).item()), group["jc"].size - 1), group.file.filename
+
+    def matrix() -> Any:
+        from scipy.sparse import csc_matrix
+
+        require_memory(16 * sum(part.size for part in group.values()), f"{name}:{key}")
+        values, rows, starts = (np.ravel(group.get(part, [])) for part in ("data", "ir", "jc"))
+        return csc_matrix((values, rows.astype(np.int64), starts.astype(np.int64)), shape)
+
+    def open_samples(samples_last: bool) -> Dataset:
+        return loaded_dataset(matrix(), f"{name}:{key}", samples_last)
+
+    return Entry(key, shape, "sparse", True, open_samples, lambda: matrix().toarray(), matlab=True)
+
+
+FORMAT = ArrayFormat("HDF5", recognises, entries)

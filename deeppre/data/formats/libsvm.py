@@ -1,0 +1,40 @@
+"""libsvm's text format: a label and then index:value pairs on each line."""
+
+import codecs
+import re
+from pathlib import Path
+
+from deeppre.data.dataset import Dataset, SparseDataset
+from deeppre.data.formats.binary import open_unzipped
+from deeppre.data.formats.choice import DamageReport, require_memory, require_possible_width
+from deeppre.data.selection import Selection
+
+HEAD_BYTES = 2**16
+# A line that begins with a label and a pair. Quotes or separators after the pair would make it a table with times.
+LINE = re.compile(rb"^[ \t]*[-+]?[\d.]+(e[-+]?\d+)?([ \t]+qid:\d+)?[ \t]+\d+:[-+.\de]+(\s+\d+:|\s*#|\s*$)", re.M | re.I)
+
+
+def recognises(path: Path) -> bool:
+    with open_unzipped(path) as file, DamageReport(path, "gzip"):
+        return bool(LINE.search(file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)))
+
+
+def read(path: Path, selection: Selection) -> Dataset:
+    from sklearn.datasets import load_svmlight_file
+
+    kind = "a libsvm file, whose lines are samples and begin with their labels"
+    selection.refuse(path, kind, "key", "drop", "header")
+    selection.refuse(path, kind, *["label"] * (selection.label not in (0, "0", "first")))
+    selection.refuse(path, kind, *["samples"] * (selection.samples == "last"))
+    require_memory(2 * path.stat().st_size, str(path))
+    with open_unzipped(path) as file, DamageReport(path, "libsvm"):
+        file.seek(len(codecs.BOM_UTF8) * (file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8))
+        matrix, labels = load_svmlight_file(file)
+    n_rows, used = matrix.shape
+    matrix.resize(n_rows, max(used, selection.width or 0))  # Nothing in the file tells of last features that are zero.
+    dataset = SparseDataset(matrix, str(path))
+    require_possible_width(dataset)
+    dataset.labels = labels
+    if matrix.shape[1] > used:
+        dataset.notes.append(f"{path} uses {used} features; the other {matrix.shape[1] - used} are taken as zero.")
+    return dataset

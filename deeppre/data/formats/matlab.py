@@ -1,0 +1,90 @@
+"""MATLAB files up to v7, which SciPy reads an array at a time. v7.3 is HDF5."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deeppre.data.dataset import NUMERIC_KINDS, Dataset
+from deeppre.data.formats.binary import MOST_DEFLATED, converted, piece_rows, require_bytes
+from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset, require_memory
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {name: name for name in INTEGERS}
+
+
+def recognises(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(128)
+    return head.startswith(b"MATLAB 5.0") or head[124:] in (b"\x00\x01IM", b"\x01\x00MI")
+
+
+def entries(path: Path, files: ExitStack) -> list[Entry]:
+    from scipy.io import whosmat
+
+    _require_whole(path)
+    found: list[Entry] = []
+    for key, shape, kind in whosmat(path, appendmat=False):
+        if kind == "struct" and shape == (1, 1):
+            found += _fields(path, key, _load(path, key), _load(path, key, as_declared=True))
+        else:
+            opener, loader = partial(_open, path, key, shape, kind), partial(_labels, path, key, kind)
+            found.append(Entry(key, shape, kind, kind in DTYPES or kind == "sparse", opener, loader, matlab=True))
+    return found
+
+
+def _require_whole(path: Path) -> None:
+    """SciPy would list the arrays before a cut as if they were all. Each begins with its type and its length."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        little = file.read(128).endswith(b"IM")
+        while tag := file.read(8):
+            length = int.from_bytes(tag[4:], "little" if little else "big")
+            require_bytes(length, size - file.tell())
+            file.seek(length, 1)
+
+
+def _load(path: Path, key: str, as_declared: bool = False) -> Any:
+    """MATLAB stores whole numbers in the smallest type that holds them, whatever their declared class."""
+    from scipy.io import loadmat
+
+    return loadmat(path, appendmat=False, variable_names=[key], mat_dtype=as_declared)[key]
+
+
+def _open(path: Path, key: str, shape: tuple[int, ...], kind: str, samples_last: bool) -> Dataset:
+    name = f"{path}:{key}"
+    if kind in DTYPES and kind != "logical":  # A logical array may be sparse.
+        require_bytes(math.prod(shape), path.stat().st_size * MOST_DEFLATED)
+        require_memory(math.prod(shape) * np.dtype(DTYPES[kind]).itemsize, name)
+    values = _load(path, key)
+    dataset = loaded_dataset(values, name, samples_last)
+    if not isinstance(values, np.ndarray):
+        return dataset
+    samples, dtype = np.moveaxis(values, -1, 0) if samples_last else values, np.dtype(DTYPES[kind])
+    step = piece_rows(samples.shape, dtype)
+    return converted(samples.shape, dtype, name, (samples[at : at + step] for at in range(0, len(samples), step)))
+
+
+def _labels(path: Path, key: str, kind: str) -> np.ndarray:
+    values = _load(path, key, as_declared=kind in DTYPES)
+    if kind == "cell":
+        return np.array([np.squeeze(cell).tolist() for cell in values.flat]).reshape(values.shape)
+    return values if isinstance(values, np.ndarray) else values.toarray()
+
+
+def _fields(path: Path, key: str, stored: Any, declared: Any) -> Iterator[Entry]:
+    """A structure's arrays, named as in v7.3."""
+    if stored.dtype.names and stored.size == 1:
+        for field in stored.dtype.names:
+            yield from _fields(path, f"{key}/{field}", stored[field].item(), declared[field].item())
+    else:
+        values = declared if stored.dtype.kind in "iu" else stored
+        opener, numeric = partial(loaded_dataset, values, f"{path}:{key}"), values.dtype.kind in NUMERIC_KINDS
+        yield Entry(key, values.shape, str(values.dtype), numeric, opener, lambda: values, matlab=True)
+
+
+FORMAT = ArrayFormat("MATLAB", recognises, entries)

@@ -1,0 +1,1 @@
+"""Patches of images: found and decoded, cut, prepared for the units, and stored."""

@@ -1,0 +1,56 @@
+"""Patches of the photographs that ship with the package."""
+
+from pathlib import Path
+
+import numpy as np
+
+from deeppre.cpus import available_cpus
+from deeppre.data.dataset import ArrayDataset, Dataset
+from deeppre.data.images import array_picture, folder_pictures
+from deeppre.data.memory import available_memory
+from deeppre.data.patches.cutting import raw_patches
+from deeppre.data.patches.fused import prepared
+from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.errors import UsageError
+
+PHOTOS = Path(__file__).parents[1] / "photos"
+
+
+def photo_patches(side: int, count: int, seed: int) -> Dataset:
+    """`count` random grey patches of `side` x `side` pixels, none twice unless the photographs have too few.
+
+    Each loses its own mean, is clipped at three standard deviations of all the photographs' patches, and is squashed
+    to [0.1, 0.9]. The values are stored as uint8, times 255, which automatic scaling undoes.
+    """
+    photos = _load_photos()
+    largest = max(min(photo.shape) for photo in photos)
+    if not 2 <= side <= largest:
+        raise UsageError(f"Patches of the bundled photographs are 2 to {largest} pixels wide, not {side}.")
+    most = available_memory() // side**2
+    if not 1 <= count <= most:
+        raise UsageError(
+            f"{count:,} patches of {side}x{side} pixels cannot be cut: ask for 1 to {most:,}, "
+            "which is what fits in memory."
+        )
+    usable = [photo for photo in photos if min(photo.shape) >= side]
+    variances = np.concatenate([_window_variances(photo, side).ravel() for photo in usable])
+    preparation = PatchPreparation((side, side), True, float(np.sqrt(variances.mean())), "uint8")
+    raw = raw_patches([array_picture(photo, "a photograph") for photo in usable], side, count, False, seed, 1)
+    rows = np.asarray(prepared(raw, preparation, available_cpus()))
+    dataset = ArrayDataset(rows.reshape(count, side, side), f"patches of {len(photos)} bundled photographs")
+    dataset.preparation = preparation
+    return dataset
+
+
+def _load_photos() -> list[np.ndarray]:
+    return [picture.decode() for picture in folder_pictures(PHOTOS)]
+
+
+def _window_variances(photo: np.ndarray, side: int) -> np.ndarray:
+    pixels = photo.astype(np.float64)
+    return _window_means(pixels**2, side) - _window_means(pixels, side) ** 2
+
+
+def _window_means(pixels: np.ndarray, side: int) -> np.ndarray:
+    sums = np.pad(pixels.cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+    return (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]) / side**2

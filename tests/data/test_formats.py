@@ -1,0 +1,211 @@
+import gzip
+import struct
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from PIL import Image
+
+from deeppre.data import as_dataset, open_data
+from deeppre.data.formats import binary
+from deeppre.errors import UsageError
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (11, 5, 6), np.uint8)
+TABLE, LABELS = IMAGES.reshape(11, 30), np.arange(11, dtype=np.uint8) % 3
+NAMES = ["ab", "cd", "e"] * 3 + ["f", "g"]
+
+
+def write_v73(path, arrays):
+    """The layout that MATLAB writes: reversed axes, a class on everything, the contents of cells under #refs#."""
+
+    def store(group, name, value):
+        if isinstance(value, dict):
+            node, kind = group.create_group(name), "struct"
+            for field, content in value.items():
+                store(node, field, content)
+        elif scipy.sparse.issparse(value):
+            node, kind, value = group.create_group(name), "double", value.tocsc()
+            node.update({"data": value.data, "ir": value.indices.astype("u8"), "jc": value.indptr.astype("u8")})
+            node.attrs["MATLAB_sparse"] = np.uint64(value.shape[0])
+        elif isinstance(value, str):
+            node, kind = group.create_dataset(name, data=[[ord(letter)] for letter in value], dtype="u2"), "char"
+        elif value.dtype == object:
+            cells = [store(group.require_group("/#refs#"), f"{name}{n}", cell).ref for n, cell in enumerate(value)]
+            node, kind = group.create_dataset(name, data=np.array(cells)[:, None], dtype=h5py.ref_dtype), "cell"
+        else:
+            node = group.create_dataset(name, data=np.atleast_2d(value).T)
+            kind = "double" if value.dtype == float else value.dtype.name
+        node.attrs["MATLAB_class"] = np.bytes_(kind)
+        return node
+
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in arrays.items():
+            store(file, name, value)
+
+
+def write_npz(save):
+    def write(path, arrays):
+        with path.open("wb") as file:
+            save(file, **arrays)
+
+    return write
+
+
+def idx_bytes(array, shape=None):
+    code = {"u1": 0x08, "f4": 0x0D}[array.dtype.str[1:]]
+    header = struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *shape or array.shape)
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+MATLAB = {
+    "v5": scipy.io.savemat,
+    "v7": lambda path, arrays: scipy.io.savemat(path, arrays, do_compression=True),
+    "v7.3": write_v73,
+}
+CONTAINERS = MATLAB | {"npz": write_npz(np.savez), "npz-compressed": write_npz(np.savez_compressed)}
+
+
+def check(path, expected, labels=None, **options):
+    with open_data(path, **options) as dataset:
+        assert dataset.sample_shape == expected.shape[1:]
+        rows = expected.reshape(len(expected), -1)
+        np.testing.assert_array_equal(np.asarray(dataset), rows)
+        np.testing.assert_array_equal(dataset.read(1, 4), rows[1:4])
+        assert labels is None or dataset.labels.tolist() == list(labels)
+        return dataset
+
+
+@pytest.fixture(params=["in memory", "through a temporary file"])
+def any_size(request, monkeypatch):
+    if request.param != "in memory":
+        monkeypatch.setattr(binary, "SMALL_BYTES", 0)
+        monkeypatch.setattr(binary, "PIECE_BYTES", 100)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_images_come_out_upright_along_either_axis(tmp_path, any_size, kind, order):
+    path = tmp_path / "data.mat"
+    CONTAINERS[kind](path, {"x": IMAGES.copy(order), "y": LABELS})
+    assert check(path, IMAGES, LABELS, label="y").dtype == np.uint8
+    CONTAINERS[kind](path, {"x": np.moveaxis(IMAGES, 0, -1).copy(order), "y": LABELS})
+    for hint in {"samples": "last"}, {"width": 30}, {"label": "y"}:
+        assert bool(check(path, IMAGES, **hint).notes) == ("samples" not in hint)
+    check(path, np.moveaxis(IMAGES, 0, -1), samples="first", width=30)
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_several_arrays_are_listed_unless_the_width_picks_one(tmp_path, kind):
+    CONTAINERS[kind](path := tmp_path / "data.mat", {"a": TABLE, "b": TABLE[:4, :7]})
+    with pytest.raises(UsageError, match=r"a \(11, 30\).*b \(4, 7\).*--key"):
+        open_data(path)
+    check(path, TABLE, key="a")
+    check(path, TABLE[:4, :7], width=7)
+
+
+@pytest.mark.parametrize("version", MATLAB)
+def test_matlab_versions_read_alike(tmp_path, version):
+    write, path, small = MATLAB[version], tmp_path / "data.mat", np.array([[1.0, 2, 3], [4, 5, 6]])
+    cells = np.array([np.eye(3), np.eye(4)], object)
+    write(path, {"X": small, "about": "text", "cells": cells})
+    assert check(path, small).dtype == np.float64
+    write(path, {"set": {"X": small}})
+    check(path, small, key="set/X")
+    write(path, {"X": scipy.sparse.csc_matrix(TABLE.T.astype(float)), "names": np.array(NAMES, object)})
+    check(path, TABLE.T)
+    check(path, TABLE, NAMES, label="names")
+    write(path, {"faces": np.moveaxis(IMAGES[:, :, :5], 0, -1)})
+    check(path, IMAGES[:, :, :5])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_idx_with_a_file_of_labels(tmp_path, any_size, pack, dtype):
+    (tmp_path / "images").write_bytes(pack(idx_bytes(IMAGES.astype(dtype))))
+    (tmp_path / "labels").write_bytes(pack(idx_bytes(LABELS)))
+    check(tmp_path / "images", IMAGES, LABELS, label=str(tmp_path / "labels"))
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_a_sparse_npz(tmp_path, layout):
+    scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.coo_matrix(TABLE).asformat(layout))
+    check(tmp_path / "x.npz", TABLE)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")])
+def test_libsvm_files_share_the_widest_width(tmp_path, pack):
+    (tmp_path / "train").write_bytes(pack(b"+1 1:0.5 3:-2e1 \n-1\n2 2:1 # a remark\n"))
+    (tmp_path / "test").write_bytes(pack(b"1 1:4\n"))
+    rows = np.array([[4, 0, 0], [0.5, 0, -20], [0, 0, 0], [0, 1, 0]])
+    check(tmp_path / "train", rows[1:], [1, -1, 2])
+    check([tmp_path / "test", tmp_path / "train"], rows, [1, 1, -1, 2])
+
+
+def test_a_folder_of_images_is_labelled_by_its_folders(tmp_path, any_size):
+    for number, image in enumerate(IMAGES):
+        (tmp_path / "ab"[number > 4]).mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "ab"[number > 4] / f"{number:02}.png")
+    (tmp_path / "README").write_text("digits")
+    assert check(tmp_path, IMAGES, "aaaaabbbbbb").dtype == np.uint8
+    check(sorted(tmp_path.glob("a/*")), IMAGES[:5])
+    Image.fromarray(IMAGES[0].T).save(tmp_path / "odd.png")
+    with pytest.raises(UsageError, match=r"odd\.png is 6 by 5.*deeppre patches"):
+        open_data(tmp_path)
+
+
+def test_several_files_are_one_set(tmp_path):
+    paths, label_files = [tmp_path / "a.npy", tmp_path / "b.npz"], [tmp_path / "a.txt", tmp_path / "labels.npy"]
+    np.save(paths[0], IMAGES[:2])
+    np.savez(paths[1], IMAGES[2:])
+    np.savetxt(label_files[0], LABELS[:2], "%d")
+    np.save(label_files[1], LABELS[2:])
+    check(paths, IMAGES, LABELS, label=label_files)
+    with as_dataset(paths) as dataset:
+        assert dataset.shape == TABLE.shape
+    with pytest.raises(UsageError, match=r"labels\.npy have shape \(9,\)"):
+        open_data(paths, label=label_files[::-1])
+    np.savez(paths[1], IMAGES[:, 1:])
+    with pytest.raises(UsageError, match=r"\(5, 6\).*b\.npz.*\(4, 6\)"):
+        open_data(paths)
+
+
+@pytest.mark.parametrize("kind", [*CONTAINERS, "idx", "idx.gz"])
+def test_a_file_cut_anywhere_is_refused_by_name(tmp_path, kind):
+    path = tmp_path / "cut.mat"
+    if kind in CONTAINERS:
+        CONTAINERS[kind](path, {"x": IMAGES, "y": LABELS})
+    else:
+        path.write_bytes((gzip.compress if kind == "idx.gz" else bytes)(idx_bytes(IMAGES)))
+    whole = path.read_bytes()
+    for length in 0, 11, 140, len(whole) // 2, len(whole) - 5:
+        path.write_bytes(whole[:length])
+        with pytest.raises(UsageError, match=r"cut\.mat"):
+            open_data(path)
+
+
+def test_headers_that_claim_too_much_are_refused(tmp_path):
+    huge = (2**31, 1000, 1000)
+    (tmp_path / "idx").write_bytes(idx_bytes(IMAGES, huge))
+    (tmp_path / "idx.gz").write_bytes(gzip.compress(idx_bytes(IMAGES, huge)))
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": huge})
+    for name, chunks in ("plain.h5", None), ("chunked.h5", (1, 10, 10)):
+        with h5py.File(tmp_path / name, "w") as file:
+            array = file.create_dataset("x", huge, "f4", chunks=chunks)
+            if chunks:
+                array[0, 0, 0] = 1
+    scipy.sparse.save_npz(tmp_path / "wide.npz", scipy.sparse.csr_matrix((2, 10**13)))
+    scipy.io.savemat(tmp_path / "x.mat", {"x": TABLE})
+    forged = (tmp_path / "x.mat").read_bytes().replace(struct.pack("=2i", 11, 30), struct.pack("=2i", 2**30, 2**30))
+    (tmp_path / "x.mat").write_bytes(forged)
+    for path in tmp_path.iterdir():
+        with pytest.raises(UsageError, match=f"{path.name}.* claims"):
+            open_data(path)
+
+
+def test_a_sparse_index_outside_the_matrix_is_refused(tmp_path):
+    np.savez(tmp_path / "x.npz", format="csr", shape=[1, 2], data=[1.0], indices=[10**6], indptr=[0, 1])
+    with pytest.raises(UsageError, match=r"x\.npz .*damaged"):
+        open_data(tmp_path / "x.npz")
