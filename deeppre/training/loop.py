@@ -29,7 +29,8 @@ logger = logging.getLogger("deeppre")
 
 # About what a thread does in 0.15 s. A slice is that long, so that Ctrl-C and the progress bar answer.
 SLICE_OPERATIONS = {"int8": 9e10, "bfloat16": 4e10, "float32": 2e10, "float64": 1e10}
-DEVICE_SLICE_OPERATIONS, DEVICE_SLICE_STEPS = 2e13, 2**14  # the same for a GPU, where no step is free
+DEVICE_SLICE_OPERATIONS = {"bfloat16": 4e13, "float32": 4e12}  # the same for a GPU
+DEVICE_SLICE_STEPS = 2**14  # where even the smallest step takes 10 microseconds
 HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the host
 RECORDS_PER_RUN = 50
 RECORD_OPERATIONS = 1e11  # an epoch is not cut into records of less work than this
@@ -154,7 +155,7 @@ class Run:
         looked = done  # the step at which the error was last read
         slice_steps = SLICE_OPERATIONS[precision] * session.threads / self.step_operations
         if session.offloads:
-            slice_steps = min(DEVICE_SLICE_OPERATIONS / self.step_operations, DEVICE_SLICE_STEPS)
+            slice_steps = min(DEVICE_SLICE_OPERATIONS[precision] / self.step_operations, DEVICE_SLICE_STEPS)
         if trainer.on_host:
             slice_steps = min(slice_steps, HOST_SLICE_VALUES / self.batch_size / len(self.start.centre))
         for rows, order, first in self._chunks(done):

@@ -11,6 +11,7 @@ import triton
 
 from deeppre.engines.cuda import kernels
 from deeppre.engines.cuda.source import Source
+from deeppre.engines.cuda.tiles import H100, Chip
 from deeppre.errors import UsageError
 
 OLDEST = (8, 0)  # the first compute capability with bfloat16 tensor cores
@@ -34,7 +35,7 @@ class Moment:
 class Interpreter:
     """Runs the same kernels on CPU tensors, slowly."""
 
-    place = torch.device("cpu")
+    place, chip = torch.device("cpu"), H100
 
     def computing(self) -> AbstractContextManager[Any]:
         """Inside, work goes to the stream that computes."""
@@ -72,8 +73,9 @@ class Gpu(Interpreter):
 
     def __init__(self) -> None:
         self.place = torch.device("cuda", torch.cuda.current_device())
-        major, minor = torch.cuda.get_device_capability(self.place)
-        self.architecture = 10 * major + minor
+        about: Any = torch.cuda.get_device_properties(self.place)
+        architecture = 10 * about.major + about.minor
+        self.chip = Chip(architecture, about.multi_processor_count, about.shared_memory_per_block_optin)
         self._compute, self._copy = torch.cuda.Stream(self.place), torch.cuda.Stream(self.place)
 
     def computing(self) -> AbstractContextManager[Any]:
@@ -86,7 +88,7 @@ class Gpu(Interpreter):
         return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
 
     def kernel(self, source: Source) -> Any:
-        return kernels.compiled(source, self.architecture)
+        return kernels.compiled(source, self.chip)
 
     def record(self, launch: Callable[[], None]) -> Callable[[], None]:
         # Not `with torch.cuda.graph`, which would first wait for the device and empty the allocator's cache.
@@ -117,7 +119,7 @@ def device_class() -> type[Interpreter]:
         )
     if not torch.cuda.is_available():
         raise UsageError(
-            "The cuda engine found no NVIDIA GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or choose another engine."
+            "The cuda engine found no NVIDIA GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or choose another engine."
         )
     if torch.cuda.get_device_capability() < OLDEST:
         raise UsageError(

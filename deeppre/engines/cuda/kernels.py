@@ -10,8 +10,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from deeppre.engines.cuda.source import LEADING, Parameter, Source
+from deeppre.engines.cuda.tiles import Chip
 
-HOPPER = 90  # the first architecture on which a kernel can start while the one before it ends
 TYPE_NAMES = {"float32": "fp32", "bfloat16": "bf16", "uint8": "u8", "int32": "i32"}
 
 IMPORTS = """
@@ -26,6 +26,12 @@ def narrow(x):
 @triton.jit
 def multiply_add(left, right, total):
     return tl.dot(left, right, total, input_precision="ieee")
+
+@triton.jit
+def sigmoid(x):
+    # Four instructions; tl.sigmoid spends as many again on subnormal numbers, which make no difference here.
+    code: tl.constexpr = "ex2.approx.ftz.f32 $0, $1; add.f32 $0, $0, 0f3F800000; rcp.approx.ftz.f32 $0, $0;"
+    return tl.inline_asm_elementwise(code, "=f,f", [x * -1.4426950408889634], tl.float32, True, 1)
 """
 # The interpreter truncates to bfloat16 instead of rounding, and multiplies such values' bits as if they were integers.
 INTERPRETED_ARITHMETIC = """
@@ -37,8 +43,12 @@ def narrow(x):
 @triton.jit
 def multiply_add(left, right, total):
     return tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision="ieee")
+
+@triton.jit
+def sigmoid(x):
+    return 1.0 / (1.0 + tl.exp(-x))
 """
-# Programmatic dependent launch. A kernel releases the next only after its own wait, so no third is running by then.
+# Programmatic dependent launch: a kernel may start once the one before has released it, and then waits for that to end.
 ORDERING = """
 @triton.jit
 def await_previous():
@@ -56,11 +66,11 @@ def interpreted(source: Source) -> Any:
     return _define(IMPORTS + INTERPRETED_ARITHMETIC + IN_TURN + source.text)
 
 
-def compiled(source: Source, architecture: int) -> Any:
+def compiled(source: Source, chip: Chip) -> Any:
     """Needs no GPU. Triton keeps the result on disk, under the hash of the text, the options and the target."""
-    text = IMPORTS + ARITHMETIC + (OVERLAPPING if architecture >= HOPPER else IN_TURN) + source.text
+    text = IMPORTS + ARITHMETIC + (OVERLAPPING if chip.is_hopper_or_later else IN_TURN) + source.text
     types = (*LEADING.values(), *map(_type_name, source.parameters))
-    return _compile(text, types, source.warps, source.registers, architecture)
+    return _compile(text, types, source.warps, source.registers, chip)
 
 
 def _type_name(parameter: Parameter) -> str:
@@ -69,12 +79,13 @@ def _type_name(parameter: Parameter) -> str:
 
 
 @lru_cache(256)
-def _compile(text: str, types: tuple[str, ...], warps: int, registers: int | None, architecture: int) -> Any:
+def _compile(text: str, types: tuple[str, ...], warps: int, registers: int | None, chip: Chip) -> Any:
     kernel = _define(text)
     aligned = {(n,): [["tt.divisibility", 16]] for n, name in enumerate(types) if name.startswith("*")}
-    options = {"num_warps": warps, "maxnreg": registers, "launch_pdl": architecture >= HOPPER}
+    options: dict[str, Any] = {"num_warps": warps, "maxnreg": registers, "launch_pdl": chip.is_hopper_or_later}
+    options["enable_fp_fusion"] = True  # Triton's default is changing, and it warns those who leave it open
     source = ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), attrs=aligned)
-    return triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+    return triton.compile(source, GPUTarget("cuda", chip.architecture, 32), options)
 
 
 @lru_cache(256)

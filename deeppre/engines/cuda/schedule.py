@@ -1,15 +1,16 @@
 """Group a plan's stages into kernels: one for each level, since launches are what a small batch costs."""
 
+import math
 from dataclasses import dataclass
 from itertools import groupby
 
 from deeppre.engines.cuda import tiles
 from deeppre.engines.cuda.layout import Buffer, Layout, ceil_div
-from deeppre.engines.cuda.tiles import Tile
+from deeppre.engines.cuda.tiles import Chip, Tile
 from deeppre.plan.graph import Node
 from deeppre.plan.stages import Stage
 
-MERGE = True
+MERGED_VALUES = 2**21  # a larger batch is prepared by a kernel of its own, which fits more programs on a processor
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,8 @@ class Schedule:
     their own, so what they store (`alternating`) exists twice, for even and for odd steps.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, chip: Chip) -> None:
+        self.layout, self.chip = layout, chip
         stages = layout.plan.stages
         self.written = {target for stage in stages for target in stage.stores}
         early = [stage for stage in stages if self._only_prepares(stage)]
@@ -52,7 +53,7 @@ class Schedule:
         rest = (stage for stage in stages if stage not in early)
         self.step = [Launch(self._parts(list(level))) for _, level in groupby(rest, lambda stage: stage.level)]
         self.opening = [Launch(self._parts(early))] if early else []
-        if early and MERGE:
+        if early and sum(math.prod(layout.size(stage.axes)) for stage in early) <= MERGED_VALUES:
             last = self.step.pop().parts
             self.step.append(Launch(last, self._parts(early, last[0].tile)))
         elif early:
@@ -61,7 +62,7 @@ class Schedule:
 
     def partial(self, reduction: Node) -> Buffer:
         part = self._parts_of[reduction]
-        count = part.grid[reduction.attr] * (part.tile.pieces if reduction.attr else 1)
+        count = part.grid[reduction.attr] * (part.tile.pieces if reduction.attr != part.tile.flipped else 1)
         return Buffer("partial", reduction, "float32", (count, self.layout.extent(reduction.axes)[1]))
 
     def _only_prepares(self, stage: Stage) -> bool:
@@ -71,9 +72,10 @@ class Schedule:
 
     def _parts(self, stages: list[Stage], level: Tile | None = None) -> tuple[Part, ...]:
         """Products go first, so that the short stages fill the gaps that they leave."""
-        level = level or tiles.level_tile(self.layout, stages)
+        level = level or tiles.level_tile(self.layout, stages, self.chip)
         parts = []
         for stage in sorted(stages, key=lambda stage: not stage.products):
-            tile, (rows, columns) = tiles.stage_tile(self.layout, stage, level), self.layout.size(stage.axes)
+            tile = tiles.stage_tile(self.layout, stage, level, self.chip)
+            rows, columns = self.layout.size(stage.axes)
             parts.append(Part(stage, tile, (ceil_div(rows, tile.rows), ceil_div(columns, tile.columns))))
         return tuple(parts)

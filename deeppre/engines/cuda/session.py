@@ -40,12 +40,13 @@ class CudaSession(Session):
     """`run` returns while the device is still working; `read` waits for it."""
 
     name = "cuda"
+    offloads = True
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.device = _device_class()()
         self.threads = min(job.threads, COPYING_THREADS)
-        self.schedules = {name: Schedule(Layout(job, name)) for name in job.plans}
+        self.schedules = {name: Schedule(Layout(job, name), self.device.chip) for name in job.plans}
         self._copiers = ThreadPoolExecutor(self.threads, "deeppre-cuda")
         self._runners: dict[tuple[str, bool, tuple[str, ...]], Runner] = {}
         self._kept: tuple[np.ndarray, torch.Tensor] | None = None
@@ -107,7 +108,9 @@ class CudaSession(Session):
         key = plan, bool(resident), tuple(types.values())
         if key not in self._runners:
             schedule = self.schedules[plan]
-            self._runners[key] = Runner(self.device, schedule, self._state, types, resident, self._copiers, self._waited)
+            self._runners[key] = Runner(
+                self.device, schedule, self._state, types, resident, self._copiers, self._waited
+            )
         return self._runners[key]
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
 # A step's row of the table, in 32-bit words: how many rows its batch has, its key, then the plan's scalars.
 COUNT, KEY, FIRST_SCALAR = range(3)
 LEADING = {"cursor": "*i32", "table": "*i32", "order": "*i64", "step": "i32"}  # every kernel's first parameters
-PARTIALS_AT_ONCE = 128
+PARTIALS_AT_ONCE = 256
 EARLY_VALUES = 32  # a thread has registers to spare for loading its tail first if it computes no more values than this
 
 OPERATIONS = {
@@ -30,7 +30,7 @@ OPERATIONS = {
     "exp": "tl.exp({})",
     "sqrt": "tl.sqrt({})",
     "inverse_sqrt": "tl.rsqrt({})",
-    "sigmoid": "1.0 / (1.0 + tl.exp(-{}))",
+    "sigmoid": "sigmoid({})",
     "minimum": "tl.minimum({}, {}, tl.PropagateNan.ALL)",
     "maximum": "tl.maximum({}, {}, tl.PropagateNan.ALL)",
 }
@@ -61,14 +61,15 @@ def kernel_source(schedule: Schedule, launch: Launch, input_types: Mapping[str, 
     parts = launch.parts + launch.ahead
     for n, part in enumerate(parts):
         writer = _StageWriter(schedule, part, input_types, names, part in launch.ahead)
-        body = writer.lines()
+        body = writer.lines(waits=bool(launch.parts))
         arguments = ", ".join([*LEADING, *writer.used])
         functions.append(_function(f"stage{n}", f"program, {arguments}", body))
-        test = "else" if n == len(parts) - 1 else f"{'elif' if n else 'if'} program < {first + part.programs}"
         call = f"stage{n}(program - {first}, {arguments})"
-        dispatch += [f"{test}:", f"    {call}"] if len(parts) > 1 else [call]
+        # Not `elif`, under which Triton 3.9 adds up the branches' shared memory.
+        test = f"if (program >= {first}) & (program < {first + part.programs}):"
+        dispatch += [test, *_indented([call])] if len(parts) > 1 else [call]
         first += part.programs
-    if not launch.parts:  # nothing here waits for the kernel before, but the kernel after relies on that having ended
+    if not launch.parts:  # it runs beside the kernel before, but the kernel after relies on both having ended
         dispatch += [f"if program == {first - 1}:", "    await_previous()"]
     functions.append(_function("kernel", ", ".join([*LEADING, *names.values()]), dispatch))
     return Source("\n\n".join(functions), tuple(names), parts[0].tile.warps, parts[0].tile.registers)
@@ -108,7 +109,7 @@ class _Unsigned:
 
 
 class _StageWriter:
-    """In the text, `i` is a column of row numbers and `j` a row of column numbers; every array has two dimensions."""
+    """In the text, `i` holds row numbers and `j` column numbers. Every array has two dimensions, and they broadcast."""
 
     def __init__(
         self, schedule: Schedule, part: Part, input_types: Mapping[str, str], names: dict[Parameter, str], ahead: bool
@@ -118,26 +119,27 @@ class _StageWriter:
         self.input_types, self.names, self.ahead = input_types, names, ahead
         self.used: dict[str, None] = {}
         self.values = {node: f"v{n}" for n, node in enumerate(self.stage.loads + self.stage.nodes)}
-        self.strip = self.tile.columns // self.tile.pieces
+        self.sides = (1, 0) if self.tile.flipped else (0, 1)  # the stage's axis along each dimension of an array
+        self.height, self.width = (self.tile.shape[side] for side in self.sides)
+        self.strip = self.width // self.tile.pieces
         self.batch_size = self.layout.size((ROWS, None))[0]
 
-    def lines(self) -> list[str]:
+    def lines(self, waits: bool) -> list[str]:
         """Up to `await_previous()` the kernel before may still be running, so only what no step writes is read."""
         stage, tile = self.stage, self.tile
         arrays = [node for node in stage.loads if not node.on_host]
         light = tile.rows * tile.columns <= EARLY_VALUES * 32 * tile.warps and tile.pieces == tile.split == 1
         first = arrays if light else []
         fixed = [node for node in first if node.op == "input" or node.untransposed not in self.schedule.written]
-        lines = [*self._place(), *(self._columns(0) if light else []), *map(self._load, fixed)]
-        lines += [] if self.ahead else ["await_previous()"]
-        lines += ["release_next()"] if tile.early else []
+        lines = [*self._place(), *(self._indices(0) if light else []), *map(self._load, fixed)]
+        lines += ["await_previous()"] if waits else []
         lines += [self._load(node) for node in first if node not in fixed]
         for product in stage.products:
             lines += self._product(product)
-        lines += [] if tile.early else ["release_next()"]
+        lines.append("release_next()")  # any sooner, its programs would crowd onto the few processors that are free
         tail = [line for product in stage.products for line in self._strips(product)] if tile.split == 1 else []
         for piece in range(tile.pieces):
-            tail += [] if light else [*self._columns(piece), *(self._load(node) for node in arrays)]
+            tail += [] if light else [*self._indices(piece), *(self._load(node) for node in arrays)]
             tail += self._tail(piece)
         return lines + (tail if tile.split == 1 else [*self._hand_in(), *_indented(tail)])
 
@@ -152,17 +154,16 @@ class _StageWriter:
         return "count" if axes[position] == ROWS else str(self.layout.size(axes)[position])
 
     def _place(self) -> list[str]:
-        tile, (down, across), scalars = self.tile, self.part.grid, self.layout.plan.scalars
+        (down, across), scalars = self.part.grid, self.layout.plan.scalars
         lines = [
             f"now = tl.load(cursor) + step + {int(self.ahead)}",
             f"words = table + now * {FIRST_SCALAR + len(scalars)}",
             f"count = tl.load(words + {COUNT})",
-            f"tile = program % {down * across}",
+            # Odd levels go backwards, so that each starts on the rows that the last left in the cache.
+            f"tile = {f'{down * across - 1} - ' if self.stage.level % 2 else ''}program % {down * across}",
             f"share = program // {down * across}",
             f"down = tile // {across}",
             f"across = tile % {across}",
-            f"i = down * {tile.rows} + tl.arange(0, {tile.rows})[:, None]",
-            f"i_ok = i < {self._limit(0)}",
         ]
         for node in self.stage.loads:
             if node.op == "constant":
@@ -172,15 +173,17 @@ class _StageWriter:
                 lines.append(f"{self.values[node]} = {word}.to(tl.float32, bitcast=True)")
         if any(node.op in DRAWS for node in self.stage.nodes):
             lines.append(f"key = tl.load(words + {KEY}).to(tl.uint32, bitcast=True)")
-        if any(node.op == "input" for node in self.stage.loads):
-            lines.append(f"picked = tl.load(order + now * {self.batch_size} + i, mask=i < {self.batch_size}, other=0)")
         return lines
 
-    def _columns(self, piece: int) -> list[str]:
+    def _corner(self, side: int) -> str:
+        return f"{('down', 'across')[side]} * {self.tile.shape[side]}"
+
+    def _indices(self, piece: int) -> list[str]:
+        first, second = self.sides
         return [
-            f"j = across * {self.tile.columns} + {piece * self.strip} + tl.arange(0, {self.strip})[None, :]",
-            f"j_ok = j < {self._limit(1)}",
-            "ok = i_ok & j_ok",
+            f"{'ij'[first]} = {self._corner(first)} + tl.arange(0, {self.height})[:, None]",
+            f"{'ij'[second]} = {self._corner(second)} + {piece * self.strip} + tl.arange(0, {self.strip})[None, :]",
+            f"ok = (i < {self._limit(0)}) & (j < {self._limit(1)})",
         ]
 
     def _address(self, buffer: Buffer, row: str, column: str) -> str:
@@ -190,7 +193,8 @@ class _StageWriter:
     def _load(self, node: Node) -> str:
         if node.op == "input":
             rows = Buffer("input", node, self.input_types[node.attr], (0, self.layout.size(node.axes)[1]))
-            value = f"tl.load({self._address(rows, 'picked', 'j')}, mask=ok, other=0).to(tl.float32)"
+            picked = f"tl.load(order + now * {self.batch_size} + i, mask=i < count, other=0)"
+            value = f"tl.load({self._address(rows, picked, 'j')}, mask=ok, other=0).to(tl.float32)"
         elif node.is_matrix:
             value = f"tl.load({self._address(self.layout.value(node), 'i', 'j')})"
         else:
@@ -201,56 +205,47 @@ class _StageWriter:
     def _product(self, product: Node) -> list[str]:
         """Terms that sum over the same axis share a loop."""
         tile, total = self.tile, f"{self.values[product]}_all"
-        lanes = f"{tile.lanes}, " if tile.lanes > 1 else ""
-        lines = [f"{total} = tl.zeros(({lanes}{tile.rows}, {tile.columns}), tl.float32)"]
+        lines = [f"{total} = tl.zeros(({self.height}, {self.width}), tl.float32)"]
         for axis, terms in groupby(product.terms, lambda term: term[0].axes[product.summed_position(term[0])]):
             turns = ceil_div(self.layout.size((axis, None))[0], tile.depth * tile.split)
             lines += [
                 f"for turn in tl.range(0, {turns}, num_stages={min(tile.buffers, turns)}):",
                 f"    k = ({f'share * {turns} + ' if tile.split > 1 else ''}turn) * {tile.depth}",
             ]
-            for left, right in terms:
-                operands = f"{self._operand(product, left, 0)}, {self._operand(product, right, 1)}"
-                lines.append(f"    {total} = multiply_add({operands}, {total})")
-        return lines + ([f"{total} = tl.sum({total}, 0)"] if lanes else [])
+            for term in terms:
+                left, right = (self._operand(product, term[side], place) for place, side in enumerate(self.sides))
+                lines.append(f"    {total} = multiply_add({left}, {right}, {total})")
+        return lines
 
-    def _operand(self, product: Node, operand: Node, side: int) -> str:
-        """A block of rows x depth on the left, or of depth x columns on the right."""
-        tile, buffer = self.tile, self.layout.value(operand, product.attr)
-        outer = (f"across * {tile.columns}", tile.columns) if side else (f"down * {tile.rows}", tile.rows)
-        block = [("k", tile.depth), outer] if side else [outer, ("k", tile.depth)]
-        turn = -1 if product.summed_position(operand) == side else 1  # -1 if it is stored transposed
+    def _operand(self, product: Node, operand: Node, place: int) -> str:
+        """A block of height x depth in the first place, or of depth x width in the second."""
+        tile, buffer, side = self.tile, self.layout.value(operand, product.attr), self.sides[place]
+        block = [(self._corner(side), tile.shape[side]), ("k", tile.depth)][:: -1 if place else 1]
+        turn = -1 if product.summed_position(operand) == place else 1  # -1 if it is stored transposed
         if tile.bulk:
             (row, height), (column, width) = block[::turn]
             return f"{self._name(buffer, (height, width))}.load([{row}, {column}]){'.T' if turn < 0 else ''}"
-        if tile.lanes > 1:
-            d = tile.depth // tile.lanes
-            block = [(f"k + tl.arange(0, {tile.lanes})[:, None, None] * {d}", d) if s == "k" else (s, n) for s, n in block]
-            indices = [f"{s} + tl.arange(0, {n})[{at}]" for (s, n), at in zip(block, ("None, :, None", "None, None, :"))]
-            return f"tl.load({self._address(buffer, *indices[::turn])})"
         indices = [f"{s} + tl.arange(0, {n})[{at}]" for (s, n), at in zip(block, (":, None", "None, :"), strict=True)]
         return f"tl.load({self._address(buffer, *indices[::turn])})"
 
     def _strips(self, product: Node) -> list[str]:
-        lines, names, width = [], [f"{self.values[product]}_all"], self.tile.columns
+        lines, names, width = [], [f"{self.values[product]}_all"], self.width
         while width > self.strip:
             width //= 2
-            for name in names:
-                lines.append(f"{name}0, {name}1 = {name}.reshape({self.tile.rows}, 2, {width}).permute(0, 2, 1).split()")
+            lines += [f"{n}0, {n}1 = {n}.reshape({self.height}, 2, {width}).permute(0, 2, 1).split()" for n in names]
             names = [name + half for name in names for half in "01"]
         return lines + [f"{self.values[product]}_{piece} = {name}" for piece, name in enumerate(names)]
 
     def _share(self, product: Node, share: str, column: str) -> str:
-        tile = self.tile
-        shares = Buffer("shares", product, "float32", (self.part.programs * tile.rows, tile.columns))
-        row = f"(tile * {tile.split} + {share}) * {tile.rows} + tl.arange(0, {tile.rows})[:, None]"
+        shares = Buffer("shares", product, "float32", (self.part.programs * self.height, self.width))
+        row = f"(tile * {self.tile.split} + {share}) * {self.height} + tl.arange(0, {self.height})[:, None]"
         return self._address(shares, row, f"{column}[None, :]")
 
     def _hand_in(self) -> list[str]:
         """Store this program's share of each sum. Opens the block that only the tile's last program enters."""
         products, split = self.stage.products, self.tile.split
         arrivals = self._name(Buffer("arrivals", products[0], "int32", self.part.grid))
-        columns = f"tl.arange(0, {self.tile.columns})"
+        columns = f"tl.arange(0, {self.width})"
         return [
             *(f"tl.store({self._share(p, 'share', columns)}, {self.values[p]}_all)" for p in products),
             "tl.debug_barrier()",
@@ -272,16 +267,16 @@ class _StageWriter:
             if node.op == "product":
                 value = self._whole(node, piece)
             elif node.op in DRAWS:
-                key, row, unit = (_Unsigned(f"{name}.to(tl.uint32)", lines) for name in ("key", "i", "j"))
-                bits = draw_bits(node.op, node.attr, key, row, unit).text
+                counters = (_Unsigned(f"{name}.to(tl.uint32)", lines) for name in ("key", "i", "j"))
+                bits = draw_bits(node.op, node.attr, *counters).text
                 value = f"{bits}.to(tl.float32) * {2.0**-FRACTION_BITS} + {LOWEST[node.op]}"
             elif node.op in REDUCTIONS:
                 value = self._finish(node, lines)
             else:
                 value = OPERATIONS[node.op].format(*(values[arg] for arg in node.args))
             lines.append(f"{values[node]} = {value}")
-        if not stage.is_matrix and stage.stores.keys() & set(stage.loads):
-            lines.append("tl.debug_barrier()")  # several threads load each value, and one of them overwrites it
+        if stage.stores.keys() & set(stage.loads):
+            lines.append("tl.debug_barrier()")  # the thread that overwrites a value may not be the one that loads it
         for target, node in stage.stores.items():
             if target.op == "output":
                 rows = Buffer("output", target, "float32", (0, self.layout.size(target.axes)[1]))
@@ -293,9 +288,10 @@ class _StageWriter:
                 lines.append(f"tl.store({self._address(copy, 'i', 'j')}, {value})")
         for node in stage.reductions:
             masked = f"tl.where(ok, {values[node.args[0]]}, {NEUTRAL[node.op]})"
-            row, column = (f"across * {self.tile.pieces} + {piece}", "i") if node.attr else ("down", "j")
-            address = self._address(self.schedule.partial(node), row, column)
-            lines.append(f"tl.store({address}, tl.{node.op}({masked}, {node.attr}, keep_dims=True))")
+            dimension, row = self.sides[node.attr], ("down", "across")[node.attr]
+            row += f" * {self.tile.pieces} + {piece}" if dimension else ""
+            address = self._address(self.schedule.partial(node), row, "ji"[node.attr])
+            lines.append(f"tl.store({address}, tl.{node.op}({masked}, {dimension}, keep_dims=True))")
         return lines
 
     def _finish(self, reduction: Node, lines: list[str]) -> str:
