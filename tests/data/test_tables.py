@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from deeppre.data import open_data
-from deeppre.data.tables import cells
+from deeppre.data.tables import cells, spool
 from deeppre.errors import UsageError
 
 VALUES = [[1.5, -2, 30], [4.25, 5, 6], [0.5, 8e-3, 19]]
@@ -59,6 +59,11 @@ SPELLINGS = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "gzip": gzip.compress(CLEAN.encode()),
     "numpy header": "# a b c\n" + BODY,
+    "quote in a comment": '# 3,"wide\n' + BODY.replace("19", '"19"'),
+    "inches in the header": 'a",b,c"\n' + BODY.replace("19", '"19"'),
+    "blank first line": "\n" + BODY,
+    "mark and blank first line": ("\r\n" + BODY).encode("utf-8-sig"),
+    "header of two lines": '"a\nb",c,d\n' + BODY,
     "comments": "# made today\n" + CLEAN.replace("\n4", "\n# 7,7,7\n4"),
     "title": "Results\nrun 7, 2020\n\n" + CLEAN,
     "padded title": "Results,,\n,,\n" + CLEAN,
@@ -146,6 +151,12 @@ def test_numbers_and_words_that_come_late_are_categories_with_a_note(read):
     assert "mixes numbers and words" in dataset.notes[0]
 
 
+def test_what_is_skipped_or_nearly_equal_is_noted(read):
+    dataset = read("Towns\ntown,size\nKöln,1.5\n,\nKo\u0308ln,2.5\n# Ely,3\nköln,3.5\n")
+    assert np.asarray(dataset).tolist() == [[1, 0, 1.5], [1, 0, 2.5], [0, 1, 3.5]]
+    assert all(part in " ".join(dataset.notes) for part in ("title", "2 line(s), such as line 4", "'Köln' and 'köln'"))
+
+
 def test_values_that_start_like_comments_are_kept(read):
     dataset = read('hue,size\n#f00,1.5\n"# 2",2.5\n%,3.5\n')
     assert dataset.encoding.feature_names == ["hue=# 2", "hue=#f00", "hue=%", "size"]
@@ -157,7 +168,7 @@ def test_label_and_drop_name_columns(read, label):
     assert np.asarray(dataset).tolist() == [[-2], [5], [8e-3]]
     assert dataset.labels.tolist() == [30, 6, 19]
     assert dataset.labels.dtype == np.int64
-    with pytest.raises(UsageError, match="no column 3. .*'a', 'b', 'c'"):
+    with pytest.raises(UsageError, match=r"no column 3\. .*'a', 'b', 'c'"):
         read(CLEAN, label=3)
 
 
@@ -187,7 +198,7 @@ def test_parquet(tmp_path):
     path = tmp_path / "table"
     rows = "(1.5, true, 'b', 7, [1]), (2.5, false, 'a', 8, [2])"
     duckdb.sql(f'FROM (VALUES {rows}) t(size, "on""; --", town, label, list)').write_parquet(str(path))
-    with pytest.raises(UsageError, match="lists.*'list'"):
+    with pytest.raises(UsageError, match=r"lists.*'list'"):
         open_data(path)
     dataset = open_data(path, drop="list")
     assert np.asarray(dataset).tolist() == [[1.5, 1, 0, 1], [2.5, 0, 1, 0]]
@@ -204,7 +215,7 @@ def test_a_path_is_only_a_path(read, name):
 def test_a_large_table_goes_to_a_file_with_no_name(read, monkeypatch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr(cells, "MAX_RESIDENT_BYTES", 50_000)
+    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 50_000)
     monkeypatch.setattr(cells, "BLOCK_CELLS", 1)
     with read("a,b,label\n" + "".join(f"{n / 2},{'xyz'[n % 3]},{n}\n" for n in range(7000))) as dataset:
         expected = np.column_stack([np.arange(7000) / 2, np.eye(3)[np.arange(7000) % 3]])

@@ -22,7 +22,7 @@ def is_arff(numbered: Iterator[Line]) -> bool:
 def read_declarations(path: Path, numbered: Iterator[Line]) -> tuple[list[str], dict[int, tuple[str, ...]]]:
     """The names and the nominal columns' categories. `numbered` is left at the first line of data."""
     names: list[str] = []
-    declared = {}
+    declared: dict[int, tuple[str, ...]] = {}
     for count, line in numbered:
         line = line.strip()
         if line.lower().startswith("@data") and names:

@@ -5,24 +5,21 @@ there are.
 """
 
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from deeppre.data.dataset import ArrayDataset, Dataset
-from deeppre.data.memory import available_memory
-from deeppre.data.raw import RawDataset
+from deeppre.data.dataset import Dataset
 from deeppre.data.tables.database import cause
+from deeppre.data.tables.spool import Spool
 from deeppre.data.tables.table import Table
-from deeppre.data.tables.values import TRUTHS, spelling
+from deeppre.data.tables.values import TRUTHS, spelling, word
 from deeppre.errors import UsageError
 
 BLOCK_CELLS = 2**20
-MAX_RESIDENT_BYTES = 2**28
 MAX_CATEGORIES = 10_000
 NAN_BITS = 0x7FF8 << 48
 CODE_BITS = 2**32 - 1
@@ -42,20 +39,20 @@ class Words:
     def cells(self, words: Any) -> np.ndarray:
         """The cells of an Arrow array of strings."""
         encoded = words.fill_null("").dictionary_encode()
-        bits = np.array([self._bits(word.strip()) for word in encoded.dictionary.to_pylist()], np.int64)
+        bits = np.array([self._bits(word(text)) for text in encoded.dictionary.to_pylist()], np.int64)
         if not self.overflowed and (bits == NAN_BITS | 1).any():
             self.overflowed, self.mostly_distinct = True, len(bits) >= 0.9 * len(words)
         return bits[encoded.indices.to_numpy()].view(np.float64)
 
-    def _bits(self, word: str) -> int:
-        if word not in self._codes:
-            if (truth := TRUTHS.get(word.lower())) is not None:
+    def _bits(self, text: str) -> int:
+        if text not in self._codes:
+            if (truth := TRUTHS.get(text.lower())) is not None:
                 return int(np.float64(truth).view(np.int64))
             if len(self.texts) >= self._limit:
                 return NAN_BITS | 1
-            self._codes[word] = len(self.texts)
-            self.texts.append(word)
-        return NAN_BITS | self._codes[word]
+            self._codes[text] = len(self.texts)
+            self.texts.append(text)
+        return NAN_BITS | self._codes[text]
 
     def spell(self, bits: np.ndarray) -> list[str]:
         """The text of each cell, given as int64."""
@@ -80,10 +77,6 @@ def block_rows(width: int) -> int:
     return min(2**16, max(2048, BLOCK_CELLS // width))
 
 
-def resident_bytes() -> int:
-    return min(MAX_RESIDENT_BYTES, available_memory() // 4)
-
-
 def too_many_categories(table: Table, position: int) -> UsageError:
     return UsageError(
         f"Column {table.column(position)} of {table.name} has more than {MAX_CATEGORIES:,} categories. "
@@ -99,7 +92,7 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
     for relation in table.readings:
         words = {p: Words(texts or (), math.inf if p == label else MAX_CATEGORIES) for p, texts in known.items()}
         with ExitStack() as on_failure:
-            spool = on_failure.enter_context(Spool(table.name, len(words)))
+            spool = on_failure.enter_context(Spool(table.name, len(words), block_rows(len(words))))
             try:
                 for block in _blocks(relation, words, table.decimal_comma):
                     spool.append(block)
@@ -118,6 +111,7 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
 
 
 def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iterator[np.ndarray]:
+    """Each is overwritten by the next."""
     is_text = [kind.id == "varchar" for kind in relation.types]
     outputs = []
     for position in words:
@@ -128,45 +122,14 @@ def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iter
             outputs += [f"{number} AS n{position}", f"CASE WHEN n{position} IS NULL THEN {column} END"]
         else:
             outputs.append(column)
+    buffer = np.empty((len(words), block_rows(len(words))))
     with relation.project(", ".join(outputs)).to_arrow_reader(block_rows(len(words))) as reader:
         for batch in reader:
             arrays = iter(batch.columns)
-            block = np.empty((len(words), len(batch)))
+            block = buffer[:, : len(batch)]
             for cells, (position, vocabulary) in zip(block, words.items(), strict=True):
                 numbers = next(arrays)
                 cells[:] = numbers.to_numpy(zero_copy_only=False)
                 if is_text[position] and (others := next(arrays)).null_count < len(batch):
                     np.copyto(cells, vocabulary.cells(others), where=np.isnan(cells))
-            yield np.ascontiguousarray(block.T)
-
-
-class Spool(ExitStack):
-    """Rows of unknown number: in memory at first, and in a file with no name once they outgrow it."""
-
-    def __init__(self, name: str, width: int) -> None:
-        super().__init__()
-        self._name, self._width, self._count = name, width, 0
-        self._budget = resident_bytes()
-        self._memory = bytearray()
-        self._file: IO[bytes] | None = None
-
-    def append(self, block: np.ndarray) -> None:
-        self._count += len(block)
-        self._memory += block.data
-        if self._file is not None or len(self._memory) > self._budget:
-            try:
-                self._file = self._file or self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                self._file.write(self._memory)
-                self._file.flush()
-            except OSError as error:
-                raise UsageError(
-                    f"{self._name} needs a temporary file in {tempfile.gettempdir()}, but writing failed "
-                    f"({error.strerror}). Free some space, or set TMPDIR to a folder on a larger disk."
-                ) from error
-            self._memory = bytearray()
-
-    def dataset(self) -> Dataset:
-        shape = (self._count, self._width)
-        if self._file is None:
-            return ArrayDataset(np.frombuffer(self._memory).reshape(shape), self._name)
-        return RawDataset(self._file, 0, shape, np.dtype(np.float64), self._name)
+            yield block.T

@@ -41,7 +41,7 @@ def open_delimited(path: Path, selection: Selection, database: Database) -> Tabl
             raise UsageError(f"Line {sample[0][0]} of {path} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
         dialect = replace(dialect, quote='"' if any('"' in line for _, line in sample) else "'", escape="\\")
     body = Body(path, dialect, comment, sample[0][0])
-    rows = list(islice(body.records(), len(sample)))
+    rows = list(islice(body.records([]), len(sample)))
     if rows and not is_arff:
         names, rows = split_head(path, rows, selection, notes)
     if not rows:
@@ -89,18 +89,20 @@ class Body:
     comment: re.Pattern[str]
     first_line: int
 
-    def records(self, comments: list[int] | None = None) -> Iterator[Record]:
+    def records(self, skipped: list[int]) -> Iterator[Record]:
+        """Comments and empty rows are added to `skipped`."""
+
         def uncommented() -> Iterator[Line]:
             for count, line in islice(text.lines(self.path), self.first_line - 1, None):
                 if not self.comment.match(line):
                     yield count, line
-                elif comments is not None:
-                    comments.append(count)
+                elif self.comment is not arff.COMMENT:
+                    skipped.append(count)
 
-        return text.records(self.path, uncommented(), self.dialect)
+        return text.records(self.path, uncommented(), self.dialect, skipped)
 
     def place(self, row: int) -> str:
-        return f"line {next(islice(self.records(), row, None)).line}"
+        return f"line {next(islice(self.records([]), row, None)).line}"
 
     def readings(self, database: Database, numeric: list[bool], decimal_comma: bool, notes: list[str]) -> Iterator[Any]:
         """The fastest first. None of them skips a row that it cannot read."""
@@ -123,8 +125,9 @@ class Body:
             )
 
         if self.dialect.separator != text.WHITESPACE:
-            as_it_is = self.first_line <= 2 and text.is_plain(self.path)
-            source, skip = (self.path, self.first_line - 1) if as_it_is else (self._copy(database.scratch), 0)
+            source, skip = (
+                (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database.scratch), 0)
+            )
             for typed in (True, False) if any(numeric) else (False,):
                 rows = relation(source, skip, self.dialect, typed)
                 untidy = ["false" if typed and numeric[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
@@ -134,6 +137,13 @@ class Body:
         tidied = self._tidy(database.scratch, len(numeric), notes)
         for typed in True, False:
             yield relation(tidied, 0, Dialect("\t"), typed)
+
+    def _suits_duckdb(self) -> bool:
+        """DuckDB skips records, not lines: a stray quote above the data would take rows with it."""
+        _, top = next(text.lines(self.path))
+        quotes = top.count(self.dialect.quote)
+        is_harmless = not quotes or (quotes % 2 == 0 and "\\" not in top and not self.comment.match(top))
+        return text.is_plain(self.path) and (self.first_line == 1 or (self.first_line == 2 and is_harmless))
 
     def _copy(self, folder: Path) -> Path:
         """As plain UTF-8. Python notices a gzip file that ends early."""
@@ -145,14 +155,14 @@ class Body:
 
     def _tidy(self, folder: Path, width: int, notes: list[str]) -> Path:
         """Without padding, comments or empty rows. This is where a ragged row is refused."""
-        comments: list[int] = []
+        skipped: list[int] = []
         (folder / "copy").unlink(missing_ok=True)
         with (folder / "tidy").open("w", encoding="utf-8", newline="") as tidy:
             writer = csv.writer(tidy, delimiter="\t", lineterminator="\n")
-            for record in self.records(comments):
+            for record in self.records(skipped):
                 if len(record.fields) < width or any(record.fields[width:]):
                     raise ragged(self.path, record, width)
                 writer.writerow(record.fields[:width])
-        if comments and self.comment is not arff.COMMENT:
-            notes.append(f"Skipped as comments: {len(comments)} line(s), the first of them line {comments[0]}.")
+        if skipped:
+            notes.append(f"Skipped as comments or empty rows: {len(skipped)} line(s), such as line {skipped[0]}.")
         return folder / "tidy"

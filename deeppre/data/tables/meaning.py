@@ -1,6 +1,7 @@
 """Decides what each column means: a number, a category, a label, or nothing to learn from."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -42,7 +43,8 @@ def counts_rows(cells: Cells) -> bool:
 def may_be_label(column: np.ndarray) -> bool:
     """Whether cells are a few words or whole numbers that keep coming back."""
     values = np.unique(column.view(np.int64)).view(np.float64)
-    return 1 < len(values) <= min(MAX_CLASSES, len(column) / 2) and not (np.abs(values - values.round()) > 0).any()
+    is_whole = np.array_equal(values, values.round(), equal_nan=True)
+    return is_whole and 1 < len(values) <= min(MAX_CLASSES, len(column) / 2)
 
 
 def reason_to_leave_out(contents: Contents, n_rows: int) -> str | None:
@@ -75,6 +77,7 @@ def categories_of(table: Table, cells: Cells, position: int, contents: Contents)
             if n_words <= contents.n_numbers and not (few_numbers and n_words >= max(3, len(cells.rows) / 10)):
                 raise not_numbers(table, cells, position, contents)
             table.notes.append(f"Column {table.column(position)} mixes numbers and words. All are read as categories.")
+        _note_lookalikes(table, position, sorted(words))
     if len(present) > MAX_CATEGORIES or OVERFLOW in present:
         raise too_many_categories(table, position)
     return declared or tuple(sorted(present))
@@ -83,6 +86,14 @@ def categories_of(table: Table, cells: Cells, position: int, contents: Contents)
 def not_numbers(table: Table, cells: Cells, position: int, contents: Contents) -> UsageError:
     problem = "stands where a number is expected. Fill in a number or remove the row"
     return _refusal(table, cells, position, contents, contents.words, problem)
+
+
+def _note_lookalikes(table: Table, position: int, words: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for word in words:
+        if (twin := seen.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)) != word:
+            table.notes.append(f"In column {table.column(position)}, {twin!r} and {word!r} are different categories.")
+            return
 
 
 def _dressed_numbers(words: Collection[str]) -> set[str]:

@@ -71,8 +71,11 @@ def lines(path: Path) -> Iterator[Line]:
             yield count, line.rstrip("\x1a")  # DOS ends a file with it.
 
 
-def records(path: Path, numbered: Iterable[Line], dialect: Dialect) -> Iterator[Record]:
-    """The stripped fields of each row that holds anything, with the line on which the row starts."""
+def records(path: Path, numbered: Iterable[Line], dialect: Dialect, skipped: list[int]) -> Iterator[Record]:
+    """The stripped fields of each row that holds anything, with the line on which the row starts.
+
+    Lines of separators alone are added to `skipped`.
+    """
     taken: list[int] = []
 
     def feed() -> Iterator[str]:
@@ -92,6 +95,8 @@ def records(path: Path, numbered: Iterable[Line], dialect: Dialect) -> Iterator[
         for row in reader:
             if any(fields := list(map(str.strip, row))):
                 yield Record(taken[0], fields)
+            elif len(fields) > 1:
+                skipped.append(taken[0])
             taken.clear()
     except csv.Error as error:
         raise UsageError(

@@ -1,6 +1,7 @@
 """What the text of one field is: a number, a gap or a word."""
 
 import re
+import unicodedata
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 GAPS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n"})
@@ -30,6 +31,11 @@ def spelling(value: float) -> str:
     return repr(value + 0.0).removesuffix(".0")
 
 
+def word(field: str) -> str:
+    """Without padding, and with each accent written in one way."""
+    return unicodedata.normalize("NFC", field.strip())
+
+
 def category(field: str) -> str:
     value = None if "," in field else number(field)
-    return field if value is None else spelling(value)
+    return word(field) if value is None else spelling(value)
