@@ -63,8 +63,8 @@ def test_a_sparse_matrix_is_not_made_dense():
         ([[1j]], "Complex"),
         ([[{}, 1]], "not a table of numbers"),
         (np.ma.masked_equal(TABLE, 3), "masked"),
-        (pd.DataFrame({"size": [1], "town": ["Ely"]}), "Column 'town'"),
-        (pd.DataFrame({"size": [1], "day": pd.to_datetime(["2020-01-01"])}), "Column 'day'"),
+        (pd.DataFrame({"size": [1, 2, "Ely"]}), "row 2, column 'size': 'Ely'"),
+        (pd.DataFrame({"day": pd.to_datetime(["2020-01-01"])}), "Column 'day'"),
     ],
 )
 def test_unusable_arrays_are_refused(X, message):
@@ -131,7 +131,7 @@ def test_unusable_files_are_refused_by_name(tmp_path):
     write_hdf5(tmp_path / "vector.h5", x=TABLE[0])
     (tmp_path / "folder").mkdir()
     (tmp_path / "empty").touch()
-    (tmp_path / "text.h5").write_text("1,2\n3,4\n")
+    (tmp_path / "unknown.h5").write_bytes(bytes(range(99)))
     (tmp_path / "header.npy").write_bytes((tmp_path / "good.npy").read_bytes()[:30])
     for suffix in "npy", "h5":
         (tmp_path / f"short.{suffix}").write_bytes((tmp_path / f"good.{suffix}").read_bytes()[:-8])
@@ -139,7 +139,7 @@ def test_unusable_files_are_refused_by_name(tmp_path):
         "missing": "does not exist",
         "folder": "is a folder",
         "empty": "is empty",
-        "text.h5": "is not a .npy or HDF5 file",
+        "unknown.h5": "is not a .npy",
         "header.npy": "truncated",
         "short.npy": "truncated",
         "short.h5": "truncated",
