@@ -28,6 +28,9 @@ STORAGES = {
     "hdf5": _hdf5,
     "hdf5-big-endian": lambda array, path: _hdf5(array.astype(array.dtype.newbyteorder(">")), path),
     "hdf5-gzip": lambda array, path: _hdf5(array, path, compression="gzip", chunks=(len(array) // 3 + 1, 1)),
+    "hdf5-gzip-rows": lambda array, path: _hdf5(
+        array, path, compression="gzip", shuffle=True, chunks=(min(len(array), 9), array.shape[1])
+    ),
     "hdf5-one-row-chunks": lambda array, path: _hdf5(array, path, chunks=(1, array.shape[1])),
 }
 

@@ -209,3 +209,10 @@ def test_a_sparse_index_outside_the_matrix_is_refused(tmp_path):
     np.savez(tmp_path / "x.npz", format="csr", shape=[1, 2], data=[1.0], indices=[10**6], indptr=[0, 1])
     with pytest.raises(UsageError, match=r"x\.npz .*damaged"):
         open_data(tmp_path / "x.npz")
+
+
+def test_gzipped_chunks_that_were_never_written_hold_the_fill_value(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", IMAGES.shape, "u1", chunks=(4, 5, 6), compression="gzip", fillvalue=7)[4:] = IMAGES[4:]
+    dataset = check(tmp_path / "x.h5", np.concatenate([np.full((4, 5, 6), 7), IMAGES[4:]]))
+    assert dataset.reads_in_parallel and "1 of the 3 chunks" in dataset.notes[0]

@@ -216,3 +216,10 @@ def test_the_command_loses_no_file(tmp_path):
     result = run(out, "--force")
     assert result.exit_code == 2 and "b.png cannot be read" in result.output
     assert (image.read_bytes(), out.read_bytes()) == before and len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_file_of_arrays_is_cut_and_never_replaced(tmp_path):
+    np.save(path := tmp_path / "images.npy", [GREY, ~GREY])
+    with pytest.raises(UsageError, match="is an input"):
+        deeppre.patches(path, 4, 10, out=path, force=True)
+    assert_all_windows(path, [GREY, ~GREY])

@@ -1,6 +1,7 @@
 """HDF5 files, MATLAB v7.3 among them."""
 
 import math
+import zlib
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
 
 MAX_BAND_BYTES = 2**27
+MAX_INFLATED_BYTES = 2**22  # by each thread
 
 
 class Hdf5Dataset(Dataset):
@@ -72,6 +74,49 @@ class Hdf5Dataset(Dataset):
             ) from error
 
 
+class DeflatedRows(Hdf5Dataset):
+    """Gzipped chunks of whole rows, inflated outside HDF5's lock so that several threads can do it at once."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self.reads_in_parallel, self._shuffled = True, array.shuffle
+
+    @staticmethod
+    def suits(array: Any) -> bool:
+        filters = array.id.get_create_plist().get_nfilters()
+        only_gzip = array.compression == "gzip" and filters == 1 + array.shuffle
+        return (
+            only_gzip
+            and array.chunks[1:] == array.shape[1:]
+            and math.prod(array.chunks) * array.dtype.itemsize <= MAX_INFLATED_BYTES
+        )
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        if len(out) < self.rows_stored_together // 4:  # Short reads share the last chunk.
+            super().read_into(out, start)
+        else:
+            self._decode(out, start)
+
+    def _decode(self, out: np.ndarray, start: int) -> None:
+        height, stop = self.rows_stored_together, start + len(out)
+        for first in range(start - start % height, stop, height):
+            low, high = max(first, start), min(first + height, stop)
+            try:
+                out[low - start : high - start] = self._inflate(first)[low - first : high - first]
+            except (zlib.error, OSError, RuntimeError, ValueError):  # HDF5 reads such a chunk, or says what is wrong.
+                super()._decode(out[low - start : high - start], low)
+
+    def _inflate(self, first: int) -> np.ndarray:
+        skipped_filters, packed = self._array.id.read_direct_chunk((first, *[0] * len(self.sample_shape)))
+        if skipped_filters:
+            raise ValueError("the chunk was stored with other filters")
+        size = self.rows_stored_together * self.shape[1] * self.dtype.itemsize
+        octets = np.frombuffer(zlib.decompress(packed, bufsize=size), np.uint8)
+        if self._shuffled:  # All first bytes, then all second bytes, and so on.
+            octets = np.stack(list(octets.reshape(self.dtype.itemsize, -1)), axis=1)
+        return octets.view(self.dtype).reshape(self.rows_stored_together, self.shape[1])
+
+
 def recognises(path: Path) -> bool:
     import h5py
 
@@ -116,14 +161,16 @@ def _dense_entry(key: str, array: Any, files: ExitStack) -> Entry:
 
 
 def _fastest(array: Any, samples_last: bool, files: ExitStack) -> Dataset:
-    """Plain rows are read past HDF5, which lets only one thread in at a time."""
+    """Plain and gzipped rows are read past HDF5, which lets only one thread in at a time."""
     import h5py
 
     dataset = Hdf5Dataset(array, samples_last)
+    as_in_numpy = not samples_last and array.id.get_type() == h5py.h5t.py_create(array.dtype)
+    if as_in_numpy and DeflatedRows.suits(array):
+        dataset = DeflatedRows(array)
     if not array.is_virtual and not array.external:
         _require_written(array, dataset)
-    offset = None if samples_last or array.chunks or array.external else array.id.get_offset()
-    if offset is None or array.id.get_type() != h5py.h5t.py_create(array.dtype):
+    if not as_in_numpy or array.chunks or array.external or (offset := array.id.get_offset()) is None:
         return dataset
     file = files.enter_context(Path(array.file.filename).open("rb", buffering=0))  # noqa: SIM115
     plain = RawDataset(file, offset, array.shape, array.dtype, dataset.name)

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,10 +32,10 @@ def find_pictures(
         if path.is_dir():
             yield from folder_pictures(path)
         else:
-            yield from file_pictures(path) or _samples(files.enter_context(open_data(path, key, None, samples)))
+            yield from file_pictures(path) or _samples(files.enter_context(open_data(path, key, None, samples)), path)
     elif hasattr(images, "shape") or hasattr(images, "__array_interface__"):
         array = images if hasattr(images, "shape") else np.asarray(images)
-        yield from _samples(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array))
+        yield from _samples(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array), None)
     elif hasattr(images, "__iter__"):
         for source in images:
             yield from find_pictures(source, files, key, samples)
@@ -42,15 +43,15 @@ def find_pictures(
         raise UsageError(f"Images are files, folders or NumPy arrays, or a list of those, not {type(images).__name__}.")
 
 
-def _samples(dataset: Dataset) -> Iterator[Picture]:
+def _samples(dataset: Dataset, path: Path | None) -> Iterator[Picture]:
     """The array as one picture, or each of its samples as one."""
     whole, shape = (len(dataset), *dataset.sample_shape), dataset.sample_shape
     if is_image_shape(whole):
-        yield array_picture(np.asarray(dataset).reshape(whole), dataset.name)
+        yield replace(array_picture(np.asarray(dataset).reshape(whole), dataset.name), path=path)
     elif is_image_shape(shape):
         for row in range(len(dataset)):
             name, decode = f"image {row} of {dataset.name}", partial(_sample, dataset, row)
-            yield Picture(name, (shape[0], shape[1]), shape[2:] >= (3,), dataset.dtype, decode)
+            yield Picture(name, (shape[0], shape[1]), shape[2:] >= (3,), dataset.dtype, decode, path)
     else:
         raise UsageError(
             f"{dataset.name} has shape {whole}. Give images as (height, width) or (height, width, channels) with up "
