@@ -6,7 +6,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -17,6 +16,9 @@ from deeppre.engines.native.instruction_sets import InstructionSet
 
 Writer = Callable[[ir.Module, InstructionSet], None]
 _DIGEST_BYTES = 32
+# Any edit to the generator retires every cached kernel. It is read now, to match the code that was imported.
+_SOURCES = sorted([*Path(__file__).parent.rglob("*.py"), *Path(deeppre.plan.__file__).parent.glob("*.py")])
+_GENERATOR = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 
 _lock = threading.Lock()
 _loaded: dict[tuple[InstructionSet, str], llvm.ExecutionEngine] = {}  # code stays mapped for the life of the process
@@ -37,7 +39,7 @@ def compiled(isa: InstructionSet, description: str, write: Writer, names: list[s
     with _lock:
         if (isa, description) not in _loaded:
             target = f"{llvm.get_process_triple()} {isa.name} {isa.cpu} {isa.features} {llvm.llvm_version_info}"
-            key = hashlib.sha256(f"{_generator_digest()} {target} {description}".encode()).digest()
+            key = hashlib.sha256(f"{_GENERATOR} {target} {description}".encode()).digest()
             path = cache_folder() / f"{isa.name}-{key.hex()[:32]}.o"
             machine_code = _fetch(path, key) or _keep(path, key, _compile(isa, write, path.stem))
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(isa))
@@ -45,13 +47,6 @@ def compiled(isa: InstructionSet, description: str, write: Writer, names: list[s
             engine.finalize_object()
             _loaded[isa, description] = engine
         return [_loaded[isa, description].get_function_address(name) for name in names]
-
-
-@cache
-def _generator_digest() -> str:
-    """Any edit to the generator, or to the plan's definitions, retires every cached kernel."""
-    sources = sorted([*Path(__file__).parent.rglob("*.py"), *Path(deeppre.plan.__file__).parent.glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _machine(isa: InstructionSet) -> llvm.TargetMachine:
