@@ -82,7 +82,7 @@ def test_plans_that_differ_only_in_their_operands_have_their_own_kernels():
 
 def test_a_changed_generator_retires_the_entries(call, monkeypatch):
     call(1)
-    monkeypatch.setattr(compiler, "_generator_digest", lambda: "another version")
+    monkeypatch.setattr(compiler, "_GENERATOR", "another version")
     assert call(2) == 2
 
 
