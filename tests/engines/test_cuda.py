@@ -215,7 +215,6 @@ except UsageError as error:
 def test_every_kernel_compiles_ahead_of_time():
     """Each plan of each model and optimizer, and each tile that the rule can choose, for sm_90; some for sm_86."""
     code = """
-from concurrent.futures import ThreadPoolExecutor
 from deeppre.engines.base import Job
 from deeppre.engines.cuda import kernels, layout, schedule, source, tiles
 from deeppre.models.feedforward import chain_plan
@@ -241,9 +240,10 @@ for chip, chosen, visible, hidden, batch_size, dtype in [
     for name in chosen:
         plan = schedule.Schedule(layout.Layout(job, name), chip)
         work += [(source.kernel_source(plan, launch, {"data": dtype}), chip) for launch in plan.opening + plan.step]
-for kernel, (text, chip) in zip(ThreadPoolExecutor(4).map(kernels.compiled, *zip(*work)), work):
+for text, chip in work:
+    kernel = kernels.compiled(text, chip)
     ptx = kernel.asm["ptx"]
-    assert kernel.asm["cubin"] and kernel.metadata.shared <= chip.shared_bytes
+    assert kernel.asm["cubin"] and kernel.metadata.shared <= chip.shared_bytes, (kernel.metadata.shared, chip)
     assert f".target sm_{chip.architecture}" in ptx
     assert ("griddepcontrol.wait" in ptx) == (chip is tiles.H100)
     assert "tf32" not in ptx and "add.f32" not in "".join(line for line in ptx.splitlines() if "atom." in line)

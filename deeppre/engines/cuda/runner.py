@@ -58,7 +58,7 @@ class Runner:
         self._memory = {(buffer, 0): tensor for buffer, tensor in variables.items()}
         launches = schedule.opening + schedule.step
         sources = [kernel_source(schedule, launch, types) for launch in launches]
-        self._kernels = dict(zip(launches, threads.map(device.kernel, sources), strict=True))
+        self._kernels = dict(zip(launches, map(device.kernel, sources), strict=True))
         self._arguments = {
             (launch, parity): [self._argument(parameter, parity) for parameter in source.parameters]
             for launch, source in zip(launches, sources, strict=True)
