@@ -181,6 +181,12 @@ def test_labels_and_identifiers_are_left_out_with_notes(read):
     assert all(f"'{name}'" in " ".join(dataset.notes) for name in ("n", "user_id", "who", "day", "Class"))
 
 
+def test_identifiers_and_labels_may_outnumber_the_categories(read):
+    dataset = read("who,size,label\n" + "".join(f"p{n},{n / 2},k{n}\n" for n in range(12_000)))
+    assert dataset.encoding.feature_names == ["size"]
+    assert dataset.labels[-1] == "k11999"
+
+
 def test_an_unnamed_column_of_classes_is_kept_with_a_note(read):
     dataset = read("".join(f"{n / 3},{n % 3}\n" for n in range(30)))
     assert dataset.shape == (30, 2)

@@ -19,7 +19,7 @@ from deeppre.data.tables.table import Table
 from deeppre.data.tables.values import TRUTHS, spelling, word
 from deeppre.errors import UsageError
 
-BLOCK_CELLS = 2**20
+BLOCK_CELLS = 2**18
 MAX_CATEGORIES = 10_000
 NAN_BITS = 0x7FF8 << 48
 CODE_BITS = 2**32 - 1
@@ -34,14 +34,16 @@ class Words:
         self._codes = {text: code for code, text in enumerate(self.texts)}
         self._limit = limit + len(self.texts)
         self.overflowed = False
-        self.mostly_distinct = False  # in the block where they overflowed
+        self.mostly_distinct = False  # up to where they overflowed
+        self._fields = 0
 
     def cells(self, words: Any) -> np.ndarray:
         """The cells of an Arrow array of strings."""
         encoded = words.fill_null("").dictionary_encode()
         bits = np.array([self._bits(word(text)) for text in encoded.dictionary.to_pylist()], np.int64)
-        if not self.overflowed and (bits == NAN_BITS | 1).any():
-            self.overflowed, self.mostly_distinct = True, len(bits) >= 0.9 * len(words)
+        self._fields += len(words)
+        if not self.overflowed and (excess := np.count_nonzero(bits == NAN_BITS | 1)):
+            self.overflowed, self.mostly_distinct = True, bool(len(self.texts) + excess >= 0.9 * self._fields)
         return bits[encoded.indices.to_numpy()].view(np.float64)
 
     def _bits(self, text: str) -> int:
