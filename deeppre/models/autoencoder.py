@@ -12,6 +12,7 @@ from deeppre.models.layer import (
     weights,
 )
 from deeppre.plan.graph import BATCH_ROWS, Node, setting, sigmoid, variable
+from deeppre.plan.precision import Probe
 
 SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
 RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
@@ -44,4 +45,4 @@ def autoencoder_lesson(centred: bool) -> Lesson:
         hidden_bias: hidden_error.mean(),
         visible_bias: output_error.mean(),
     }
-    return Lesson(gradients, x, z - x, z, {mean_activation: mean})
+    return Lesson(gradients, z - x, Probe(x, z), {mean_activation: mean})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from deeppre.plan.graph import Node, batch, sigmoid, variable
+from deeppre.plan.precision import Probe
 
 VISIBLE, HIDDEN = "visible", "hidden"
 
@@ -33,7 +34,6 @@ class Lesson:
     """What a model makes of one batch."""
 
     gradients: dict[Node, Node]  # of the cost per row, for each parameter
-    data: Node
     residual: Node  # of the step's own reconstruction; its squares are the error that training reports
-    reconstruction: Node  # without any draws, for the precision check
+    probe: Probe
     state: dict[Node, Node] = field(default_factory=dict)

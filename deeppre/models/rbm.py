@@ -2,6 +2,7 @@
 
 from deeppre.models.layer import Lesson, encode, encoder_input, hidden_bias, scaled_data, visible_bias, weights
 from deeppre.plan.graph import BATCH_ROWS, Node, setting, sigmoid, uniform
+from deeppre.plan.precision import Probe
 
 
 def _visible_given(hidden: Node) -> Node:
@@ -20,4 +21,4 @@ def rbm_lesson(centred: bool) -> Lesson:
         hidden_bias: h1.mean() + (-h0).mean(),
         visible_bias: (v1 - x).mean(),
     }
-    return Lesson(gradients, x, v1 - x, _visible_given(h0))
+    return Lesson(gradients, v1 - x, Probe(x, _visible_given(h0), subtracted=(u0,)))

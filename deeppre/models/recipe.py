@@ -35,5 +35,5 @@ def training_plans(recipe: Recipe, precision: str, unsigned_left: bool = True) -
     step: dict[Node, Node] = {**lesson.state, squared_error: squared_error + (lesson.residual * lesson.residual).sum(0)}
     for parameter, gradient in lesson.gradients.items():
         step |= OPTIMIZERS[recipe.optimizer](parameter, gradient)
-    programs = training_programs(step, lesson.data, lesson.reconstruction, precision, unsigned_left)
+    programs = training_programs(step, lesson.probe, precision, unsigned_left)
     return {name: cut(program) for name, program in programs.items()}

@@ -121,6 +121,11 @@ class EightBits:
             program |= self._weight_state(rounded, rounded.weights, means.get(rounded.grid, ZERO), None)
         return program
 
+    def rounding_of(self, operand: Node, rewrite: Rewrite) -> Node:
+        """What a left operand gains by being rounded."""
+        levels, grid, gain = self._left(operand, rewrite)
+        return ((levels - grid.first) * grid.spacing + grid.low) * gain - rewrite(operand)
+
     def _left(self, operand: Node, rewrite: Rewrite) -> tuple[Node, Grid, Node]:
         """Levels, their grid, and a factor on the whole product."""
         bounds = _bounds(operand)

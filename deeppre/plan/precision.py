@@ -1,12 +1,25 @@
 """Give a program's products their precision, and add the programs that a narrow precision needs beside it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 from deeppre.plan.eight_bits import EightBits
-from deeppre.plan.graph import Node, Program, copy, variable
+from deeppre.plan.graph import Node, Program, as_node, copy, variable
 
 EXACT = ("float32", "float64")
+BFLOAT16_ERROR = 0.0017  # the root mean square of its relative rounding error
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Where rounding is measured."""
+
+    target: Node
+    reconstruction: Node  # without any draws
+    # Left operands, in the target's units, that are subtracted from each other only after rounding. Their own rounding
+    # goes straight into the gradient, even while the weights are too small to pass it on to the reconstruction.
+    subtracted: tuple[Node, ...] = ()
 
 
 def _rewriter(product: Callable[[Node, Callable[[Node], Node]], Node]) -> Callable[[Node], Node]:
@@ -39,9 +52,7 @@ def with_precision(program: Program, precision: str) -> Program:
     return {target: rewrite(value) for target, value in program.items()}
 
 
-def training_programs(
-    step: Program, target: Node, reconstruction: Node, precision: str, unsigned_left: bool = True
-) -> dict[str, Program]:
+def training_programs(step: Program, probe: Probe, precision: str, unsigned_left: bool = True) -> dict[str, Program]:
     """The programs that train in this precision. They share their variables.
 
     - "step": one update.
@@ -59,9 +70,14 @@ def training_programs(
     programs: dict[str, Program] = {"step": {name: rounded(value) for name, value in step.items()}}
     if eight_bits:
         programs = {"step": {**programs["step"], **eight_bits.upkeep(rounded)}, "prime": eight_bits.priming()}
-    gaps = {
-        "rounding_error": rounded(reconstruction) - exact(reconstruction),
-        "exact_error": exact(reconstruction) - exact(target),
+    truth = exact(probe.reconstruction)
+    gaps = [eight_bits.rounding_of(a, rounded) if eight_bits else exact(a) * BFLOAT16_ERROR for a in probe.subtracted]
+    sums = {
+        "rounding_error": [rounded(probe.reconstruction) - truth, *gaps],
+        "exact_error": [truth - exact(probe.target)],
     }
-    programs["check"] = {variable(name, (None, gap.axes[1])): (gap * gap).sum(0) for name, gap in gaps.items()}
+    programs["check"] = {
+        variable(name, (None, truth.axes[1])): sum(((gap * gap).sum(0) for gap in parts), as_node(0))
+        for name, parts in sums.items()
+    }
     return programs

@@ -90,3 +90,10 @@ def test_checks_are_few_and_cheap(batch_size):
         count += 1
         assert (count + 1) * 400 < 0.03 * step * batch_size
     assert 20 < count <= 32
+
+
+def test_an_rbm_on_faint_data_leaves_the_narrow_types_although_its_reconstruction_hides_their_rounding(monkeypatch):
+    """Its gradient is a difference of rounded data, and its weights stay too small to show that."""
+    monkeypatch.setattr(loop, "choose_engine", lambda *_: Simulated)
+    assert RBM(learning_rate=0.1, **OPTIONS).fit(X).precision_ == "int8"
+    assert RBM(learning_rate=0.1, **OPTIONS).fit(0.6 + 0.01 * X).precision_ == "float32"
