@@ -1,6 +1,7 @@
 """Every option, declared once. Parameters, their docs, flags and config keys all come from here."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -10,6 +11,8 @@ from deeppre.engines import ENGINES
 from deeppre.errors import UsageError
 
 PRECISIONS = ("int8", "bfloat16", "float32", "float64")  # narrowest first
+WHITENING_EPSILON = 1e-3
+BYTE_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ def _one_of(*choices: str) -> Rule:
 
 def _number(wording: str, accepts: Callable[[Any], bool]) -> Rule:
     return Rule(f"a number {wording}", lambda v: isinstance(v, Real) and not isinstance(v, bool) and accepts(v), float)
+
+
+def _as_bytes(size: Any) -> int:
+    """Of a whole number or a text such as "512M", in powers of 1024. Anything else gives 0."""
+    if isinstance(size, str) and (match := BYTE_SIZE.fullmatch(size)):
+        return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
+    return int(size) if is_whole(size) else 0
 
 
 def _is_seed(value: Any) -> bool:
@@ -101,6 +111,18 @@ class TrainingOptions:
     scaling: str = _option(
         "auto", _one_of("auto", "none"), "scaling", "auto brings data into [0, 1]; none refuses data outside it."
     )
+    patch_input: str = _option(
+        "auto",
+        _one_of("auto", "raw", "prepared"),
+        "patch-input",
+        "What plain arrays are to a model that was trained on patches. auto tells by their values, or refuses.",
+    )
+    memory: int | str | None = _option(
+        None,
+        Rule("a number of bytes, or a size such as 512M or 2G", lambda v: _as_bytes(v) >= 1, str),
+        "memory",
+        "Caps the loader's buffers and the codes kept in memory, together, as in 512M.",
+    )
     engine: str = _option(
         "auto", _one_of("auto", *ENGINES), "engine", "What runs the maths. auto is native, or reference for float64."
     )
@@ -123,6 +145,16 @@ class TrainingOptions:
         "Fixes the first weights, the order of the rows and every draw. By default a new one.",
     )
     verbose: int = _option(0, SWITCH, None, "Show a progress bar on standard error.")
+
+    @property
+    def _buffer_bytes(self) -> int | None:
+        """Half of `memory` is for reading."""
+        return None if self.memory is None else _as_bytes(self.memory) // 2
+
+    @property
+    def _code_bytes(self) -> int | None:
+        """The other half is for two sets of codes: those being read and those being made."""
+        return None if self.memory is None else _as_bytes(self.memory) // 4
 
     def check_options(self) -> None:
         """Raise `UsageError` for the first option with a value that it does not take."""
@@ -161,5 +193,7 @@ class RBMOptions(LayerOptions):
 
 @dataclass(eq=False, repr=False)
 class StackOptions(SparsityOptions, TrainingOptions):
-    layers: Any = _option((None, 256, 128), LAYERS, "layers", "The input's width, then each layer's.")  # noqa: RUF009
+    layers: Any = _option(  # noqa: RUF009
+        (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
+    )
     model: str = _option("autoencoder", _one_of("autoencoder", "rbm"), "model", "The kind of every layer.")

@@ -1,6 +1,7 @@
 """`deeppre encode`: stream a file's rows through a model into a .npy file."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from typing import Any
 
 import click
 
@@ -11,36 +12,38 @@ from deeppre.engines import choose_engine
 
 @click.command()
 @click.argument("model")
-@click.argument("data")
-@flags.data_layout
-@flags.declared("engine", "n_jobs")
+@click.argument("data", nargs=-1, required=True)
+@flags.reading
+@flags.declared("patch_input", "memory", "engine", "n_jobs")
 @click.option("--out", help="The .npy file to write. By default codes.npy, or codes-2.npy if that exists, and so on.")
 @flags.force
 @flags.as_json
 def encode(
     model: str,
-    data: str,
-    key: str | None,
-    samples: str | None,
-    engine: str,
-    n_jobs: int | None,
+    data: tuple[str, ...],
+    reading: dict[str, Any],
     out: str | None,
     force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Write the codes that MODEL gives the rows of DATA."""
+    """Write the codes that MODEL gives the rows of DATA, which is read and prepared as in training."""
     import numpy as np
 
     from deeppre.data import open_data
     from deeppre.estimators.loading import load
     from deeppre.store.atomic import replacing
 
-    path = choose_output(out, "codes.npy", force, [model, data])
-    estimator = load(model).set_params(engine=engine, n_jobs=n_jobs)
+    path = choose_output(out, "codes.npy", force, [model, *data])
+    estimator = load(model).set_params(**options)
     chain = estimator._chain(downwards=False)
-    choose_engine(engine, chain.precision)
-    with open_data(data, key, None, samples) as source, estimator._checked(source) as dataset:
-        remark(f"{dataset.name}: {dataset.shape[0]} samples x {dataset.shape[1]} features")
+    choose_engine(options["engine"], chain.precision)
+    with ExitStack() as files:
+        source = open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
+        remark(files.enter_context(source).summary())
+        dataset = files.enter_context(estimator._checked(source))
+        if dataset.preparation != source.preparation:
+            remark("These are taken as raw patches, and prepared as in training.")
         shape = len(dataset), chain.widths[-1]
         with replacing(path) as file, closing(chain.stream(dataset)) as pieces:
             np.lib.format.write_array_header_1_0(

@@ -1,6 +1,7 @@
 """The flags that commands share, and config files that stand in for them."""
 
 import difflib
+import functools
 import tomllib
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -19,11 +20,13 @@ class Widths(click.ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
         if not isinstance(value, str):
-            return list(value)
+            return [None if width == "auto" else width for width in value]
         try:
-            return [int(width) for width in value.split(",")]
+            return [None if width.strip() == "auto" else int(width) for width in value.split(",")]
         except ValueError:
-            raise UsageError(f"--layers takes widths with commas between, as in 784,400,200, not {value!r}.") from None
+            raise UsageError(
+                f"--layers takes widths with commas between, as in 784,400 or auto,400, not {value!r}."
+            ) from None
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -46,15 +49,16 @@ def _flag(name: str, option: Option) -> Decorator:
         name,
         type=click.Choice(kind) if isinstance(kind, tuple) else Widths() if kind is list else kind,
         default=option.default,
-        show_default="the data's width,256,128" if kind is list else True,
+        show_default="auto,256,128" if kind is list else True,
         help=option.help,
         callback=check,
     )
 
 
-def declared(*names: str) -> Decorator:
+def declared(*names: str, without: str = "") -> Decorator:
     """The flags of these options, or of all that have one. The command gets them under their Python names."""
-    return _together(*(_flag(name, OPTIONS[name]) for name in names or OPTIONS if OPTIONS[name].flag))
+    chosen = [name for name in names or OPTIONS if OPTIONS[name].flag and name != without]
+    return _together(*(_flag(name, OPTIONS[name]) for name in chosen))
 
 
 def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | None) -> None:
@@ -73,9 +77,13 @@ def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | N
             near = difflib.get_close_matches(key, known, 1)
             remedy = f"Did you mean {near[0]!r}?" if near else "Its keys are the flags that --help lists."
             raise UsageError(f"{file.name} has the unknown key {key!r}. {remedy}")
-        if param.name not in OPTIONS:
+        if isinstance(param.type, Widths) and isinstance(value, list | str):
+            value = param.type.convert(value, param, ctx)
+        if param.multiple or param.nargs < 0:
+            value = [str(each) for each in (value if isinstance(value, list) else [value])]
+        elif param.name not in OPTIONS:
             value = str(value)  # parsed as if it had been typed
-        elif not (isinstance(param.type, Widths) and isinstance(value, str)):
+        else:
             OPTIONS[param.name].require(value, f"{key} in {file.name}")
         ctx.default_map[str(param.name)] = value
 
@@ -88,9 +96,33 @@ config = click.option(
     callback=_read_config,
     help="A TOML file of these options. Flags override it.",
 )
-data_layout = _together(
+array_choice = _together(
     click.option("--key", help="The array to use, where the data file holds several."),
     click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which the samples lie."),
 )
+
+
+def reading(command: Callable[..., None]) -> Any:
+    """The flags that say how data is read. The command gets them as `reading`, keywords for `open_data`."""
+
+    @array_choice
+    @click.option(
+        "--label",
+        multiple=True,
+        help="What is no feature but the labels: a column (a name, a position from 0, first or last), an array, "
+        "or a file. Repeat it for several files.",
+    )
+    @click.option("--drop", multiple=True, help="Columns of a table to leave out, with commas between.")
+    @click.option("--header/--no-header", default=None, help="Whether a text table's first row holds names.")
+    @functools.wraps(command)
+    def gathered(label: tuple[str, ...], drop: tuple[str, ...], **options: Any) -> None:
+        chosen = {name: options.pop(name) for name in ("key", "samples", "header")}
+        chosen["label"] = label[0] if len(label) == 1 else label or None
+        chosen["drop"] = [column for columns in drop for column in columns.split(",")]
+        command(reading=chosen, **options)
+
+    return gathered
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 force = click.option("--force", is_flag=True, help="Replace the file named by --out if it exists.")

@@ -14,7 +14,7 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.output import choose_output, print_json
 from deeppre.errors import UsageError
-from deeppre.options import COUNT
+from deeppre.options import COUNT, WHITENING_EPSILON
 
 if TYPE_CHECKING:
     from deeppre.data import Dataset
@@ -30,7 +30,7 @@ def patches(
     color: bool = False,
     remove_mean: bool = True,
     whiten: bool = False,
-    epsilon: float = 1e-3,
+    epsilon: float = WHITENING_EPSILON,
     squash: bool = True,
     dtype: str = "float32",
     key: str | None = None,
@@ -129,8 +129,7 @@ def _option(flag: str, help: str, **settings: Any) -> flags.Decorator:
 @_option("epsilon", "The share of the mean variance that whitening adds to every eigenvalue.")
 @_option("squash", "Clip at three standard deviations and map that range to [0.1, 0.9].")
 @_option("dtype", "uint8 stores the squashed values times 255, in a quarter of the space.", type=click.Choice(DTYPES))
-@click.option("--key", help="The array of images to use, where a file holds several.")
-@click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which its images lie.")
+@flags.array_choice
 @flags.declared("n_jobs", "random_state")
 @click.option("--out", help="The HDF5 file to write. By default patches.h5, or patches-2.h5 if that exists, and so on.")
 @flags.force

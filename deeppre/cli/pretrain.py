@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
     from deeppre.data import Dataset
     from deeppre.estimators.stack import Stack
 
-PATCHES = 2**18
-PATCH_VALUES = 2**28  # bounds the default number of large patches
-PATCH_WIDTH = 1024
 HELD_OUT = 4096
 COLUMNS = {
     "layer": "{layer}",
@@ -39,10 +35,14 @@ COLUMNS = {
 
 
 @click.command()
-@click.argument("data", required=False)
-@flags.declared()
-@flags.data_layout
-@click.option("--patches", type=click.IntRange(1), help=f"Without DATA, the patches to train on. By default {PATCHES}.")
+@click.argument("data", nargs=-1)
+@flags.declared(without="patch_input")
+@flags.reading
+@click.option(
+    "--patches", type=click.IntRange(1), help="How many patches to cut from images. By default up to 262,144."
+)
+@click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
+@click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
 @click.option(
     "--holdout",
     type=click.IntRange(0),
@@ -53,10 +53,11 @@ COLUMNS = {
 @flags.config
 @flags.as_json
 def pretrain(
-    data: str | None,
-    key: str | None,
-    samples: str | None,
+    data: tuple[str, ...],
+    reading: dict[str, Any],
     patches: int | None,
+    color: bool,
+    whiten: bool,
     holdout: int | None,
     out: str | None,
     force: bool,
@@ -65,28 +66,41 @@ def pretrain(
 ) -> None:
     """Train a stack, layer by layer, and save it.
 
-    DATA is a .npy or HDF5 file of samples by features. Without it, patches are cut from bundled photographs.
+    DATA is one or more files (HDF5, .npy, .npz, MATLAB, IDX, libsvm, CSV and other text, ARFF, Parquet), images or
+    folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
+    cut from bundled photographs.
     """
     from deeppre.data import open_data, split_rows
+    from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
     from deeppre.estimators.stack import Stack
     from deeppre.training.initial import draw_seed
+    from deeppre.training.threads import thread_count
 
-    path = choose_output(out, "stack.h5", force, [data])
+    path = choose_output(out, "stack.h5", force, data)
     choose_engine(options["engine"], options["precision"])
     _prefer_typed_length(options)
     seed = options["random_state"] = draw_seed(options["random_state"])
-    if data is None:
-        holdout = HELD_OUT if holdout is None else holdout
-    source = (
-        _patches(options["layers"][0], patches, holdout or 0, seed)
-        if data is None
-        else open_data(data, key, None, samples)
-    )
+    first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
+    if not data:
+        if color or whiten:
+            raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
+        source, holdout = _bundled_patches(first_width, patches, spare, seed), spare
+    elif patches or color or whiten or needs_cutting(data, first_width):
+        if reading["label"] or reading["drop"] or reading["header"] is not None:
+            raise UsageError("Patches have no labels or columns. Leave out --label, --drop and --header.")
+        threads, holdout = thread_count(options["n_jobs"]), spare
+        cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
+        cutting |= {name: reading[name] for name in ("key", "samples")}
+        source = patches_for_layer(data, first_width, seed, threads, **cutting)
+    else:
+        source = open_data(data, **reading, width=first_width)
     with source as dataset:
         n_rows, width = dataset.shape
         holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
-        remark(f"{dataset.name}: {n_rows} samples x {width} features, {holdout} of them held out")
+        remark(dataset.summary())
         training, held_out = split_rows(dataset, holdout, seed)
+        if holdout:
+            remark(f"{holdout} rows are held out.")
         stack = Stack(**options, verbose=sys.stderr.isatty()).fit(training)
         stack.set_params(verbose=0).save(path)
         if not holdout:
@@ -95,7 +109,7 @@ def pretrain(
         layers = _results(stack, held_out)
     if as_json:
         about = {"data": dataset.name, "samples": n_rows, "features": width, "held_out": holdout, "seed": seed}
-        print_json({"out": str(path), **about, "layers": layers})
+        print_json({"out": str(path), **about, "notes": dataset.notes, "layers": layers})
         return
     print_table(list(COLUMNS), ([form.format(**layer) for form in COLUMNS.values()] for layer in layers))
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
@@ -109,17 +123,13 @@ def _prefer_typed_length(options: dict[str, Any]) -> None:
         options[sources[ParameterSource.DEFAULT_MAP]] = None
 
 
-def _patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:
+def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:
     from deeppre.data import photo_patches
+    from deeppre.data.patches.for_layer import SIDE, default_count, patch_side
 
-    width = width or PATCH_WIDTH
-    if (side := math.isqrt(width)) ** 2 != width:
-        raise UsageError(
-            f"Without DATA the layers train on square patches, but {width} is not a square. "
-            f"Give a data file, or start --layers with {side**2} or {(side + 1) ** 2}."
-        )
+    side = SIDE if width is None else patch_side(width, 1)
     remark(f"No DATA was given, so {side}x{side} patches are cut from the photographs that come with deeppre.")
-    return photo_patches(side, (count or min(PATCHES, PATCH_VALUES // width)) + holdout, seed)
+    return photo_patches(side, (count or default_count(side**2)) + holdout, seed)
 
 
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from deeppre.data.checks import require_finite
 from deeppre.data.codes import CodeStore, code_budget
 from deeppre.data.dataset import Dataset
+from deeppre.data.intake import Intake
 from deeppre.data.loader import Chunk, Loader, blocks
 from deeppre.data.patches.photos import photo_patches
 from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
@@ -16,6 +17,7 @@ __all__ = [
     "Chunk",
     "CodeStore",
     "Dataset",
+    "Intake",
     "Loader",
     "PatchPreparation",
     "PreparedDataset",

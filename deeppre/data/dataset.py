@@ -87,6 +87,10 @@ class Dataset(ABC):
             self.read_into(out[position : position + 1], row)
         return out
 
+    def summary(self) -> str:
+        """Its size, and then its notes, a line each."""
+        return "\n".join([f"{self.name}: {self.shape[0]} samples x {self.shape[1]} features", *self.notes])
+
     def borrowed(self) -> Self:
         """The same data, for a user who must not close it."""
         twin = copy.copy(self)

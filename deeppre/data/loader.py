@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -64,13 +64,13 @@ class Loader:
         self._files = ExitStack()
 
     def chunks(self, first_epoch: int, n_epochs: int) -> Iterator[Chunk]:
-        """The chunks of these epochs. A new call ends the previous one, whose buffers it takes over."""
+        """The chunks of these epochs. Reading starts at once. A new call ends the last, and takes its buffers."""
         self._stream.close()
         epochs = range(first_epoch, first_epoch + n_epochs)
         if self._resident is not None or self._order.n_windows == 1 or self._batch_size == len(self._dataset):
             return self._from_memory(epochs)
-        stream = self._timed(_prefetched(lambda stop: self._fill(epochs, stop)))
-        return self._stream.enter_context(closing(stream))
+        stream = self._stream.enter_context(closing(_prefetched(lambda stop: self._fill(epochs, stop))))
+        return self._stream.enter_context(closing(self._timed(stream)))
 
     def close(self) -> None:
         with self._files:
@@ -172,8 +172,8 @@ def _rows_within(memory: int, dataset: Dataset, least: int) -> int:
     """The rows that each of two buffers can have."""
     if memory < (needed := 2 * least * _row_bytes(dataset)):
         raise UsageError(
-            f"Reading {dataset.name} {least} row(s) at a time takes {needed:,} bytes, but memory is capped at "
-            f"{memory:,}. Allow more memory, or use smaller batches."
+            f"Reading {dataset.name} {least} row(s) at a time takes {needed:,} bytes, but its buffers are "
+            f"capped at {memory:,}. Allow more memory, or use smaller batches."
         )
     return memory // (2 * _row_bytes(dataset))
 
@@ -190,14 +190,21 @@ def _pieces(dataset: Dataset, step: int) -> Generator[tuple[int, np.ndarray], No
 
 
 def _prefetched(produce: Callable[[threading.Event], Iterator[Item]]) -> Generator[Item, None, None]:
-    """Run an iterator on a thread, exactly one item ahead. Its errors surface here; the event tells it to give up."""
-    stop = threading.Event()
-    items = produce(stop)
-    with ThreadPoolExecutor(1, "deeppre-loader") as thread:
-        try:
-            ahead = thread.submit(lambda: next(items, None))
-            while (item := ahead.result()) is not None:
+    """Run an iterator on a thread from now on, one item ahead. Its errors surface here; the event tells it to stop."""
+
+    def relay() -> Generator[Any, None, None]:
+        stop = threading.Event()
+        items = produce(stop)
+        with ThreadPoolExecutor(1, "deeppre-loader") as thread:
+            try:
                 ahead = thread.submit(lambda: next(items, None))
-                yield item
-        finally:
-            stop.set()
+                yield None
+                while (item := ahead.result()) is not None:
+                    ahead = thread.submit(lambda: next(items, None))
+                    yield item
+            finally:
+                stop.set()
+
+    started = relay()
+    next(started)
+    return started

@@ -83,16 +83,17 @@ def _open_file(path: Path, selection: Selection) -> Dataset:
     raise UsageError(f"{path} is not a {known} file. Convert it to one, for example with numpy.save.")
 
 
-def as_dataset(X: Any, encoding: TableEncoding | None = None) -> Dataset:
+def as_dataset(X: Any, encoding: TableEncoding | None = None, width: int | None = None) -> Dataset:
     """Wrap an array, memory map, list, DataFrame, sparse matrix, h5py dataset, path or Dataset.
 
-    `encoding` applies to a DataFrame or a table's path; anything else is taken as features already.
+    `encoding` applies to a DataFrame or a table's path; anything else is taken as features already. `width`
+    applies to a path, as in `open_data`.
     Closing the result closes a file that was given by its path, and nothing that the caller opened.
     """
     if isinstance(X, Dataset):
         return X.borrowed()
     if is_paths(X):
-        return open_data(X, encoding=encoding)
+        return open_data(X, width=width, encoding=encoding)
     # A library that was never imported cannot have made X.
     if (h5py := sys.modules.get("h5py")) and isinstance(X, h5py.HLObject):
         if not isinstance(X, h5py.Dataset):

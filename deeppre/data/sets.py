@@ -13,7 +13,7 @@ from deeppre.data.dataset import Dataset
 from deeppre.data.formats import hdf5, idx, libsvm, matlab, npy, npz
 from deeppre.data.formats.choice import DamageReport, attach_labels
 from deeppre.data.formats.folder import read_pictures
-from deeppre.data.images import SUFFIXES, file_pictures, folder_pictures
+from deeppre.data.images import SUFFIXES, Picture, file_pictures, folder_pictures
 from deeppre.data.joined import JoinedDataset
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
@@ -50,6 +50,14 @@ def open_set(given: Any, selection: Selection, open_file: Opener) -> Dataset:
     return dataset
 
 
+def pictures_at(given: Any) -> list[Picture]:
+    """Those of a path or a list of paths, if all are images or folders."""
+    paths = _paths(given)
+    if not all(os.path.isdir(path) or (path.suffix.lower() in SUFFIXES and os.path.isfile(path)) for path in paths):
+        return []
+    return [one for path in paths for one in (folder_pictures if path.is_dir() else file_pictures)(path)]
+
+
 def _paths(given: Any) -> list[Path]:
     return [Path(os.path.expanduser(path)) for path in (given if isinstance(given, list | tuple) else [given])]
 
@@ -62,8 +70,7 @@ def _label_files(label: Any) -> list[Path]:
 
 
 def _open_parts(paths: list[Path], selection: Selection, open_file: Opener, files: ExitStack) -> list[Dataset]:
-    if all(os.path.isdir(path) or (path.suffix.lower() in SUFFIXES and os.path.isfile(path)) for path in paths):
-        pictures = [one for path in paths for one in (folder_pictures if path.is_dir() else file_pictures)(path)]
+    if pictures := pictures_at(paths):
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
         if len(pictures) == 1 and selection.width is None:
             raise UsageError(f"{name} is a single image. Cut patches from it with `deeppre patches`.")

@@ -1,10 +1,16 @@
 """Holds rows out of training without copying the rest."""
 
+import itertools
+
 import numpy as np
 
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
+from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
+
+# Stretches of a plain file that are this long on average are read faster one by one than together and copied.
+LONG_STRETCH_BYTES = 2**15
 
 
 class RemainingRows(Dataset):
@@ -15,6 +21,7 @@ class RemainingRows(Dataset):
         self.labels = None if source.labels is None else np.delete(source.labels, held, axis=0)
         self.rows_stored_together = source.rows_stored_together
         self.preparation, self.reads_in_parallel = source.preparation, source.reads_in_parallel
+        self.encoding, self.notes = source.encoding, source.notes
         self._source = source
         self._rows_before_gap = held - np.arange(len(held))
         self._resident = None
@@ -29,11 +36,16 @@ class RemainingRows(Dataset):
         return self._source.source_row(int(self._in_source(np.array(row))))
 
     def read_into(self, out: np.ndarray, start: int) -> None:
+        before, until = self._rows_before_gap.searchsorted((start, start + len(out) - 1), side="right").tolist()
+        first, stop, gaps = start + before, start + len(out) + until, until - before
+        if not gaps or (isinstance(self._source, RawDataset) and out.nbytes >= gaps * LONG_STRETCH_BYTES):
+            edges = [0, *(self._rows_before_gap[before:until] - start).tolist(), len(out)]
+            for skipped, (low, high) in enumerate(itertools.pairwise(edges)):
+                if low < high:
+                    self._source.read_into(out[low:high], first + low + skipped)
+            return
         indices = self._in_source(np.arange(start, start + len(out)))
-        first, stop = int(indices[0]), int(indices[-1]) + 1
-        if stop - first == len(out):
-            self._source.read_into(out, first)
-        elif out.dtype == self.row_dtype:
+        if out.dtype == self.row_dtype:
             # One read across the gaps is cheaper than a read between each two. "clip" spares `take` a buffer.
             self._source.read(first, stop).take(indices - first, axis=0, out=out, mode="clip")
         else:

@@ -35,6 +35,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
     model._fitted()
+    model._remember(saved.intake)
     if saved.feature_names is not None:
         model.feature_names_in_ = np.array(saved.feature_names, object)
     return model

@@ -40,7 +40,7 @@ class RBM(RBMOptions, LayerEstimator):
         on = self._draws.random(hidden.shape) < hidden
         chances = scaling.apply(self._chain(downwards=True)(as_dataset(on)))
         visible = self._draws.random(chances.shape) < chances
-        return visible if scaling.is_identity else scaling.invert(visible)
+        return self._in_raw_units(visible if scaling.is_identity else scaling.invert(visible))
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the log of each row's probability, up to a constant."""
@@ -55,7 +55,7 @@ class RBM(RBMOptions, LayerEstimator):
         self._draws = np.random.default_rng([self._layer.seed, self._layer.steps])
 
     def _for_each_row(self, X: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        with self._checked(X) as dataset, closing(blocks(dataset)) as pieces:
+        with self._checked(X) as dataset, closing(blocks(dataset, self._buffer_bytes)) as pieces:
             result = np.empty(len(dataset))
             for start, rows in pieces:
                 require_finite(dataset, start, rows)

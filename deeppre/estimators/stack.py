@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import CodeStore, Dataset
+from deeppre.data import CodeStore, Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.estimators.autoencoder import SparseAutoencoder
@@ -72,6 +72,16 @@ class Stack(StackOptions, Encoder):
     def _given_layers(self) -> bool:
         return isinstance(self.layers[0], LayerEstimator)
 
+    @property
+    def _input_width(self) -> int | None:
+        return None if self._given_layers or self.layers[0] is None else int(self.layers[0])
+
+    def _remember(self, intake: Intake) -> None:
+        """The bottom layer takes the same data as the stack."""
+        super()._remember(intake)
+        for layer in self.layers_:
+            layer._remember(intake if layer is self.layers_[0] else Intake((layer.n_features_in_,)))
+
     def _layers(self) -> tuple[Layer, ...]:
         return tuple([estimator._layer for estimator in self.layers_])
 
@@ -84,13 +94,16 @@ class Stack(StackOptions, Encoder):
                 )
             pairs = zip(self.layers_, estimators, strict=True)
             estimators = [copy.copy(old).set_params(**new.get_params()) for old, new in pairs]
+        source = dataset
         with ExitStack() as below:
             for depth, estimator in enumerate(estimators):
                 estimator._train(dataset, fresh, one_pass, depth)
                 if estimator is not estimators[-1]:
                     with ExitStack() as above:
-                        codes = above.enter_context(CodeStore(len(dataset), estimator.n_components))
-                        Chain(estimator._layers(), False, estimator.engine, estimator.n_jobs).store(dataset, codes)
+                        budget = code_budget(source, estimator._code_bytes)
+                        codes = above.enter_context(CodeStore(len(dataset), estimator.n_components, budget))
+                        settings = estimator.engine, estimator.n_jobs, estimator._buffer_bytes
+                        Chain(estimator._layers(), False, *settings).store(dataset, codes)
                         below.close()
                         below.push(above.pop_all())
                     dataset = codes.dataset()
@@ -105,7 +118,7 @@ class Stack(StackOptions, Encoder):
         else:
             raise UsageError(
                 f"{dataset.name} has {dataset.shape[1]} features, but the layers start with {self.layers[0]}. The "
-                f"first width is the input's: start them with {dataset.shape[1]}."
+                f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python)."
             )
         for name in options_of(SparsityOptions):
             if getattr(self, name) is not None and not any(hasattr(estimator, name) for estimator in estimators):

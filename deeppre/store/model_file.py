@@ -1,6 +1,7 @@
 """The model file: one HDF5 file of plain arrays and JSON text, laid out as docs/model-file.md says."""
 
 import json
+import math
 import os
 import zlib
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import h5py
 import numpy as np
 
 import deeppre
-from deeppre.data import Scaling, Statistics
+from deeppre.data import Intake, PatchPreparation, Scaling, Statistics, TableEncoding
 from deeppre.errors import UsageError
 from deeppre.store.atomic import replacing
 from deeppre.training.layer import PARAMETERS, Layer
@@ -27,6 +28,7 @@ class SavedModel:
     description: dict[str, Any]  # the estimator's class and options
     layers: tuple[Layer, ...]
     feature_names: list[str] | None
+    intake: Intake
 
 
 def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
@@ -34,6 +36,7 @@ def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
         file.attrs[MARK], file.attrs["deeppre_version"] = FORMAT, np.bytes_(deeppre.__version__)
         about = {"estimator": model.description, "n_layers": len(model.layers), "feature_names": model.feature_names}
         _write(file, "about", _as_json(about))
+        _write_intake(file.create_group("input"), model.intake)
         for number, layer in enumerate(model.layers, 1):
             facts = {name: getattr(layer, name) for name in (*FACTS, "history")} | {"rows": layer.statistics.count}
             arrays = {**layer.parameters, "centre": layer.centre, **vars(layer.scaling), "about": _as_json(facts)}
@@ -63,7 +66,8 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
                 raise UsageError(f"{path} has model format {found}, and this release reads {FORMAT}. Upgrade deeppre.")
             about = json.loads(_read(file, "about").item())
             layers = tuple(_read_layer(file[f"layer{depth + 1}"], depth) for depth in range(about["n_layers"]))
-            return SavedModel(about["estimator"], layers, about["feature_names"])
+            intake = _read_intake(file["input"], len(layers[0].weights))
+            return SavedModel(about["estimator"], layers, about["feature_names"], intake)
     except UsageError:
         raise
     except PermissionError as error:
@@ -74,6 +78,31 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
 
 def damaged(path: str | os.PathLike[str], cause: Exception) -> UsageError:
     return UsageError(f"{path} is damaged, or is not a deeppre model ({cause}). Copy or save it again.")
+
+
+def _write_intake(group: h5py.Group, intake: Intake) -> None:
+    encoding, preparation = intake.encoding, intake.preparation
+    arrays = preparation.arrays() if preparation else {}
+    about = {
+        "sample_shape": intake.sample_shape,
+        "encoding": encoding and encoding.to_json(),
+        "preparation": preparation and preparation.fields(),
+        "arrays": list(arrays),
+    }
+    for name, values in {"about": _as_json(about), **arrays}.items():
+        _write(group, name, values)
+
+
+def _read_intake(group: h5py.Group, width: int) -> Intake:
+    about = json.loads(_read(group, "about").item())
+    if math.prod(about["sample_shape"]) != width:
+        raise ValueError("its samples do not fit its first layer")
+    arrays = {name: _read(group, name) for name in about["arrays"]}
+    return Intake(
+        tuple(about["sample_shape"]),
+        about["encoding"] and TableEncoding.from_json(about["encoding"]),
+        about["preparation"] and PatchPreparation.restore(about["preparation"], arrays),
+    )
 
 
 def _read_layer(group: h5py.Group, depth: int) -> Layer:

@@ -21,6 +21,7 @@ from deeppre.training.threads import thread_count
 ROWS_PER_THREAD = 256
 FEW_ROWS = 16  # jobs this small get a session of their own, with small buffers and fewer threads
 PIECE_VALUES_PER_THREAD = 2**23  # of the widest layer in one call, which bounds buffers and the wait for Ctrl-C
+PIECE_BYTES = 2**28  # of results, however many threads there are
 NO_STEPS = Steps()
 
 
@@ -36,7 +37,11 @@ class Link:
 class Chain:
     """Layers, bottom first, as one fused pass in either direction. Any thread may call it."""
 
-    def __init__(self, layers: Sequence[Layer], downwards: bool, engine: str, n_jobs: int | None) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], downwards: bool, engine: str, n_jobs: int | None, memory: int | None = None
+    ) -> None:
+        """`memory` caps the bytes of the buffers that data is read into, and a piece of results at half as many."""
+        self.memory = memory
         self.precision = "float64" if any(layer.weights.dtype == np.float64 for layer in layers) else "float32"
         self.engine, self.threads = engine, min(thread_count(n_jobs), available_cpus())
         self.downwards, self.scaling = downwards, layers[0].scaling
@@ -49,6 +54,8 @@ class Chain:
         self.dtype = np.dtype(np.float64 if downwards and self.on_host else self.precision)
         batch_size = ROWS_PER_THREAD * self.threads
         self.piece_rows = batch_size * max(1, PIECE_VALUES_PER_THREAD // ROWS_PER_THREAD // max(self.widths))
+        most_bytes = PIECE_BYTES if memory is None else memory // 2
+        self.piece_rows = min(self.piece_rows, max(1, most_bytes // (self.widths[-1] * self.dtype.itemsize)))
         self._cache = SessionCache()
 
     def __call__(self, dataset: Dataset) -> np.ndarray:
@@ -97,7 +104,11 @@ class Chain:
         """Finite rows in order, each piece after its first row's number."""
         resident = dataset.in_place()
         whole = resident is not None and resident[1] is None
-        with nullcontext([(0, dataset.read(0, len(dataset)))]) if whole else closing(blocks(dataset)) as source:
+        with (
+            nullcontext([(0, dataset.read(0, len(dataset)))])
+            if whole
+            else closing(blocks(dataset, self.memory)) as source
+        ):
             for start, block in source:
                 for first in range(0, len(block), self.piece_rows):
                     rows = block[first : first + self.piece_rows]

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from deeppre.data import Dataset, Loader, Statistics, choose_scaling, measure
+from deeppre.data import Chunk, Dataset, Loader, Statistics, choose_scaling, measure
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Session
 from deeppre.errors import DivergenceError
@@ -115,7 +115,7 @@ class Run:
         self.note = ""  # for the first record after it
         self.tuning = defaults.tune(options, self.start.statistics, depth)
         self.n_rows, self.batch_size = len(dataset), defaults.batch_size(options, len(dataset))
-        self.loader = Loader(dataset, self.batch_size, bool(options.shuffle), self.start.seed)
+        self.loader = Loader(dataset, self.batch_size, bool(options.shuffle), self.start.seed, options._buffer_bytes)
         self.steps_per_epoch = -(-self.n_rows // self.batch_size)
         self.n_steps = self.steps_per_epoch if one_pass else defaults.total_steps(options, self.steps_per_epoch)
         self.last = self.start.steps + self.n_steps
@@ -147,6 +147,7 @@ class Run:
 
     def _train(self, precision: str, checked: bool, report: Report) -> str | None:
         """Train from the last sound snapshot to the end, or to a check that fails, and then say how it failed."""
+        chunks = self._chunks(self.sound.steps)  # the first is read while the session opens
         trainer, primed = self._trainer(precision)
         session = self.session = trainer.session
         done, history, note, kept = self.sound.steps, self.sound.history, self.note, None
@@ -158,7 +159,7 @@ class Run:
             slice_steps = min(DEVICE_SLICE_OPERATIONS[precision] / self.step_operations, DEVICE_SLICE_STEPS)
         if trainer.on_host:
             slice_steps = min(slice_steps, HOST_SLICE_VALUES / self.batch_size / len(self.start.centre))
-        for rows, order, first in self._chunks(done):
+        for rows, order, first in chunks:
             if rows is not kept and len(order) >= self.n_rows and self.n_steps > self.steps_per_epoch:
                 session.keep(kept := rows)  # all the data, which later epochs will use again
             while done < (end := min(self.last, first + -(-len(order) // self.batch_size))):
@@ -195,11 +196,13 @@ class Run:
     def _chunks(self, done: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         """The chunks from the start of the epoch in which step `done + 1` lies, and the steps before each."""
         skipped = (done - self.start.steps) // self.steps_per_epoch
-        first = self.start.steps + skipped * self.steps_per_epoch
         epochs = self.start.epochs + skipped, -(-self.n_steps // self.steps_per_epoch) - skipped
-        chunks = self.loader.chunks(*epochs)
+        first = self.start.steps + skipped * self.steps_per_epoch
+        return self._numbered(self.loader.chunks(*epochs), first, sum(epochs))
+
+    def _numbered(self, chunks: Iterator[Chunk], first: int, end: int) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         if self.session.offloads:
-            chunks = shuffled_ahead(chunks, self.loader, sum(epochs), self.n_rows, self.batch_size)
+            chunks = shuffled_ahead(chunks, self.loader, end, self.n_rows, self.batch_size)
         for chunk in chunks:
             yield chunk.rows, chunk.order, first
             first += -(-len(chunk.order) // self.batch_size)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from engine_jobs import make_rows
+from PIL import Image
 
 import deeppre
 from deeppre.cli import main
@@ -73,6 +74,31 @@ def test_encode_streams_what_transform_gives(monkeypatch):
     run(TRAIN)
     assert result_of("encode stack.h5 x.h5 --key a --samples last --threads 1")["engine"] == "native"
     np.testing.assert_array_equal(np.load("codes.npy"), deeppre.load("stack.h5").transform(X))
+
+
+def test_tables_go_through_every_command():
+    for name in "a.csv", "b.csv":
+        Path(name).write_text("".join(f"{n % 7 / 2},{'uvw'[n % 3]},{n % 2},{n * n}\n" for n in range(30)))
+    Path("job.toml").write_text(
+        'data = ["a.csv", "b.csv"]\nlabel = 2\ndrop = ["last"]\nheader = false\nlayers = ["auto", 2]'
+    )
+    wrong = run("pretrain --config job.toml --layers 2,2", status=2).stderr
+    assert "60 samples x 4 features" in wrong and "start them with 4, or with auto" in wrong
+    assert "One-hot" in run("pretrain --config job.toml --steps 2 --memory 1M").stderr
+    assert "60 samples x 4 features" in run("encode stack.h5 a.csv b.csv").stderr
+    np.testing.assert_array_equal(np.load("codes.npy")[30:], deeppre.load("stack.h5").transform("b.csv"))
+    assert result_of("inspect a.csv b.csv --drop 2,3")["features"] == 4
+    assert "2 of 4 columns" in result_of("inspect stack.h5")["table"]
+
+
+def test_images_are_samples_if_they_fit_and_are_cut_otherwise():
+    os.mkdir("photos")
+    for n, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (3, 10, 10, 3), np.uint8)):
+        Image.fromarray(pixels).save(f"photos/{n}.png")
+    assert result_of("pretrain photos --layers auto,2 --steps 1")["samples"] == 3
+    assert result_of("pretrain photos --layers 12,2 --steps 1 --patches 50 --holdout 5 --whiten")["samples"] == 55
+    assert result_of("inspect stack-2.h5")["patches"] == "means removed, whitened, squashed"
+    assert deeppre.load("stack-2.h5").sample_shape_ == (2, 2, 3)
 
 
 def test_inspect_describes_models_and_data():

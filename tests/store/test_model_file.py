@@ -48,6 +48,7 @@ def test_a_file_of_format_1_still_gives_its_codes():
     """Never write this file again: it stands for the models that users have saved."""
     stack = deeppre.load(FORMAT_1)
     assert [type(layer) for layer in stack.layers_] == [SparseAutoencoder, RBM]
+    assert stack.encoding_.feature_names == ["a", "b", "c"]
     codes = stack.transform([[10, 200, -3]])
     np.testing.assert_allclose(codes, [[0.148593, 0.089201]], atol=1e-5)
     np.testing.assert_allclose(stack.inverse_transform(codes), [[11.69644, 168.09178, -2.2445]], rtol=1e-4)

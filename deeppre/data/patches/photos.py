@@ -34,7 +34,7 @@ def photo_patches(side: int, count: int, seed: int) -> Dataset:
         )
     usable = [photo for photo in photos if min(photo.shape) >= side]
     variances = np.concatenate([_window_variances(photo, side).ravel() for photo in usable])
-    preparation = PatchPreparation((side, side), True, float(np.sqrt(variances.mean())), "uint8")
+    preparation = PatchPreparation((side, side), True, float(np.sqrt(variances.mean())), "uint8", whole_pixels=True)
     raw = raw_patches([array_picture(photo, "a photograph") for photo in usable], side, count, False, seed, 1)
     rows = np.asarray(prepared(raw, preparation, available_cpus()))
     dataset = ArrayDataset(rows.reshape(count, side, side), f"patches of {len(photos)} bundled photographs")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
 
@@ -36,6 +37,7 @@ class PatchPreparation:
     dtype : of prepared rows: "float32", or "uint8" for squashed values times 255
     centre : (features,) or None
     whitening : (features, features) float32 or None
+    whole_pixels : whether the images held whole numbers
     """
 
     sample_shape: tuple[int, ...]
@@ -44,10 +46,12 @@ class PatchPreparation:
     dtype: str = "float32"
     centre: np.ndarray | None = None
     whitening: np.ndarray | None = None
+    whole_pixels: bool = False
 
     def fields(self) -> dict[str, Any]:
         """The part that JSON can hold."""
-        return {name: getattr(self, name) for name in ("sample_shape", "remove_mean", "deviation", "dtype")}
+        names = "sample_shape", "remove_mean", "deviation", "dtype", "whole_pixels"
+        return {name: getattr(self, name) for name in names}
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The rest."""
@@ -112,6 +116,10 @@ class PatchPreparation:
         return values
 
     @property
+    def changes_nothing(self) -> bool:
+        return not self.remove_mean and self.deviation is None and not self.arrays()
+
+    @property
     def middle(self) -> float:
         """For bytes it is 127.5, plus the half that turns truncation into rounding."""
         return 0.0 if self.deviation is None else 128.0 if self.dtype == "uint8" else 0.5
@@ -144,6 +152,7 @@ class PreparedDataset(Dataset):
     def __init__(self, raw: Dataset, preparation: PatchPreparation, threads: int = 1) -> None:
         super().__init__((len(raw), *preparation.sample_shape), np.dtype(preparation.dtype), raw.name)
         self.preparation, self.labels, self.on_close = preparation, raw.labels, raw.close
+        self.notes = list(raw.notes)
         self.rows_stored_together, self.reads_in_parallel = raw.rows_stored_together, raw.reads_in_parallel
         self._raw, self._apply_into, self._threads = raw, preparation.apply_into, min(threads, MAX_THREADS)
         self._block_rows = max(BLOCK_VALUES // raw.shape[1], 1 if preparation.whitening is None else MIN_WHITENED_ROWS)
@@ -165,7 +174,9 @@ class PreparedDataset(Dataset):
             list(pool.map(prepare, (firsts[at : at + share] for at in range(0, len(firsts), share))))
 
     def _prepare(self, out: np.ndarray, start: int) -> None:
-        self._apply_into(out, self._raw.read(start, start + len(out)))
+        rows = self._raw.read(start, start + len(out))
+        require_finite(self._raw, start, rows)  # Clipping would hide an infinity.
+        self._apply_into(out, rows)
 
 
 def fit_preparation(
@@ -174,7 +185,7 @@ def fit_preparation(
     """One pass over blocks spread through `raw`. `epsilon`, a share of the mean variance, asks for ZCA whitening."""
     from threadpoolctl import threadpool_limits
 
-    plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype)
+    plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype, whole_pixels=raw.dtype.kind != "f")
     if not squash and epsilon is None:
         return plain
     # A threaded BLAS would make the last digits depend on the number of cores.

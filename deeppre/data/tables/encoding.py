@@ -40,6 +40,15 @@ class TableEncoding:
             names += [f"{name}={c}" for c in self.categories[position]] if position in self.categories else [name]
         return names
 
+    @property
+    def changes_nothing(self) -> bool:
+        return len(self.features) == self.width and not self.categories
+
+    def agrees_with(self, other: "TableEncoding") -> bool:
+        """Whether each feature means the same in both."""
+        ours, theirs = ([each.categories.get(position) for position in each.features] for each in (self, other))
+        return ours == theirs and (not (self.names and other.names) or self.feature_names == other.feature_names)
+
     def to_json(self) -> dict[str, Any]:
         """Only what `json.dumps` takes and gives back unchanged."""
         return {

@@ -1,0 +1,49 @@
+"""What a model remembers of its training data's form, so that later data is brought into the same one."""
+
+from dataclasses import dataclass
+
+from deeppre.data.dataset import Dataset
+from deeppre.data.patches.evidence import are_prepared
+from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
+from deeppre.data.tables.encoding import TableEncoding
+from deeppre.errors import UsageError
+
+CUT_RAW = "`deeppre patches --no-remove-mean --no-squash`"
+
+
+@dataclass(frozen=True)
+class Intake:
+    sample_shape: tuple[int, ...]
+    encoding: TableEncoding | None = None
+    preparation: PatchPreparation | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Intake":
+        return cls(dataset.sample_shape, dataset.encoding, dataset.preparation)
+
+    def admit(self, dataset: Dataset, patch_input: str, threads: int) -> Dataset:
+        """`dataset`, which has the right width, in the training data's form. Closing the result closes it."""
+        shapes = [[n for n in shape if n > 1] for shape in (self.sample_shape, dataset.sample_shape)]
+        if min(map(len, shapes)) > 1 and shapes[0] != shapes[1]:
+            raise UsageError(
+                f"The samples of {dataset.name} have shape {dataset.sample_shape}, but those in training had "
+                f"{self.sample_shape}. Put their axes in that order."
+            )
+        if self.encoding and dataset.encoding and not self.encoding.agrees_with(dataset.encoding):
+            raise UsageError(
+                f"The columns of {dataset.name} were encoded differently from those in training. Give the model the "
+                "table's path, or open it with encoding=model.encoding_."
+            )
+        ours, theirs = self.preparation, dataset.preparation
+        if ours is None or ours == theirs:
+            return dataset
+        if theirs is not None and not theirs.changes_nothing:
+            raise UsageError(
+                f"The patches in {dataset.name} were prepared differently from those in training. Give raw patches, "
+                f"such as those of {CUT_RAW}: the model prepares them itself."
+            )
+        if ours.changes_nothing:
+            return dataset
+        if theirs is None and (are_prepared(dataset, ours) if patch_input == "auto" else patch_input == "prepared"):
+            return dataset
+        return PreparedDataset(dataset, ours, threads)

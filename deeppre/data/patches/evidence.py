@@ -1,0 +1,52 @@
+"""Tells raw patches from prepared ones where nothing but their values says which they are, or refuses to guess."""
+
+import numpy as np
+
+from deeppre.data.checks import require_finite
+from deeppre.data.dataset import Dataset
+from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.errors import UsageError
+
+EXAMINED_VALUES = 2**20
+CONVINCING_ROWS = 16  # One raw patch can have the prepared patches' mean by chance; so many cannot.
+TOLERANCE = 1e-3
+SAY = "say what they are with --patch-input raw or prepared (set_params(patch_input=...) in Python)."
+
+
+def are_prepared(dataset: Dataset, preparation: PatchPreparation) -> bool:
+    rows = dataset.read(0, max(CONVINCING_ROWS, EXAMINED_VALUES // dataset.shape[1]))
+    require_finite(dataset, 0, rows)
+    is_whole = dataset.dtype.kind != "f" or np.array_equal(rows, rows.round())
+    if is_whole and preparation.dtype == "float32":
+        return False
+    too_small_for_pixels = preparation.whole_pixels and not is_whole and np.abs(rows).max() < 2
+    if not _could_have_made(preparation, rows):
+        if too_small_for_pixels:
+            raise UsageError(
+                f"The model's images held whole numbers, such as 0 to 255, but {dataset.name} holds small fractions "
+                f"that are not its prepared patches. Give raw patches in the images' units, or {SAY}"
+            )
+        return False
+    if preparation.deviation is not None and (
+        too_small_for_pixels or (_fixes_means(preparation) and len(rows) >= CONVINCING_ROWS)
+    ):
+        return True
+    if preparation.deviation is None and preparation.whitening is None:
+        return False  # Removing the means again changes nothing.
+    raise UsageError(f"The values of {dataset.name} could be raw patches or prepared ones, so {SAY}")
+
+
+def _fixes_means(preparation: PatchPreparation) -> bool:
+    return preparation.remove_mean and preparation.whitening is None
+
+
+def _could_have_made(preparation: PatchPreparation, rows: np.ndarray) -> bool:
+    means = rows.mean(1, dtype=np.float64)
+    if preparation.deviation is None:
+        return not preparation.remove_mean or bool(np.abs(means).max() <= 0.1 * np.abs(rows).max())
+    (low, high), lows, highs = preparation.limits, rows.min(1), rows.max(1)
+    if lows.min() < low - TOLERANCE or highs.max() > high + TOLERANCE:
+        return False
+    clipped = (lows <= low + TOLERANCE) | (highs >= high - TOLERANCE)
+    centred = np.abs(means - (low + high) / 2) <= TOLERANCE + (preparation.dtype == "uint8") / 2
+    return not _fixes_means(preparation) or bool((clipped | centred).all())

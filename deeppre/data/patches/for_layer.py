@@ -1,0 +1,74 @@
+"""Patches whose size follows from the width of the layer that trains on them."""
+
+import math
+from contextlib import ExitStack
+from typing import Any
+
+from deeppre.data.dataset import Dataset
+from deeppre.data.patches.sources import cut_patches, find_pictures
+from deeppre.data.sets import is_paths, pictures_at
+from deeppre.errors import UsageError
+from deeppre.options import WHITENING_EPSILON
+
+SIDE = 32
+COUNT, MOST_VALUES = 2**18, 2**28  # the second bounds the default number of large patches
+LARGEST_SAMPLE = 2**14  # pixels; where no width is given, larger images are cut into patches
+
+
+def needs_cutting(data: Any, width: int | None) -> bool:
+    """Whether `data` names images that cannot each be one sample of `width` features."""
+    if not is_paths(data) or not (pictures := pictures_at(data)):
+        return False
+    if len(pictures) == 1 or len({picture.shape for picture in pictures}) > 1:
+        return True
+    pixels, channels = math.prod(pictures[0].shape), 3 if any(picture.color for picture in pictures) else 1
+    return pixels > LARGEST_SAMPLE if width is None else width != pixels * channels
+
+
+def default_count(width: int) -> int:
+    return max(1, min(COUNT, MOST_VALUES // width))
+
+
+def patch_side(width: int, channels: int) -> int:
+    side = math.isqrt(width // channels)
+    if side < 2 or channels * side**2 != width:
+        near = " or ".join(str(channels * n**2) for n in (max(2, side), max(2, side) + 1))
+        raise UsageError(
+            f"These layers train on square patches, but {width} is not {'three times ' * (channels == 3)}a square. "
+            f"Start the layers with {near}, or with auto (None in Python)."
+        )
+    return side
+
+
+def patches_for_layer(
+    images: Any,
+    width: int | None,
+    seed: int,
+    threads: int,
+    *,
+    count: int | None = None,
+    spare: int = 0,
+    color: bool = False,
+    whiten: bool = False,
+    key: str | None = None,
+    samples: str | None = None,
+) -> Dataset:
+    """`count` and `spare` more, cut as they are read. A width of three times a square asks for colour."""
+    color = color or (width is not None and 3 * math.isqrt(width // 3) ** 2 == width)
+    channels = 3 if color else 1
+    side = SIDE if width is None else patch_side(width, channels)
+    with ExitStack() as files:
+        dataset = cut_patches(
+            list(find_pictures(images, files, key, samples)),
+            side,
+            (count or default_count(channels * side**2)) + spare,
+            color=color,
+            remove_mean=True,
+            squash=True,
+            epsilon=WHITENING_EPSILON if whiten else None,
+            dtype="float32",
+            seed=seed,
+            threads=threads,
+        )
+    dataset.notes.append(f"The images are not samples themselves: {side}x{side} patches are cut from them.")
+    return dataset
