@@ -1,5 +1,6 @@
 """The `deeppre` command: one file a subcommand. Each imports what is heavy only when it runs, so help is instant."""
 
+import warnings
 from typing import Any
 
 import click
@@ -19,7 +20,9 @@ class Mistake(click.ClickException):
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of damaged metadata
+                return super().invoke(ctx)
         except UsageError as error:
             raise Mistake(str(error)) from error
         except MemoryError as error:

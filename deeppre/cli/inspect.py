@@ -90,7 +90,7 @@ def _form(intake: Intake) -> dict[str, Any]:
     if patches := intake.preparation:
         steps = {
             "means removed": patches.remove_mean,
-            "whitened": patches.whitening is not None,
+            "whitened": intake.is_whitened,
             "squashed": patches.deviation is not None,
         }
         facts["patches"] = ", ".join(step for step, applied in steps.items() if applied) or "raw"

@@ -85,7 +85,7 @@ def pretrain(
         if color or whiten:
             raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
         source, holdout = _bundled_patches(first_width, patches, spare, seed), spare
-    elif patches or color or whiten or needs_cutting(data, first_width):
+    elif color or whiten or needs_cutting(data, first_width) or (patches and not _fits(data, reading, first_width)):
         if reading["label"] or reading["drop"] or reading["header"] is not None:
             raise UsageError("Patches have no labels or columns. Leave out --label, --drop and --header.")
         threads, holdout = thread_count(options["n_jobs"]), spare
@@ -121,6 +121,16 @@ def _prefer_typed_length(options: dict[str, Any]) -> None:
     sources = {click.get_current_context().get_parameter_source(name): name for name in ("n_iter", "max_steps")}
     if ParameterSource.COMMANDLINE in sources and ParameterSource.DEFAULT_MAP in sources:
         options[sources[ParameterSource.DEFAULT_MAP]] = None
+
+
+def _fits(data: tuple[str, ...], reading: dict[str, Any], width: int | None) -> bool:
+    """Whether the samples have this width as they are. A config file's `patches` must not cut those up."""
+    from deeppre.data import open_data
+
+    with open_data(data, **reading, width=width) as dataset:
+        if fits := dataset.shape[1] == width:
+            remark(f"--patches is not used, because the samples of {dataset.name} fit the layers as they are.")
+    return fits
 
 
 def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:

@@ -32,6 +32,7 @@ class Dataset(ABC):
     notes : what the user should be told about how the data was read
     encoding : how a table's columns became features, or None
     preparation : what has been done to these patches already, or None
+    codes_of_whitened : whether these are codes that go back to whitened patches
     rows_stored_together : how many rows have to be decoded in order to read one
     reads_in_parallel : whether several threads read it faster than one
     """
@@ -47,6 +48,7 @@ class Dataset(ABC):
         self.notes: list[str] = []
         self.encoding: TableEncoding | None = None
         self.preparation: PatchPreparation | None = None
+        self.codes_of_whitened = False
         self.reads_in_parallel = False
         self.rows_stored_together = 1
         self.on_close: Callable[[], object] | None = None

@@ -21,6 +21,10 @@ class Intake:
     def of(cls, dataset: Dataset) -> "Intake":
         return cls(dataset.sample_shape, dataset.encoding, dataset.preparation)
 
+    @property
+    def is_whitened(self) -> bool:
+        return self.preparation is not None and self.preparation.whitening is not None
+
     def admit(self, dataset: Dataset, patch_input: str, threads: int) -> Dataset:
         """`dataset`, which has the right width, in the training data's form. Closing the result closes it."""
         shapes = [[n for n in shape if n > 1] for shape in (self.sample_shape, dataset.sample_shape)]

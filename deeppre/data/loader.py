@@ -173,7 +173,7 @@ def _rows_within(memory: int, dataset: Dataset, least: int) -> int:
     if memory < (needed := 2 * least * _row_bytes(dataset)):
         raise UsageError(
             f"Reading {dataset.name} {least} row(s) at a time takes {needed:,} bytes, but its buffers are "
-            f"capped at {memory:,}. Allow more memory, or use smaller batches."
+            f"capped at {memory:,}. They get half of --memory: raise that, or use smaller batches."
         )
     return memory // (2 * _row_bytes(dataset))
 

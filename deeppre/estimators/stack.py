@@ -107,6 +107,7 @@ class Stack(StackOptions, Encoder):
                         below.close()
                         below.push(above.pop_all())
                     dataset = codes.dataset()
+                    dataset.codes_of_whitened = estimator._layer.whitened
         self.layers_ = estimators
 
     def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
@@ -119,6 +120,8 @@ class Stack(StackOptions, Encoder):
             raise UsageError(
                 f"{dataset.name} has {dataset.shape[1]} features, but the layers start with {self.layers[0]}. The "
                 f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python)."
+                + " To leave out columns, use --label or --drop."
+                * (dataset.encoding is not None)
             )
         for name in options_of(SparsityOptions):
             if getattr(self, name) is not None and not any(hasattr(estimator, name) for estimator in estimators):

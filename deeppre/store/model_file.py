@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,7 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
             about = json.loads(_read(file, "about").item())
             layers = tuple(_read_layer(file[f"layer{depth + 1}"], depth) for depth in range(about["n_layers"]))
             intake = _read_intake(file["input"], len(layers[0].weights))
+            layers = tuple(replace(layer, whitened=intake.is_whitened) for layer in layers)
             return SavedModel(about["estimator"], layers, about["feature_names"], intake)
     except UsageError:
         raise

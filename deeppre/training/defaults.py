@@ -18,6 +18,7 @@ ADAM_RATE = 0.004
 DECAY_STEPS = 1500  # the rate is about level for this long, and then falls as 1 / step
 SPREAD = 0.125  # Adam trains as if the input's columns had this deviation, on average
 WEIGHT_DECAY = 1e-5  # times the input's total variance
+WHITENED_COLUMNS = 32  # or, of whitened input, the variance of this many columns
 ACTIVE_UNITS = 16  # how many of a first layer's units are on at a time,
 ACTIVE_SHARES = 0.02, 0.3  # within these shares of them
 FAINTEST = 1e-6  # a spread below this is rounding noise, or that of a single row
@@ -54,7 +55,7 @@ class Tuning:
         return {**self.settings, "learning_rate": self.settings["learning_rate"] / slowing}
 
 
-def tune(options: LayerOptions, statistics: Statistics, depth: int) -> Tuning:
+def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False) -> Tuning:
     """`statistics` are those of the scaled input, and `depth` is the number of layers below."""
     adam, hidden = optimizer(options) == "adam", int(options.n_components)
     variance, spread = float(statistics.variance.sum()), math.sqrt(statistics.variance.mean())
@@ -65,6 +66,8 @@ def tune(options: LayerOptions, statistics: Statistics, depth: int) -> Tuning:
     elif options.model == "autoencoder":  # each sparse layer loses variance, so those above the first are looser
         target = float(np.clip(ACTIVE_UNITS / hidden, 0.1, ACTIVE_SHARES[1]))
         rate, sparsity = ADAM_RATE / 2, {"sparsity_target": target, "sparsity_weight": variance / hidden}
+    if whitened:  # every direction has an equal, small share, which a decay that follows the total would outweigh
+        variance *= min(1, WHITENED_COLUMNS / len(statistics.variance))
     chosen = {"learning_rate": rate if adam else SGD_RATE, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
     given = {name: float(value) for name in chosen | sparsity if (value := getattr(options, name)) is not None}
     paces = {f"pace.{name}": 1.0 for name in PARAMETERS[options.model]}

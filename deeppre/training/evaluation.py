@@ -45,7 +45,8 @@ def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.nd
         inputs = as_dataset(up(inputs))
         codes = measure(inputs)
         if layer.model == "autoencoder":
-            cost += _penalties(layer, defaults.tune(chosen, layer.statistics, layer.depth).settings, codes.mean)
+            tuning = defaults.tune(chosen, layer.statistics, layer.depth, layer.whitened)
+            cost += _penalties(layer, tuning.settings, codes.mean)
         ranges = codes.high - codes.low
         dead = int((ranges <= DEAD_RANGE * ranges.max()).sum())
         yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead)

@@ -34,6 +34,7 @@ class Layer:
     variables: Mapping[str, np.ndarray]  # the parameters, and any other state of the float32 plan
     seed: int
     depth: int = 0  # how many layers lie below it
+    whitened: bool = False  # whether the bottom layer's input is
     engine: str = ""
     precision: str = ""
     steps: int = 0

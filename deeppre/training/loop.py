@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from deeppre.data import Chunk, Dataset, Loader, Statistics, choose_scaling, measure
+from deeppre.data import Chunk, Dataset, Intake, Loader, Statistics, choose_scaling, measure
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Session
 from deeppre.errors import DivergenceError
@@ -79,7 +79,8 @@ def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None
     statistics, optimizer = measure(dataset, thread_count(options.n_jobs), estimate=True), defaults.optimizer(options)
     scaling = choose_scaling(dataset, statistics, options.scaling)
     if layer is None:
-        return replace(first_layer(options, scaling, statistics.scaled(scaling), depth), optimizer=optimizer)
+        layer = first_layer(options, scaling, statistics.scaled(scaling), depth)
+        return replace(layer, optimizer=optimizer, whitened=dataset.codes_of_whitened or Intake.of(dataset).is_whitened)
     seen = layer.statistics.merge(statistics.scaled(layer.scaling))
     if _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
         logger.warning(
@@ -113,7 +114,7 @@ class Run:
         self.start = _starting_point(options, dataset, layer, depth)
         self.sound = self.start  # the last snapshot that passed its check
         self.note = ""  # for the first record after it
-        self.tuning = defaults.tune(options, self.start.statistics, depth)
+        self.tuning = defaults.tune(options, self.start.statistics, depth, self.start.whitened)
         self.n_rows, self.batch_size = len(dataset), defaults.batch_size(options, len(dataset))
         self.loader = Loader(dataset, self.batch_size, bool(options.shuffle), self.start.seed, options._buffer_bytes)
         self.steps_per_epoch = -(-self.n_rows // self.batch_size)

@@ -91,6 +91,26 @@ def test_tables_go_through_every_command():
     assert "2 of 4 columns" in result_of("inspect stack.h5")["table"]
 
 
+def test_a_declared_header_of_numbers_is_known_again():
+    np.savetxt("x.csv", X[:, :3], delimiter=",", header="410.5,520,633", comments="")
+    run("pretrain x.csv --header --layers 3,2 --steps 1")
+    assert result_of("encode stack.h5 x.csv")["samples"] == 300
+
+
+def test_doubtful_layouts_are_pointed_out():
+    np.save("wide.npy", X.T)
+    np.save("labels.npy", X[:, 0])
+    assert "--samples last" in run("inspect wide.npy").stdout
+    assert "--label" in run("pretrain labels.npy", status=2).stderr
+
+
+def test_patches_are_not_cut_from_patches():
+    np.save("image.npy", X)
+    run("patches image.npy --size 5 --count 60")
+    assert result_of("pretrain patches.h5 --layers 25,2 --steps 1 --patches 500")["samples"] == 60
+    assert "patches already" in run("pretrain patches.h5 --layers 25,2 --whiten", status=2).stderr
+
+
 def test_images_are_samples_if_they_fit_and_are_cut_otherwise():
     os.mkdir("photos")
     for n, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (3, 10, 10, 3), np.uint8)):

@@ -13,6 +13,7 @@ from scipy.special import expit
 import deeppre
 from deeppre import RBM, Stack, UsageError
 from deeppre.data import CodeStore, Loader, split_rows
+from deeppre.data.patches.photos import PHOTOS
 
 RANDOM = np.random.default_rng(0)
 IMAGE = RANDOM.integers(0, 256, (40, 50), np.uint8)
@@ -70,6 +71,16 @@ def test_reconstructions_are_in_the_images_units():
     stack = Stack([16, 32], max_steps=1500, random_state=0).fit(deeppre.patches(IMAGE, 4, 1000, whiten=True))
     detail = (RAW - RAW.mean((1, 2), keepdims=True)).reshape(30, 16)
     assert (stack.inverse_transform(stack.transform(RAW)) - detail).std() < detail.std() / 2
+
+
+def test_wide_whitened_patches_are_learnt(tmp_path):
+    patches = deeppre.patches(
+        sorted(PHOTOS.glob("*.png")), 32, 8000, whiten=True, out=tmp_path / "p.h5", random_state=0
+    )
+    with patches:
+        stack = Stack([1024, 64, 48], max_steps=600, random_state=0).fit(patches)
+        assert stack.score(patches) > 0.02
+    assert all(model._layers()[1].whitened for model in copies(stack, tmp_path))
 
 
 def test_doubtful_patches_are_refused_until_the_user_says_what_they_are():

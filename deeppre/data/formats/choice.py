@@ -110,14 +110,25 @@ def _choose(path: Path, entries: list[Entry], selection: Selection, files: ExitS
             table = _only_table(path, entries, labels, selection.width)
         else:
             table = _named(path, entries, selection.key, "key")
+    if len(table.shape) == 1 and table.numeric:
+        raise UsageError(
+            f"{path} holds one list of {table.shape[0]} numbers, but a 2-D array of samples by features is needed. "
+            "If they are labels, give the file of samples as the data and this one with --label."
+        )
     reason = _why_samples_last(table, labels, selection.width) if selection.samples is None else None
     dataset = files.enter_context(table.open(selection.samples == "last" or reason is not None)).borrowed()
     require_possible_width(dataset)
     if reason:
         dataset.notes.append(f"The samples of {dataset.name} are taken along its last axis, because {reason}.")
+    elif selection.samples is selection.width is labels is None and _looks_transposed(dataset):
+        dataset.notes.append("That is far more features than samples. If the samples are columns, give --samples last.")
     if labels is not None:
         attach_labels(dataset, _loaded(labels, path), labels.name)
     return dataset
+
+
+def _looks_transposed(dataset: Dataset) -> bool:
+    return len(dataset.sample_shape) == 1 and dataset.shape[1] >= 20 * len(dataset) > 20
 
 
 def _loaded(entry: Entry, path: Path) -> np.ndarray:

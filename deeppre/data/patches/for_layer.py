@@ -1,10 +1,14 @@
 """Patches whose size follows from the width of the layer that trains on them."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from deeppre.data.dataset import Dataset
+from deeppre.data.formats.binary import converted
+from deeppre.data.loader import blocks
 from deeppre.data.patches.sources import cut_patches, find_pictures
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.errors import UsageError
@@ -53,7 +57,7 @@ def patches_for_layer(
     key: str | None = None,
     samples: str | None = None,
 ) -> Dataset:
-    """`count` and `spare` more, cut as they are read. A width of three times a square asks for colour."""
+    """`count` and `spare` more. A width of three times a square asks for colour."""
     color = color or (width is not None and 3 * math.isqrt(width // 3) ** 2 == width)
     channels = 3 if color else 1
     side = SIDE if width is None else patch_side(width, channels)
@@ -70,5 +74,16 @@ def patches_for_layer(
             seed=seed,
             threads=threads,
         )
+    if whiten:
+        dataset = _stored(dataset)
     dataset.notes.append(f"The images are not samples themselves: {side}x{side} patches are cut from them.")
     return dataset
+
+
+def _stored(patches: Dataset) -> Dataset:
+    """Whitening a patch takes longer than training on it, so it is done once and not in every epoch."""
+    with patches, threadpool_limits(1, "blas"), closing(blocks(patches)) as pieces:
+        rows = (piece.reshape(-1, *patches.sample_shape) for _, piece in pieces)
+        copy = converted((len(patches), *patches.sample_shape), patches.dtype, patches.name, rows)
+    copy.preparation = patches.preparation
+    return copy

@@ -45,6 +45,8 @@ def find_pictures(
 
 def _samples(dataset: Dataset, path: Path | None) -> Iterator[Picture]:
     """The array as one picture, or each of its samples as one."""
+    if dataset.preparation is not None:
+        raise UsageError(f"{dataset.name} holds patches already. Use it as it is, or cut new ones from the images.")
     whole, shape = (len(dataset), *dataset.sample_shape), dataset.sample_shape
     if is_image_shape(whole):
         yield replace(array_picture(np.asarray(dataset).reshape(whole), dataset.name), path=path)

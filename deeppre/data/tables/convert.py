@@ -94,7 +94,13 @@ def _make_encoding(
         table.notes.append(f"One-hot encoded: column {table.listing(categories)}.")
     if label is None and len(features) > 1:
         start = cells.rows.read(0, 4096)
-        if edges := [p for p in (features[0], features[-1]) if meaning.may_be_label(start[:, candidates.index(p)])]:
+        # Words just before a last number are often the label too, followed by a weight or a score.
+        ends = {
+            features[0],
+            features[-1],
+            *[features[-2]] * (features[-2] in categories and features[-1] not in categories),
+        }
+        if edges := [p for p in sorted(ends) if meaning.may_be_label(start[:, candidates.index(p)])]:
             table.notes.append(f"Used as a feature, but may be a label: column {table.listing(edges)}. See --label.")
     return TableEncoding(table.width, table.names, tuple(features), categories, label)
 

@@ -87,6 +87,8 @@ def _names_all_but_an_index(above: list[str], rows: list[Record]) -> bool:
 def _is_header(path: Path, rows: list[Record], selection: Selection, notes: list[str]) -> bool:
     (line, first), below = rows[0], [fields for _, fields in rows[1:]]
     if (encoding := selection.encoding) is not None:
+        if encoding.names and sorted(first) == sorted(encoding.names):
+            return True
         if encoding.names and any(map(is_word, first)) and all(encoding.names[p] in first for p in encoding.features):
             return True
         if {category(field) for field in first if is_word(field)} & set().union(*encoding.categories.values()):
