@@ -105,7 +105,7 @@ def describe_machine():
 @click.option("--tests/--no-tests", default=True)
 @click.option("--peer", "rivals", type=click.Choice(list(PEERS)), multiple=True, default=("torch", "jax"))
 @click.option("--rounds", default=3)
-@click.option("--seconds", "duration", default=4.0, help="About how long a timed run is.")
+@click.option("--seconds", "duration", default=3.0, help="About how long a timed run is.")
 def main(jobs, tests, rivals, rounds, duration):
     print(describe_machine(), flush=True)
     parsed = {text: Job.parse(text, operations=0) for text in jobs or STANDARD_JOBS}

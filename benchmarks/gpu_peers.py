@@ -11,7 +11,7 @@ UNROLLED = 8  # steps in the body of the scan
 
 
 def torch_trainer(kind, batches, hidden, mode):
-    """A whole pass of compiled steps is one CUDA graph, which beats "reduce-overhead" with its copy of each batch."""
+    """A whole pass of compiled steps is one CUDA graph; "reduce-overhead" would copy a batch and launch per step."""
     import torch
 
     ops, maths, data = peers.TorchOps("bfloat16"), peers.STEPS[kind], torch.tensor(batches, device="cuda").unbind()
