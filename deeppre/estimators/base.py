@@ -21,10 +21,9 @@ from deeppre.errors import UsageError
 from deeppre.options import TrainingOptions, options_of
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.evaluation import variance_kept
-from deeppre.training.inference import Chain
+from deeppre.training.inference import Chain, came_from_finite_rows
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
-from deeppre.training.sessions import all_finite
 from deeppre.training.threads import thread_count
 
 logger = logging.getLogger("deeppre")
@@ -184,9 +183,10 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
             and X.flags.aligned
             and "feature_names_in_" not in self.__dict__
             and (self._intake.preparation is None or self.patch_input == "prepared")
-            and all_finite(X, chain.threads)
         ):
-            return chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
+            codes = chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
+            if came_from_finite_rows(codes):
+                return codes
         with self._checked(X) as dataset:
             return chain(dataset)
 

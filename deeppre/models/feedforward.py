@@ -3,6 +3,7 @@
 from functools import cache
 from itertools import pairwise
 
+from deeppre.models.layer import scaled_data
 from deeppre.plan.graph import batch, output, sigmoid, variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import Plan, cut
@@ -13,10 +14,12 @@ def chain_plan(depth: int, precision: str) -> Plan:
     """Fill "result" from "data" through `depth` layers, over the axes "units0" to "units<depth>".
 
     Layer `n`, from 0, is `sigmoid((x - centre<n>) @ weights<n> + bias<n>)`. The data is first multiplied by "factor"
-    and "offset" is added; "result_factor" and "result_offset" do the same at the other end.
+    and "offset" is added; "result_factor" and "result_offset" do the same at the other end. A row with a value that
+    is not finite gives NaN throughout.
     """
     axes = [f"units{n}" for n in range(depth + 1)]
-    x = batch("data", axes[0]) * variable("factor", (None, axes[0])) + variable("offset", (None, axes[0]))
+    data = batch("data", axes[0])
+    x = scaled_data(axes[0]) + (data - data)  # an infinity becomes NaN, which no sigmoid can hide
     for n, (below, above) in enumerate(pairwise(axes)):
         centred = x - variable(f"centre{n}", (None, below))
         x = sigmoid(centred @ variable(f"weights{n}", (below, above)) + variable(f"bias{n}", (None, above)))

@@ -1,5 +1,6 @@
 """Pass rows through trained layers, up to their codes or back down."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -9,13 +10,13 @@ import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data import CodeStore, Dataset, Scaling, blocks
-from deeppre.data.checks import not_finite_error
+from deeppre.data.checks import require_finite
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Job, Session, Steps
 from deeppre.errors import UsageError
 from deeppre.models.feedforward import chain_plan
 from deeppre.training.layer import Layer
-from deeppre.training.sessions import SessionCache, all_finite, needs_host, scaled_on_host
+from deeppre.training.sessions import SessionCache, needs_host, scaled_on_host
 from deeppre.training.threads import thread_count
 
 ROWS_PER_THREAD = 256
@@ -32,6 +33,11 @@ class Link:
     centre: np.ndarray | float
     weights: np.ndarray
     bias: np.ndarray
+
+
+def came_from_finite_rows(result: np.ndarray) -> bool:
+    """A chain turns a row with any value that is not finite into NaN throughout, which spares a pass over the data."""
+    return not math.isnan(result[:, 0].sum())
 
 
 class Chain:
@@ -61,21 +67,21 @@ class Chain:
     def __call__(self, dataset: Dataset) -> np.ndarray:
         result = np.empty((len(dataset), self.widths[-1]), self.dtype)
         for start, rows in self._pieces(dataset):
-            self.fill(result[start : start + len(rows)], rows)
+            self._fill_or_refuse(result[start : start + len(rows)], rows, dataset, start)
         return result
 
     def stream(self, dataset: Dataset) -> Generator[tuple[int, np.ndarray, np.ndarray], None, None]:
         """The same a piece at a time: its first row's number, its rows and their results, valid until the next."""
         buffer = np.empty((min(len(dataset), self.piece_rows), self.widths[-1]), self.dtype)
         for start, rows in self._pieces(dataset):
-            yield start, rows, self.fill(buffer[: len(rows)], rows)
+            yield start, rows, self._fill_or_refuse(buffer[: len(rows)], rows, dataset, start)
 
     def store(self, dataset: Dataset, codes: CodeStore) -> None:
         for start, rows in self._pieces(dataset):
-            codes.write(start, self.fill(codes.destination(start, len(rows)), rows))
+            codes.write(start, self._fill_or_refuse(codes.destination(start, len(rows)), rows, dataset, start))
 
     def fill(self, out: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Fill `out` from rows that are known to be finite."""
+        """Fill `out` from `rows`; see `came_from_finite_rows`."""
         count = len(rows)
         batch_size = (
             FEW_ROWS if count <= FEW_ROWS else ROWS_PER_THREAD * (self.threads if count > ROWS_PER_THREAD else 1)
@@ -101,7 +107,7 @@ class Chain:
             return choose_engine("auto", self.precision)
 
     def _pieces(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
-        """Finite rows in order, each piece after its first row's number."""
+        """The rows in order, each piece after its first row's number."""
         resident = dataset.in_place()
         whole = resident is not None and resident[1] is None
         with (
@@ -111,10 +117,16 @@ class Chain:
         ):
             for start, block in source:
                 for first in range(0, len(block), self.piece_rows):
-                    rows = block[first : first + self.piece_rows]
-                    if not all_finite(rows, self.threads):
-                        raise not_finite_error(dataset, start + first)
-                    yield start + first, rows
+                    yield start + first, block[first : first + self.piece_rows]
+
+    def _fill_or_refuse(self, out: np.ndarray, rows: np.ndarray, dataset: Dataset, start: int) -> np.ndarray:
+        if not came_from_finite_rows(self.fill(out, rows)):
+            require_finite(dataset, start, rows)
+            row = dataset.source_row(start + int(np.isnan(out).any(axis=1).argmax()))
+            raise UsageError(
+                f"Row {row} of {dataset.name} is too large for this model. Give data like its training data."
+            )
+        return out
 
     def _open(self, batch_size: int) -> Session:
         plans = {"chain": chain_plan(len(self.links), self.precision)}

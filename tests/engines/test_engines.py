@@ -228,3 +228,12 @@ def test_a_code_does_not_depend_on_its_neighbours(engine, precision, own):
     rows[np.setdiff1d(np.arange(60), chosen)] = np.nan
     np.testing.assert_allclose(encode(session, rows, 21)[chosen], together[chosen], rtol=0, atol=1e-6)
     np.testing.assert_allclose(encode(session, rows, 21, chosen), together[chosen], rtol=0, atol=1e-6)
+
+
+@on_engines(lambda precision: precision in EXACT)
+def test_a_row_that_is_not_finite_comes_out_as_nan(engine, precision, own):
+    """Inference relies on this in place of a pass over the data."""
+    session, rows = own(start_chain(engine, precision, (37, 21, 5))[0]), make_rows(9, 37)
+    rows[1, 36], rows[4, 0], rows[7, 20] = np.nan, np.inf, -np.inf
+    spoilt = np.isnan(encode(session, rows, 5))
+    assert spoilt[[1, 4, 7]].all() and spoilt.sum() == 15
