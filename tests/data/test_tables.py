@@ -1,6 +1,7 @@
 """Text tables as people save them: the same numbers as a clean file, or a message."""
 
 import gzip
+import sys
 import tempfile
 
 import duckdb
@@ -231,3 +232,14 @@ def test_a_large_table_goes_to_a_file_with_no_name(read, monkeypatch, tmp_path):
         assert not list(scratch.iterdir())
     with pytest.raises(ValueError, match="closed file"):
         dataset.read(0, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can a file without a name be opened again")
+def test_a_killed_process_would_leave_no_copy(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    (path := tmp_path / "t.gz").write_bytes(gzip.compress((CLEAN + "# aside\n").encode()))
+    named = []
+    monkeypatch.setattr("deeppre.data.tables.meaning.counts_rows", lambda _: named.append(list(scratch.glob("*/*"))))
+    np.testing.assert_array_equal(open_data(path), VALUES)
+    assert named == [[]]

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,6 +28,15 @@ class Database(ExitStack):
         }
         self.connection = self.enter_context(duckdb.connect(config=settings))
         self.connection.execute("SET enable_progress_bar = false")
+
+    def new_file(self) -> Path:
+        """An empty file. Where the system allows it has no name, so that even a killed process leaves no copy."""
+        descriptor, name = tempfile.mkstemp(dir=self.scratch)
+        self.callback(os.close, descriptor)
+        if sys.platform != "linux":  # Elsewhere /dev/fd shares one position among all who open it.
+            return Path(name)
+        os.unlink(name)
+        return Path(f"/dev/fd/{descriptor}")
 
     def address(self, path: Path) -> str:
         """A name for `path` that DuckDB cannot take for a URL, a pattern or a partition."""

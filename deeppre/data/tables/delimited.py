@@ -125,16 +125,16 @@ class Body:
             )
 
         if self.dialect.separator != text.WHITESPACE:
-            source, skip = (
-                (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database.scratch), 0)
-            )
+            source, skip = (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database), 0)
             for typed in (True, False) if any(numeric) else (False,):
                 rows = relation(source, skip, self.dialect, typed)
                 untidy = ["false" if typed and numeric[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
                 if not typed:
                     untidy.append(f"trim(concat({', '.join(f'c{p}' for p in range(len(numeric)))})) = ''")
                 yield rows.filter(f"CASE WHEN {' OR '.join(untidy)} THEN error('untidy') ELSE true END")
-        tidied = self._tidy(database.scratch, len(numeric), notes)
+            if source != self.path:
+                source.write_bytes(b"")  # to make room for the tidy one
+        tidied = self._tidy(database, len(numeric), notes)
         for typed in True, False:
             yield relation(tidied, 0, Dialect("\t"), typed)
 
@@ -145,19 +145,20 @@ class Body:
         is_harmless = not quotes or (quotes % 2 == 0 and "\\" not in top and not self.comment.match(top))
         return text.is_plain(self.path) and (self.first_line == 1 or (self.first_line == 2 and is_harmless))
 
-    def _copy(self, folder: Path) -> Path:
+    def _copy(self, database: Database) -> Path:
         """As plain UTF-8. Python notices a gzip file that ends early."""
-        with text.open_text(self.path) as source, (folder / "copy").open("w", encoding="utf-8") as copy:
+        path = database.new_file()
+        with text.open_text(self.path) as source, path.open("w", encoding="utf-8") as copy:
             for _ in range(self.first_line - 1):
                 source.readline()
             shutil.copyfileobj(source, copy, 2**20)
-        return folder / "copy"
+        return path
 
-    def _tidy(self, folder: Path, width: int, notes: list[str]) -> Path:
+    def _tidy(self, database: Database, width: int, notes: list[str]) -> Path:
         """Without padding, comments or empty rows. This is where a ragged row is refused."""
         skipped: list[int] = []
-        (folder / "copy").unlink(missing_ok=True)
-        with (folder / "tidy").open("w", encoding="utf-8", newline="") as tidy:
+        path = database.new_file()
+        with path.open("w", encoding="utf-8", newline="") as tidy:
             writer = csv.writer(tidy, delimiter="\t", lineterminator="\n")
             for record in self.records(skipped):
                 if len(record.fields) < width or any(record.fields[width:]):
@@ -165,4 +166,4 @@ class Body:
                 writer.writerow(record.fields[:width])
         if skipped:
             notes.append(f"Skipped as comments or empty rows: {len(skipped)} line(s), such as line {skipped[0]}.")
-        return folder / "tidy"
+        return path

@@ -19,7 +19,7 @@ def sniff(head: list[str], database: Database) -> Dialect:
     import duckdb
 
     sample = head[-SAMPLE_LINES:]
-    copy = database.scratch / "sample"
+    copy = database.new_file()
     copy.write_text("".join(sample), "utf-8")
     query = (
         "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, header = false, all_varchar = true, ignore_errors = true)"
