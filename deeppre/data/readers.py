@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,8 @@ def open_data(
     label: Any = None,
     samples: str | None = None,
     *,
-    drop: str | int | Sequence[str | int] = (),
+    drop: str | int | Iterable[str | int] | None = None,
+    keep: str | int | Iterable[str | int] | None = None,
     header: bool | None = None,
     width: int | None = None,
     encoding: TableEncoding | None = None,
@@ -51,6 +52,7 @@ def open_data(
         Or a file of labels, or a list of such files.
     samples : "first" (the default) or "last", the axis along which the samples lie
     drop : the columns of a table to leave out
+    keep : the columns of a table that are features although they look like a label or an identifier
     header : whether a text table's first row holds names, where its content does not tell
     width : the number of features expected, which can settle the axis of the samples
     encoding : the `.encoding` of an earlier table, to turn this one's columns into the same features
@@ -61,8 +63,14 @@ def open_data(
     ...     digits.shape
     (60000, 784)
     """
-    dropped = (drop,) if isinstance(drop, str | int) else tuple(drop)
-    return open_set(path, Selection(key, label, dropped, samples, header, width, encoding), _open_file)
+    selection = Selection(key, label, _columns(drop), samples, header, width, encoding, _columns(keep))
+    return open_set(path, selection, _open_file)
+
+
+def _columns(given: Any) -> tuple[str | int, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
 
 
 def _open_file(path: Path, selection: Selection) -> Dataset:

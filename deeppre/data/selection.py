@@ -1,6 +1,8 @@
 """What the user asked for from a file."""
 
 from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,10 +23,14 @@ class Selection:
     header: bool | None = None
     width: int | None = None
     encoding: "TableEncoding | None" = None
+    keep: tuple[str | int, ...] = ()
+    adds_categories: bool = False  # to `encoding`, which is that of the earlier files of the same set
 
     def __post_init__(self) -> None:
         if self.samples not in (None, "first", "last"):
             raise UsageError(f"samples must be 'first' or 'last', not {self.samples!r}.")
+        if not (self.label is None or isinstance(self.label, str | Integral | PathLike | list | tuple)):
+            raise UsageError(f"label must name a column, an array or a file. This is a {type(self.label).__name__}.")
         if self.header not in (None, True, False):
             raise UsageError(f"header must be True or False, not {self.header!r}.")
 

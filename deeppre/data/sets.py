@@ -75,12 +75,20 @@ def _open_parts(paths: list[Path], selection: Selection, open_file: Opener, file
         if len(pictures) == 1 and selection.width is None:
             raise UsageError(f"{name} is a single image. Cut patches from it with `deeppre patches`.")
         return [files.enter_context(read_pictures(pictures, name, selection))]
-    first = files.enter_context(open_file(paths[0], selection))
-    like_first = replace(selection, encoding=first.encoding or selection.encoding)
-    parts = [first, *(files.enter_context(open_file(path, like_first)) for path in paths[1:])]
+    parts: list[Dataset] = []
+    selection = replace(selection, adds_categories=selection.encoding is None)
+    for path in paths:
+        parts.append(files.enter_context(open_file(path, selection)))
+        selection = replace(selection, encoding=parts[-1].encoding or selection.encoding)
+    # Later files may have shown more categories, or more of libsvm's features, than a part was opened with.
     widest = max(part.shape[1] for part in parts)
     for index, path in enumerate(paths):
-        if parts[index].shape[1] < widest and libsvm.recognises(path):
+        part = parts[index]
+        if part.encoding not in (None, selection.encoding):
+            part.close()
+            parts[index] = files.enter_context(open_file(path, selection))
+            parts[index].notes = part.notes
+        elif part.shape[1] < widest and libsvm.recognises(path):
             parts[index] = files.enter_context(open_file(path, replace(selection, width=widest)))
     return parts
 

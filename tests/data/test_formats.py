@@ -216,3 +216,10 @@ def test_gzipped_chunks_that_were_never_written_hold_the_fill_value(tmp_path):
         file.create_dataset("x", IMAGES.shape, "u1", chunks=(4, 5, 6), compression="gzip", fillvalue=7)[4:] = IMAGES[4:]
     dataset = check(tmp_path / "x.h5", np.concatenate([np.full((4, 5, 6), 7), IMAGES[4:]]))
     assert dataset.reads_in_parallel and "1 of the 3 chunks" in dataset.notes[0]
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_libsvm_takes_any_line_ends(tmp_path, end):
+    (path := tmp_path / "rows").write_bytes(f"1 1:0.5{end}-1 2:3{end}".encode())
+    dataset = open_data(path)
+    assert (np.asarray(dataset).tolist(), dataset.labels.tolist()) == ([[0.5, 0], [0, 3]], [1, -1])

@@ -83,3 +83,34 @@ def test_a_frame_of_numbers_keeps_every_column_and_is_not_copied():
 def test_a_damaged_record_is_refused(encoding):
     with pytest.raises(ValueError, match="does not have"):
         TableEncoding.from_json(encoding.to_json() | {"features": [9]})
+
+
+def written(path, lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def test_columns_that_look_like_a_label_or_an_identifier_can_be_kept(tmp_path):
+    path = written(tmp_path / "t.csv", ["n,index,size,target", *(f"{n},{n * n},{n / 7},{n % 2}" for n in range(30))])
+    assert open_data(path, drop=None).encoding.feature_names == ["size"]
+    kept = open_data(path, keep=["n", "index", "last"], drop=np.int64(2))
+    assert (kept.encoding.feature_names, kept.labels, kept.notes) == (["n", "index", "target"], None, [])
+    with pytest.raises(UsageError, match="Choose one"):
+        open_data(path, keep="target", label="last")
+
+
+@pytest.mark.parametrize(("classes", "rows_each"), [(2, 5000), (40, 10)])
+def test_a_label_is_pointed_out_in_a_table_sorted_by_it(tmp_path, classes, rows_each):
+    path = written(tmp_path / "t.csv", [f"{n / 7},{n // rows_each}" for n in range(classes * rows_each)])
+    assert "may be a label: column 1" in open_data(path).summary()
+
+
+def test_a_set_has_the_categories_of_all_its_files(tmp_path):
+    rows = {"a": ["0.5,Rye,0", "1.5,Rye,1"], "b": ["2.5,Ely,0", "3.5,Rye,1"], "c": ["4.5,Wye,0"]}
+    paths = [written(tmp_path / f"{name}.csv", ["size,town,label", *lines]) for name, lines in rows.items()]
+    whole = open_data(written(tmp_path / "whole.csv", ["size,town,label", *rows["a"], *rows["b"], *rows["c"]]))
+    with open_data(paths) as parts:
+        assert (parts.encoding, parts.notes) == (whole.encoding, whole.notes)
+        np.testing.assert_array_equal(parts, whole)
+        np.testing.assert_array_equal(parts.labels, whole.labels)
+    assert open_data(paths, encoding=open_data(paths[0]).encoding).shape == (5, 2)

@@ -63,7 +63,7 @@ class ArrayFormat:
     entries: Callable[[Path, ExitStack], list[Entry]]
 
     def read(self, path: Path, selection: Selection) -> Dataset:
-        selection.refuse(path, f"in {self.title} format, which has no named columns", "drop", "header")
+        selection.refuse(path, f"in {self.title} format, which has no named columns", "drop", "keep", "header")
         with ExitStack() as files, DamageReport(path, self.title):
             dataset = _choose(path, self.entries(path, files), selection, files)
             dataset.on_close = files.pop_all().close

@@ -19,7 +19,7 @@ MAX_THREADS = 16
 def read_pictures(pictures: list[Picture], name: str, selection: Selection) -> Dataset:
     """Where the images lie in several folders, the folders' names are the labels."""
     selection.refuse(
-        Path(name), "a set of images, labelled by their folders or a file", "key", "label", "drop", "header"
+        Path(name), "a set of images, labelled by their folders or a file", "key", "label", "drop", "keep", "header"
     )
     first = pictures[0]
     if other := next((picture for picture in pictures if picture.shape != first.shape), None):

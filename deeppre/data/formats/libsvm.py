@@ -1,6 +1,7 @@
 """libsvm's text format: a label and then index:value pairs on each line."""
 
 import codecs
+import io
 import re
 from pathlib import Path
 
@@ -16,20 +17,23 @@ LINE = re.compile(rb"^[ \t]*[-+]?[\d.]+(e[-+]?\d+)?([ \t]+qid:\d+)?[ \t]+\d+:[-+
 
 def recognises(path: Path) -> bool:
     with open_unzipped(path) as file, DamageReport(path, "gzip"):
-        return bool(LINE.search(file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)))
+        return bool(LINE.search(file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n")))
 
 
 def read(path: Path, selection: Selection) -> Dataset:
     from sklearn.datasets import load_svmlight_file
 
     kind = "a libsvm file, whose lines are samples and begin with their labels"
-    selection.refuse(path, kind, "key", "drop", "header")
+    selection.refuse(path, kind, "key", "drop", "keep", "header")
     selection.refuse(path, kind, *["label"] * (selection.label not in (0, "0", "first")))
     selection.refuse(path, kind, *["samples"] * (selection.samples == "last"))
     require_memory(2 * path.stat().st_size, str(path))
     with open_unzipped(path) as file, DamageReport(path, "libsvm"):
-        file.seek(len(codecs.BOM_UTF8) * (file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8))
-        matrix, labels = load_svmlight_file(file)
+        head = file.read(HEAD_BYTES)
+        file.seek(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
+        has_bare_returns = re.search(rb"\r[^\r\n]", head)  # which scikit-learn does not take for the ends of lines
+        lines = io.BytesIO(file.read().replace(b"\r", b"\n")) if has_bare_returns else file
+        matrix, labels = load_svmlight_file(lines)
     n_rows, used = matrix.shape
     matrix.resize(n_rows, max(used, selection.width or 0))  # Nothing in the file tells of last features that are zero.
     dataset = SparseDataset(matrix, str(path))

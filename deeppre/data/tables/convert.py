@@ -1,11 +1,13 @@
 """From a table of any kind to a dataset, with its labels, notes and encoding."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.selection import Selection
+from deeppre.data.split import spread_rows
 from deeppre.data.tables import meaning
 from deeppre.data.tables.cells import Cells, read_cells, too_many_categories
 from deeppre.data.tables.encoding import TableEncoding
@@ -15,23 +17,29 @@ from deeppre.data.tables.table import Table
 from deeppre.errors import UsageError
 
 MAX_FEATURES = 100_000
+LABEL_SAMPLE_ROWS = 1024
 
 
 def convert(table: Table, selection: Selection) -> Dataset:
     encoding = selection.encoding
-    features, label = _choose_columns(table, selection)
-    categories = {}
+    kept = {table.find(column, "keep") for column in selection.keep}
+    features, label = _choose_columns(table, selection, kept)
+    categories, one_hot = {}, {}  # by position here: a column's categories, and its position in the encoding
     if encoding is not None:
         pairs = zip(features, encoding.features, strict=True)
-        categories = {here: encoding.categories[there] for here, there in pairs if there in encoding.categories}
+        one_hot = {here: there for here, there in pairs if there in encoding.categories}
+        categories = {here: encoding.categories[there] for here, there in one_hot.items()}
     wanted = features if label is None else [*features, label]
     cells = read_cells(table, {p: categories.get(p, ()) if encoding else None for p in wanted}, label)
     with ExitStack() as on_failure:
         on_failure.enter_context(cells.rows)
         found = survey(cells, (categories if encoding else table.declared).keys())
         if encoding is None:
-            encoding = _make_encoding(table, cells, found, features, label)
+            encoding = _make_encoding(table, cells, found, features, label, kept)
             features, categories = list(encoding.features), encoding.categories
+        elif selection.adds_categories:
+            categories = {p: meaning.more_categories(table, p, found[p], known) for p, known in categories.items()}
+            encoding = replace(encoding, categories={there: categories[here] for here, there in one_hot.items()})
         for position in features:
             if position in found and position not in categories:
                 raise meaning.not_numbers(table, cells, position, found[position])
@@ -45,10 +53,12 @@ def convert(table: Table, selection: Selection) -> Dataset:
     return dataset
 
 
-def _choose_columns(table: Table, selection: Selection) -> tuple[list[int], int | None]:
+def _choose_columns(table: Table, selection: Selection, kept: set[int]) -> tuple[list[int], int | None]:
     """The features and the label, as far as options and names tell."""
     label = None if selection.label is None else table.find(selection.label, "label")
     aside = {table.find(column, "drop") for column in selection.drop} | ({label} if label is not None else set())
+    if both := sorted(aside & kept):
+        raise UsageError(f"Column {table.listing(both)} is given to --keep and to --label or --drop. Choose one.")
     if (encoding := selection.encoding) is not None:
         features, stored_label, others = encoding.locate(table, aside)
         if table.names and encoding.names:
@@ -56,19 +66,19 @@ def _choose_columns(table: Table, selection: Selection) -> tuple[list[int], int 
             if new := [p for p in others if p not in aside and table.names[p] not in known]:
                 table.notes.append(f"Left out, since training had no such column: {table.listing(new)}.")
         return features, stored_label if label is None and stored_label not in aside else label
-    labels = [position for position in meaning.label_columns(table) if position not in aside]
+    labels = [position for position in meaning.label_columns(table) if position not in aside | kept]
     if label is None and labels:
         label = labels.pop(0)
         aside.add(label)
         table.notes.append(f"Column {table.column(label)} is taken as the label, not as a feature.")
-    if unwanted := sorted({*labels, *meaning.identifier_columns(table)} - aside):
+    if unwanted := sorted({*labels, *meaning.identifier_columns(table)} - aside - kept):
         table.notes.append(f"Left out as an index, identifier or second label: column {table.listing(unwanted)}.")
     aside.update(unwanted)
     return _require_some(table, [position for position in range(table.width) if position not in aside]), label
 
 
 def _make_encoding(
-    table: Table, cells: Cells, found: dict[int, Contents], candidates: list[int], label: int | None
+    table: Table, cells: Cells, found: dict[int, Contents], candidates: list[int], label: int | None, kept: set[int]
 ) -> TableEncoding:
     features, categories = [], {}
     for position in candidates:
@@ -77,7 +87,7 @@ def _make_encoding(
             reason = meaning.reason_to_leave_out(found[position], len(cells.rows))
         elif position == 0 and position not in found and len(candidates) > 1 and meaning.counts_rows(cells):
             reason = "it counts the rows"
-        if reason:
+        if reason and position not in kept:
             table.notes.append(f"Column {table.column(position)} is left out, because {reason}.")
             continue
         features.append(position)
@@ -93,15 +103,19 @@ def _make_encoding(
     if categories:
         table.notes.append(f"One-hot encoded: column {table.listing(categories)}.")
     if label is None and len(features) > 1:
-        start = cells.rows.read(0, 4096)
+        # From all over the table, which may be sorted by its label.
+        sample = cells.rows.take(spread_rows(len(cells.rows), min(len(cells.rows), LABEL_SAMPLE_ROWS), 0))
         # Words just before a last number are often the label too, followed by a weight or a score.
         ends = {
             features[0],
             features[-1],
             *[features[-2]] * (features[-2] in categories and features[-1] not in categories),
         }
-        if edges := [p for p in sorted(ends) if meaning.may_be_label(start[:, candidates.index(p)])]:
-            table.notes.append(f"Used as a feature, but may be a label: column {table.listing(edges)}. See --label.")
+        if edges := [p for p in sorted(ends - kept) if meaning.may_be_label(sample[:, candidates.index(p)])]:
+            table.notes.append(
+                f"Used as a feature, but may be a label: column {table.listing(edges)}. "
+                "Say which it is with --label or --keep (label= or keep= in open_data)."
+            )
     return TableEncoding(table.width, table.names, tuple(features), categories, label)
 
 

@@ -42,9 +42,16 @@ def counts_rows(cells: Cells) -> bool:
 
 def may_be_label(column: np.ndarray) -> bool:
     """Whether cells are a few words or whole numbers that keep coming back."""
-    values = np.unique(column.view(np.int64)).view(np.float64)
+    bits, counts = np.unique(column.view(np.int64), return_counts=True)
+    values = bits.view(np.float64)
     is_whole = np.array_equal(values, values.round(), equal_nan=True)
-    return is_whole and 1 < len(values) <= min(MAX_CLASSES, len(column) / 2)
+    is_few = len(values) <= MAX_CLASSES or np.isnan(values).all() or _equally_common(counts)
+    return is_whole and is_few and 1 < len(values) <= len(column) / 2
+
+
+def _equally_common(counts: np.ndarray) -> bool:
+    """As the classes of a balanced set are, such as ten pictures of each of forty people."""
+    return bool(counts.max() - counts.min() <= 2 < counts.min())
 
 
 def reason_to_leave_out(contents: Contents, n_rows: int) -> str | None:
@@ -81,6 +88,16 @@ def categories_of(table: Table, cells: Cells, position: int, contents: Contents)
     if len(present) > MAX_CATEGORIES or OVERFLOW in present:
         raise too_many_categories(table, position)
     return declared or tuple(sorted(present))
+
+
+def more_categories(table: Table, position: int, contents: Contents, known: tuple[str, ...]) -> tuple[str, ...]:
+    """The categories of a set's earlier files, and those that this one adds."""
+    if declared := table.declared.get(position):
+        return tuple(dict.fromkeys(known + declared))
+    categories = {*known, *contents.spelled().values()}
+    if len(categories) > MAX_CATEGORIES or OVERFLOW in categories:
+        raise too_many_categories(table, position)
+    return known if len(categories) == len(known) else tuple(sorted(categories))
 
 
 def not_numbers(table: Table, cells: Cells, position: int, contents: Contents) -> UsageError:
