@@ -34,7 +34,7 @@ def encode(
     from deeppre.estimators.loading import load
     from deeppre.store.atomic import replacing
 
-    path = choose_output(out, "codes.npy", force, [model, *data])
+    path = choose_output(out, "codes.npy", force, [model, *data, *flags.label_files(reading)])
     estimator = load(model).set_params(**options)
     chain = estimator._chain(downwards=False)
     choose_engine(options["engine"], chain.precision)
@@ -44,6 +44,7 @@ def encode(
         dataset = files.enter_context(estimator._checked(source))
         if dataset.preparation != source.preparation:
             remark("These are taken as raw patches, and prepared as in training.")
+        estimator._warn_of_other_units(dataset)
         shape = len(dataset), chain.widths[-1]
         with replacing(path) as file, closing(chain.stream(dataset)) as pieces:
             np.lib.format.write_array_header_1_0(

@@ -113,15 +113,22 @@ def reading(command: Callable[..., None]) -> Any:
         "or a file. Repeat it for several files.",
     )
     @click.option("--drop", multiple=True, help="Columns of a table to leave out, with commas between.")
+    @click.option("--keep", multiple=True, help="Columns that are features although they look like a label or an id.")
     @click.option("--header/--no-header", default=None, help="Whether a text table's first row holds names.")
     @functools.wraps(command)
-    def gathered(label: tuple[str, ...], drop: tuple[str, ...], **options: Any) -> None:
+    def gathered(label: tuple[str, ...], **options: Any) -> None:
         chosen = {name: options.pop(name) for name in ("key", "samples", "header")}
         chosen["label"] = label[0] if len(label) == 1 else label or None
-        chosen["drop"] = [column for columns in drop for column in columns.split(",")]
+        for name in "drop", "keep":
+            chosen[name] = [column for columns in options.pop(name) for column in columns.split(",")]
         command(reading=chosen, **options)
 
     return gathered
+
+
+def label_files(reading: dict[str, Any]) -> list[str]:
+    """What `--label` names. Any of it may be a file, and so an input that no output may replace."""
+    return [reading["label"]] if isinstance(reading["label"], str) else list(reading["label"] or ())
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

@@ -76,7 +76,7 @@ def pretrain(
     from deeppre.training.initial import draw_seed
     from deeppre.training.threads import thread_count
 
-    path = choose_output(out, "stack.h5", force, data)
+    path = choose_output(out, "stack.h5", force, [*data, *flags.label_files(reading)])
     choose_engine(options["engine"], options["precision"])
     _prefer_typed_length(options)
     seed = options["random_state"] = draw_seed(options["random_state"])
@@ -86,8 +86,8 @@ def pretrain(
             raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
         source, holdout = _bundled_patches(first_width, patches, spare, seed), spare
     elif color or whiten or needs_cutting(data, first_width) or (patches and not _fits(data, reading, first_width)):
-        if reading["label"] or reading["drop"] or reading["header"] is not None:
-            raise UsageError("Patches have no labels or columns. Leave out --label, --drop and --header.")
+        if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
+            raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
         threads, holdout = thread_count(options["n_jobs"]), spare
         cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
         cutting |= {name: reading[name] for name in ("key", "samples")}
@@ -99,6 +99,7 @@ def pretrain(
         holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
         remark(dataset.summary())
         training, held_out = split_rows(dataset, holdout, seed)
+        training.notes = []  # They have just been shown.
         if holdout:
             remark(f"{holdout} rows are held out.")
         stack = Stack(**options, verbose=sys.stderr.isatty()).fit(training)

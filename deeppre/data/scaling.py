@@ -11,6 +11,8 @@ from deeppre.errors import UsageError
 
 RANGE_TOLERANCE = 1e-6
 PIXEL_MAX = 255
+# Outliers get this far from the units' range, but most rows do only if their unit is another.
+FAR_OUTSIDE = 10
 # A column that spans only this many steps of its own type holds rounding noise, which must not be magnified.
 NOISE_STEPS = 4
 # Keeps every factor within float32.
@@ -39,6 +41,17 @@ class Scaling:
     def invert(self, scaled: np.ndarray) -> np.ndarray:
         """Back to the user's units, in float64."""
         return (scaled - self.offset) / self.factor
+
+    def doubt_about(self, rows: np.ndarray) -> str | None:
+        """Why `rows` seem to be in other units than the data that this was chosen for, if they do."""
+        if not np.isfinite(rows).all():
+            return None  # They are refused, which says more.
+        if (reach := np.median(np.abs(self.apply(rows)).max(1))) > FAR_OUTSIDE:
+            return f"has rows that scale to about {reach:.3g}, but the model learned from values of 0 to 1"
+        are_fractions = rows.min() >= 0 and rows.max() <= 1 and bool((rows % 1).any())
+        if are_fractions and (self.factor == 1 / PIXEL_MAX).all():
+            return f"has fractions of 1, but the model learned from 0 to {PIXEL_MAX} and divides by {PIXEL_MAX} itself"
+        return None
 
 
 def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:

@@ -27,11 +27,15 @@ from deeppre.training.layer import Layer
 from deeppre.training.threads import thread_count
 
 logger = logging.getLogger("deeppre")
+UNIT_CHECK_VALUES = 2**16
 PATCH_INPUT = options_of(TrainingOptions)["patch_input"]
 
 
 class Chains(dict[bool, tuple[tuple[Any, ...], Chain]]):
     """For each direction, the chain last used and what it was made from. Never pickled."""
+
+    def __init__(self) -> None:
+        self.types_seen: set[np.dtype] = set()  # Small arrays have no time for a check of their units on every call.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -145,16 +149,15 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
     def _training_data(self, X: Any) -> Dataset:
         width = self._input_width
         if needs_cutting(X, width):
-            return self._announced(
-                X, patches_for_layer(X, width, draw_seed(self.random_state), thread_count(self.n_jobs))
-            )
-        return self._announced(X, as_dataset(X, width=width))
-
-    def _announced(self, X: Any, dataset: Dataset) -> Dataset:
-        """Whoever opened a dataset has its notes. Of anything else, they would otherwise never be seen."""
-        if not isinstance(X, Dataset) and (dataset.notes or is_paths(X)):
-            logger.log(logging.WARNING if dataset.notes or self.verbose else logging.INFO, "%s", dataset.summary())
+            dataset = patches_for_layer(X, width, draw_seed(self.random_state), thread_count(self.n_jobs))
+        else:
+            dataset = as_dataset(X, width=width)
+        self._announce(X, dataset)
         return dataset
+
+    def _announce(self, X: Any, dataset: Dataset) -> None:
+        if dataset.notes or is_paths(X):
+            logger.log(logging.WARNING if dataset.notes or self.verbose else logging.INFO, "%s", dataset.summary())
 
     def _remember(self, intake: Intake) -> None:
         self._intake = intake
@@ -186,9 +189,19 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
         ):
             codes = chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
             if came_from_finite_rows(codes):
+                if X.dtype not in self._chains.types_seen:
+                    self._chains.types_seen.add(X.dtype)
+                    self._warn_of_other_units(as_dataset(X))
                 return codes
         with self._checked(X) as dataset:
+            self._warn_of_other_units(dataset)
             return chain(dataset)
+
+    def _warn_of_other_units(self, dataset: Dataset) -> None:
+        """Of data in the form of the training data, judged by its first rows."""
+        rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
+        if doubt := self._layers()[0].scaling.doubt_about(rows):
+            logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
     def _chain(self, downwards: bool) -> Chain:
         if "_chains" not in self.__dict__:
@@ -209,7 +222,9 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainingOptions
         by_encoding = intake.encoding and not (intake.encoding.changes_nothing and hasattr(self, "feature_names_in_"))
         if hasattr(X, "columns") and not (by_encoding and hasattr(X, "iloc")):
             validate_data(self, X, reset=False, skip_check_array=True)
-        with self._announced(X, as_dataset(X, intake.encoding, self.n_features_in_)) as dataset:
+        with as_dataset(X, intake.encoding, self.n_features_in_) as dataset:
+            if not isinstance(X, Dataset):  # whose owner has its notes
+                self._announce(X, dataset)
             if dataset.shape[1] != self.n_features_in_:
                 remedy = "Give data like that which it was trained on."
                 if intake.preparation:

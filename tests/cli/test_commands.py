@@ -199,3 +199,18 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "deeppre", "pretrain", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--layers" in result.stdout and "click" in result.stderr and "numpy" not in result.stderr
+
+
+def test_a_file_of_labels_is_never_replaced():
+    np.save("y.npy", np.arange(len(X)))
+    run(TRAIN)
+    for command in TRAIN, "encode stack.h5 x.npy":
+        assert "is an input" in run(f"{command} --label y.npy --out y.npy --force", status=2).stderr
+    assert np.load("y.npy").shape == (len(X),)
+
+
+def test_notes_are_shown_once_and_keep_answers_them(caplog):
+    Path("t.csv").write_text("size,target\n" + "".join(f"{n / 7},{n % 2}\n" for n in range(30)))
+    assert run("pretrain t.csv --layers auto,2 --epochs 1").stderr.count("taken as the label") == 1
+    assert not caplog.records
+    assert result_of("inspect t.csv --keep target")["features"] == 2

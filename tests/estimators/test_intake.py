@@ -133,3 +133,19 @@ def test_long_rows_of_a_file_are_read_around_the_held_out_ones(tmp_path):
         expected = np.delete(rows, held[:, 0].astype(int), 0)
         for start in range(35):
             np.testing.assert_array_equal(training.read(start, start + 9), expected[start : start + 9])
+
+
+def test_fit_shows_the_notes_of_an_opened_table(tmp_path, caplog):
+    TABLE.to_csv(tmp_path / "table.csv", index=False, header=False)
+    RBM(3, n_iter=1).fit(deeppre.open_data(tmp_path / "table.csv"))
+    assert "may be a label" in caplog.text
+
+
+@pytest.mark.parametrize("given", [np.ascontiguousarray, np.asfortranarray])
+@pytest.mark.parametrize(("trained", "later"), [(IMAGE, IMAGE / 255), (IMAGE / 255, IMAGE)])
+def test_rows_in_other_units_than_in_training_get_a_warning(caplog, given, trained, later):
+    model = RBM(3, n_iter=1).fit(trained)
+    model.transform(given(trained))
+    assert not caplog.records
+    model.transform(given(later))
+    assert "in the units of the training data" in caplog.text
