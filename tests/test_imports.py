@@ -1,0 +1,21 @@
+"""The package's folders import one way."""
+
+import re
+from pathlib import Path
+
+import deeppre
+
+TOP_DOWN = ["cli", "estimators", "store", "training", "data", "engines", "models", "plan"]
+
+
+def test_no_folder_imports_one_above_it():
+    root = Path(deeppre.__file__).parent
+    imports = [
+        (str(path.relative_to(root)), depth, TOP_DOWN.index(name))
+        for depth, folder in enumerate(TOP_DOWN)
+        for path in (root / folder).rglob("*.py")
+        for name in re.findall(r"^\s*(?:from|import) deeppre(?:\.| import )(\w+)", path.read_text("utf-8"), re.M)
+        if name in TOP_DOWN
+    ]
+    assert imports
+    assert [(file, TOP_DOWN[target]) for file, depth, target in imports if target < depth] == []
