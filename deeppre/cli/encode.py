@@ -1,6 +1,7 @@
 """`deeppre encode`: stream a file's rows through a model into a .npy file."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +9,9 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.output import choose_output, print_json, remark
 from deeppre.engines import choose_engine
+from deeppre.errors import UsageError
+
+OTHER_FORMATS = (".arff", ".csv", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".parquet", ".tsv", ".txt", ".xlsx")
 
 
 @click.command()
@@ -34,6 +38,8 @@ def encode(
     from deeppre.estimators.loading import load
     from deeppre.store.atomic import replacing
 
+    if out and Path(out).suffix.lower() in OTHER_FORMATS:
+        raise UsageError(f"Codes are written as .npy only, so not to {out}. Give --out a name ending in .npy.")
     path = choose_output(out, "codes.npy", force, [model, *data, *flags.label_files(reading)])
     estimator = load(model).set_params(**options)
     chain = estimator._chain(downwards=False)

@@ -214,3 +214,9 @@ def test_notes_are_shown_once_and_keep_answers_them(caplog):
     assert run("pretrain t.csv --layers auto,2 --epochs 1").stderr.count("taken as the label") == 1
     assert not caplog.records
     assert result_of("inspect t.csv --keep target")["features"] == 2
+
+
+def test_codes_are_not_written_under_another_formats_name():
+    run(TRAIN)
+    assert "ending in .npy" in run("encode stack.h5 x.npy --out codes.csv", status=2).stderr
+    assert not Path("codes.csv").exists()
