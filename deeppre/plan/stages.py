@@ -40,13 +40,13 @@ class Stage:
     def products(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "product"]
 
-    @property
+    @cached_property
     def reads(self) -> set[Memory]:
         loaded = {node.untransposed for node in self.loads if not node.on_host}
         operands = {operand for product in self.products for operand in product.args}
         return {*loaded, *operands, *((node, "partial") for node in self.nodes if node.op in REDUCTIONS)}
 
-    @property
+    @cached_property
     def writes(self) -> set[Memory]:
         return {*self.stores, *((node, "partial") for node in self.reductions)}
 

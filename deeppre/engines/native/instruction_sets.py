@@ -83,7 +83,7 @@ def _extend(base: InstructionSet, name: str, feature: str, **multipliers: Multip
 
 _FLOAT32 = {"float32": Multiplier(1, lambda sums, left, right: left.view(F32) * right.view(F32) + sums, 1)}
 _V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
-_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_V4 = (*_V3, "prfchw", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine().lower())
 
 PORTABLE = InstructionSet("portable", _HOST, "", (), 4, 4, 2, _FLOAT32)

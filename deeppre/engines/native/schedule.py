@@ -44,6 +44,11 @@ def _work(isa: InstructionSet, blocking: Blocking) -> int:
     return blocking.height * pieces(blocking.width, isa.lanes) * blocking.cost
 
 
+def _grain(isa: InstructionSet, stage: Stage) -> int:
+    """The columns that stay together: sums along a row are partial by panel; otherwise any vector may be the first."""
+    return isa.panel if stage.is_matrix and any(node.attr == 1 for node in stage.reductions) else isa.lanes
+
+
 def useful_threads(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> int:
     """More threads than this would spend longer meeting than they save."""
     works = [_work(isa, blocking_of(isa, stage, sizes)) for stage in plan.stages if stage.is_matrix]
@@ -57,15 +62,15 @@ def partial_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> d
     shortest: dict[str | None, int] = {}
     for stage in plan.stages:
         blocking = blocking_of(isa, stage, sizes)
-        rows = min(128, max(isa.lanes, blocking.height * pieces(blocking.width, isa.panel) // wanted))
+        grain = isa.panel if stage.axes[0] == ROWS else _grain(isa, stage)  # a batch is seldom cut any narrower
+        rows = min(128, max(isa.lanes, blocking.height * pieces(blocking.width, grain) // wanted))
         shortest[stage.axes[0]] = min(shortest.get(stage.axes[0], rows), rows)
     return {stage: 1 << (shortest[stage.axes[0]].bit_length() - 1) for stage in plan.stages}
 
 
 def _cells(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, groups: int) -> Cells:
     """The edges of rows and of columns along which a stage may be cut, with its columns in so many groups."""
-    # Sums along a row are partial by panel; otherwise any whole vector may be a thread's first.
-    grain = isa.panel if stage.is_matrix and any(node.attr == 1 for node in stage.reductions) else isa.lanes
+    grain = _grain(isa, stage)
     grains = pieces(blocking.width, grain)
     groups = min(groups, grains)
     columns = np.minimum((np.arange(groups + 1) * grains + groups // 2) // groups * grain, blocking.width)

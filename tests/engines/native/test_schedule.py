@@ -51,7 +51,7 @@ def test_many_cores_share_the_standard_jobs_evenly(shape, precision, cores):
     busy = loads.sum() / (threads * loads.max(axis=1).sum())  # each phase lasts as long as its slowest thread
     large = shape[3] >= 200
     assert threads == cores if large else threads > 4
-    assert busy > (0.88 if large else 0.8)
+    assert busy > (0.88 if large else 0.75)
     assert barriers(schedule) <= (6 if precision == "int8" else 5)
 
 

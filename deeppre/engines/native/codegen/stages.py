@@ -180,7 +180,7 @@ class _MatrixKernel(_Kernel):
             values |= {
                 node: self._vectors(at + first * 4, ROWS_AT_ONCE, 4).load(F32).splat() for node, at in columns.items()
             }
-            for node in stored:
+            for node in (node for node in stored if node not in stage.stores):
                 (places[node] + lanes * self.vector_bytes).prefetch()  # the next tile down
             self.compute(values, top + rows, column)
 
@@ -202,20 +202,29 @@ class _MatrixKernel(_Kernel):
             for (target, layout), at in targets.items():
                 lanes_of_rows = self._packed(stage.stores[target], values, layout, inside, height - first)
                 start = at + first // self._group(layout) * self.vector_bytes
-                self._vectors(start, len(lanes_of_rows.parts)).store(lanes_of_rows)
+                self._store(
+                    start, lanes_of_rows, None if layout.summed else lanes // self._group(layout) * self.vector_bytes
+                )
 
         for node, total in totals.items():
             block = top >> self.partial_shift
             at = self.panel((node, "partial"), column) + block * self.vector_bytes
             with code.when((block << self.partial_shift).compare("!=", top)):
                 total.set(COMBINE[node.op](at.load(code.floats), total.get()))
-            at.store(total.get())
+            self._store(at, total.get(), self.vector_bytes)
         for copy, at in targets.items():
             if copy[1].summed == 1:
                 group = self._group(copy[1])
                 turned = transpose(list(self._vectors(at, lanes // group).load(code.integers)), group)
                 start = self.panel(copy, top) + column // group * self.vector_bytes
-                self._vectors(start, len(turned)).store(code.group(turned))
+                self._store(start, code.group(turned), self.field(copy, 1))
+
+    def _store(self, start: Value, vectors: Value, next_tile: Value | int | None) -> None:
+        """Store vectors in a row, and claim the lines, so many bytes on, that the next tile down will write."""
+        places = self._vectors(start, len(vectors.parts))
+        places.store(vectors)
+        if next_tile is not None:
+            (places + next_tile).prefetch(write=True)
 
     def _packed(self, node: Node, values: dict[Node, Value], layout: Layout, inside: Value, remaining: Value) -> Value:
         """These rows as a product reads them, with zeros past the end of the axis that it sums over."""
