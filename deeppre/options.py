@@ -93,7 +93,10 @@ class TrainingOptions:
         None, COUNT, "steps", "The most updates, per layer. Given alone, it sets the length of training."
     )
     batch_size: int | None = _option(
-        None, COUNT, "batch-size", "Rows per update. By default 256, or fewer on small data."
+        None,
+        COUNT,
+        "batch-size",
+        "Rows per update. By default 256; fewer on small data, and 10 for an RBM given only a rate.",
     )
     shuffle: bool = _option(True, SWITCH, "shuffle", "Visit the rows in a new order on every pass.")
     optimizer: str = _option(

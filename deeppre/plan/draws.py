@@ -24,9 +24,22 @@ def step_keys(seed: int, steps: np.ndarray) -> np.ndarray:
     return mix(mix(folded + 1) + steps.astype(np.uint32) * GOLDEN)
 
 
+def _stream_key(stream: int, key: Any) -> Any:
+    return mix(key + (stream * GOLDEN & 0xFFFFFFFF))
+
+
+def row_bits(stream: int, key: Any, row: Any) -> Any:
+    """The part of a draw that a whole row of the batch shares."""
+    return mix(_stream_key(stream, key) + row)
+
+
+def unit_bits(op: str, stream: int, key: Any, of_row: Any, unit: Any) -> Any:
+    """The rest of it, given `row_bits`."""
+    if op == "uniform":
+        return mix(of_row + unit * GOLDEN) >> (32 - FRACTION_BITS)
+    return (of_row + mix(mix(_stream_key(stream, key) ^ GOLDEN) + unit)) >> (32 - FRACTION_BITS)
+
+
 def draw_bits(op: str, stream: int, key: Any, row: Any, unit: Any) -> Any:
     """`FRACTION_BITS` random bits for each row of the batch and each unit; `row` and `unit` broadcast."""
-    key = mix(key + (stream * GOLDEN & 0xFFFFFFFF))
-    of_row = mix(key + row)
-    bits = mix(of_row + unit * GOLDEN) if op == "uniform" else of_row + mix(mix(key ^ GOLDEN) + unit)
-    return bits >> (32 - FRACTION_BITS)
+    return unit_bits(op, stream, key, row_bits(stream, key, row), unit)

@@ -10,6 +10,7 @@ from deeppre.options import LayerOptions
 from deeppre.training.layer import PARAMETERS
 
 BATCH_SIZES = 16, 256  # the smallest and the largest
+BERNOULLI_RBM_BATCH = 10  # a rate given to an RBM with no optimizer was most likely tuned for scikit-learn's
 BATCHES_PER_EPOCH = 32  # what small data is cut into
 STEPS = 4000  # training goes on for whole epochs until it has made this many updates,
 MOST_EPOCHS = 200  # or this many passes
@@ -25,6 +26,8 @@ FAINTEST = 1e-6  # a spread below this is rounding noise, or that of a single ro
 
 
 def batch_size(options: LayerOptions, n_rows: int) -> int:
+    if options.model == "rbm" and options.optimizer == "auto" and options.learning_rate is not None:
+        return min(n_rows, int(options.batch_size or BERNOULLI_RBM_BATCH))
     fitting = 2 ** int(math.log2(max(1, n_rows // BATCHES_PER_EPOCH)))
     return min(n_rows, int(options.batch_size or np.clip(fitting, *BATCH_SIZES)))
 

@@ -21,7 +21,7 @@ def test_each_layer_trains_on_the_codes_of_the_one_below(codes_in_memory, monkey
         alone = clone(found).fit(rows)
         np.testing.assert_array_equal(found.components_, alone.components_)
         rows = alone.transform(rows)
-    assert [layer.n_steps_ for layer in stack.layers_] == [26, 52, 26] and stack.n_steps_ == 104
+    assert [layer.n_steps_ for layer in stack.layers_] == [40, 52, 40] and stack.n_steps_ == 132
     np.testing.assert_allclose(stack.transform(X), rows, atol=1e-6)
 
 

@@ -1,6 +1,7 @@
 """A plan bound to sizes, memory and threads: the table and the task lists that its kernels run from."""
 
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class Call:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
         self.runtime = runtime(isa)
         self.threads = bound.threads if bound.exact_threads else min(bound.threads, useful_threads(isa, plan, sizes))
-        schedule = make_schedule(isa, plan, sizes, self.threads, bound.units)
+        schedule = _schedule(isa, plan, tuple(sizes.items()), self.threads, tuple(bound.units.items()))
         self.tasks = _task_lists(schedule, bound.kernels)
         self.task_addresses = np.array([address(tasks) for tasks in self.tasks])
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
@@ -130,6 +131,18 @@ class Call:
             kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
         run_on_team(self.runtime, self.address, self.threads)
+
+
+@lru_cache(KEPT_CALLS)
+def _schedule(
+    isa: InstructionSet,
+    plan: Plan,
+    sizes: tuple[tuple[str, int], ...],
+    threads: int,
+    units: tuple[tuple[Stage, int], ...],
+) -> Schedule:
+    """Kept, because the fits of a grid search ask for the same ones."""
+    return make_schedule(isa, plan, dict(sizes), threads, dict(units))
 
 
 def _task_lists(schedule: Schedule, kernels: Mapping[Stage, int]) -> list[np.ndarray]:

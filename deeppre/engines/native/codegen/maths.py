@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from deeppre.engines.native.codegen.builder import F32, I16, I32, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
+from deeppre.plan.draws import FRACTION_BITS, LOWEST, unit_bits
 from deeppre.plan.evaluate import SIGMOID_LIMIT
 from deeppre.plan.graph import Node
 
@@ -69,7 +69,7 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
     }
 
 
-def draw(node: Node, key: Value, rows: Value, first_unit: Value) -> Value:
+def draw(node: Node, key: Value, of_rows: Value, first_unit: Value) -> Value:
     units = first_unit.convert("trunc", I32) + key.code.lane_numbers()
-    bits: Value = draw_bits(node.op, node.attr, key, rows.convert("trunc", I32), units)
+    bits: Value = unit_bits(node.op, node.attr, key, of_rows, units)
     return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS + LOWEST[node.op]

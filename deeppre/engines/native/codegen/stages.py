@@ -10,6 +10,7 @@ from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, red
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import PLAIN, ROW_MAJOR, Layout, Layouts
 from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
+from deeppre.plan.draws import row_bits
 from deeppre.plan.graph import DRAWS, REDUCTIONS, SCALAR, Node
 from deeppre.plan.stages import Plan, Stage
 
@@ -41,6 +42,7 @@ class _Kernel:
         self.vector_bytes = 4 * isa.lanes
         self.table, task, self.scratch, scalars, self.key, self.first_row = code.arguments
         self.top, self.bottom, self.left, self.right = (task.word(n) for n in range(1, len(TASK)))
+        self.draws = [node for node in stage.nodes if node.op in DRAWS]
         self.scalars = {}
         for node in stage.loads:
             if node.op == "constant":
@@ -68,12 +70,10 @@ class _Kernel:
         vectors = (node for node in self.stage.loads if node.axes[0] is None and node.axes != SCALAR)
         return self.scalars | {v: (self.address((v, PLAIN)) + column * 4).load(self.code.floats) for v in vectors}
 
-    def compute(self, values: dict[Node, Value], rows: Value, column: Value) -> None:
+    def compute(self, values: dict[Node, Value]) -> None:
         maths = operations(self.isa)
         for node in self.stage.nodes:
-            if node.op in DRAWS:
-                values[node] = draw(node, self.key, rows, column)
-            elif node not in values:
+            if node not in values:
                 values[node] = maths[node.op](*(values[arg] for arg in node.args))
 
     def inside(self, column: Value) -> Value:
@@ -86,7 +86,9 @@ class _VectorKernel(_Kernel):
         with self.code.loop(self.left, self.right, self.isa.lanes) as column:
             values = self.vectors_at(column)
             values |= {node: self._finish(node, column) for node in self.stage.nodes if node.op in REDUCTIONS}
-            self.compute(values, self.top, column)
+            for node in self.draws:
+                values[node] = draw(node, self.key, row_bits(node.attr, self.key, 0), column)
+            self.compute(values)
             for target, value in self.stage.stores.items():
                 (self.address((target, PLAIN)) + column * 4).store(values[value])
             for node in self.stage.reductions:
@@ -117,6 +119,7 @@ class _MatrixKernel(_Kernel):
         self.staging: dict[Hashable, Value] = {
             **{node: code.local(code.floats, isa.panel) for node in self.inputs + self.outputs},
             **{node: code.local(code.floats, isa.lanes) for node in self.across},
+            **{node: code.local(code.integers) for node in self.draws},
             **{copy: code.local(code.floats, isa.lanes) for copy in self.packed if copy[1].summed == 1},
         }
         height, width, self.partial_shift = (self.field(stage, n) for n in range(len(BLOCKING)))
@@ -147,6 +150,8 @@ class _MatrixKernel(_Kernel):
 
         for node in self.inputs:
             transfer("gather", node)
+        for node in self.draws:
+            self.staging[node].store(row_bits(node.attr, self.key, row.convert("trunc", I32) + code.lane_numbers()))
         for node in self.across:
             self._vectors(self.staging[node], lanes).store(code.value(NEUTRAL[node.op], code.floats))
         with code.loop(left, left + width, lanes) as column:
@@ -174,7 +179,6 @@ class _MatrixKernel(_Kernel):
         totals = {node: Cell(code.value(NEUTRAL[node.op], code.floats)) for node in self.down}
 
         with code.loop(0, height, ROWS_AT_ONCE) as first:
-            rows = code.group(first + n for n in range(ROWS_AT_ONCE))
             places = {node: self._vectors(at + first * self.vector_bytes, ROWS_AT_ONCE) for node, at in squares.items()}
             values = vectors | {node: at.load(code.floats) for node, at in places.items() if node.op != "output"}
             values |= {
@@ -182,14 +186,16 @@ class _MatrixKernel(_Kernel):
             }
             for node in (node for node in stored if node not in stage.stores):
                 (places[node] + lanes * self.vector_bytes).prefetch()  # the next tile down
-            self.compute(values, top + rows, column)
+            for node in self.draws:
+                of_rows = self._vectors(self.staging[node] + first * 4, ROWS_AT_ONCE, 4).load(I32)
+                values[node] = draw(node, self.key, of_rows, column)
+            self.compute(values)
 
-            remaining = (height - first).convert("trunc", I32).splat()
-            for node, total in totals.items():
-                real = code.group(remaining.compare(">", n) for n in range(ROWS_AT_ONCE))
-                a, b, c, d = real.choose(self._all_rows(values[node.args[0]]), NEUTRAL[node.op])
-                combine = COMBINE[node.op]
-                total.set(combine(total.get(), combine(combine(a, b), combine(c, d))))
+            with code.either((height - first).compare(">=", ROWS_AT_ONCE)) as (whole, ragged):
+                with whole:
+                    self._add_up(totals, values, None)
+                with ragged:
+                    self._add_up(totals, values, height - first)
             for node in self.across:
                 at = self._vectors(self.staging[node] + first * self.vector_bytes, ROWS_AT_ONCE)
                 so_far = at.load(code.floats)
@@ -197,7 +203,8 @@ class _MatrixKernel(_Kernel):
             for node in self.outputs:
                 places[node].store(values[stage.stores[node]])
             for node in self.row_major:
-                at = self.address((node, ROW_MAJOR)) + (top + rows) * self.field((node, ROW_MAJOR), 1) + column
+                rows = code.group(top + first + n for n in range(ROWS_AT_ONCE))
+                at = self.address((node, ROW_MAJOR)) + rows * self.field((node, ROW_MAJOR), 1) + column
                 at.store(self._whole_numbers(stage.stores[node], values).convert("trunc", I8))
             for (target, layout), at in targets.items():
                 lanes_of_rows = self._packed(stage.stores[target], values, layout, inside, height - first)
@@ -218,6 +225,16 @@ class _MatrixKernel(_Kernel):
                 turned = transpose(list(self._vectors(at, lanes // group).load(code.integers)), group)
                 start = self.panel(copy, top) + column // group * self.vector_bytes
                 self._store(start, code.group(turned), self.field(copy, 1))
+
+    def _add_up(self, totals: dict[Node, Cell], values: dict[Node, Value], real_rows: Value | None) -> None:
+        """Take these rows, or only the first `real_rows` of them, into the columns' totals."""
+        for node, total in totals.items():
+            rows, combine = self._all_rows(values[node.args[0]]), COMBINE[node.op]
+            if real_rows:
+                real = self.code.group(real_rows.compare(">", n) for n in range(ROWS_AT_ONCE))
+                rows = real.choose(rows, NEUTRAL[node.op])
+            a, b, c, d = rows
+            total.set(combine(total.get(), combine(combine(a, b), combine(c, d))))
 
     def _store(self, start: Value, vectors: Value, next_tile: Value | int | None) -> None:
         """Store vectors in a row, and claim the lines, so many bytes on, that the next tile down will write."""
