@@ -62,10 +62,13 @@ def _compile(isa: InstructionSet, write: Writer, name: str) -> bytes:
     write(source, isa)
     module = llvm.parse_assembly(str(source))
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(1)
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    # The IR is already vectorised and unrolled. LLVM's standard pipeline compiles a third longer for no gain.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
     if folder := os.environ.get("DEEPPRE_SHOW_CODE"):
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, f"{name}.ll").write_text(str(module))
