@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 # Both sizes follow from the shape alone, so the sums do not depend on the thread count or the storage.
 BLOCK_VALUES = 2**17
 MIN_BLOCK_ROWS = 32
-BLOCKS_PER_TASK = 8
-# Where an estimate will do, data of at least this many rows and values has only so many blocks of a task summed.
-LARGE_ROWS, LARGE_VALUES, SAMPLED_BLOCKS = 2**13, 2**24, 2
+BLOCKS_PER_TASK, MIN_TASK_ROWS = 8, 1024  # each task ends in work on whole rows under the interpreter's lock
+# Where an estimate will do, data of at least this many rows and values has only one block in eight summed.
+LARGE_ROWS, LARGE_VALUES = 2**13, 2**24
 # More threads than this only queue for the interpreter's lock.
 MAX_THREADS = 16
 # Below this width NumPy is faster down a column than along a row.
@@ -58,12 +58,13 @@ class Statistics:
 def measure(dataset: Dataset, threads: int = 1, estimate: bool = False) -> Statistics:
     """Read the data once. Raises UsageError at the first value that is not finite or does not fit float32.
 
-    With `estimate`, large data's mean and variance come from a quarter of its rows, spread evenly. Ranges stay exact.
+    With `estimate`, large data's mean and variance come from an eighth of its rows, spread evenly. Ranges stay exact.
     """
     sampled = estimate and len(dataset) >= LARGE_ROWS and len(dataset) * dataset.shape[1] >= LARGE_VALUES
     block_rows = min(len(dataset), max(MIN_BLOCK_ROWS, BLOCK_VALUES // dataset.shape[1]))
-    starts = range(0, len(dataset), block_rows * BLOCKS_PER_TASK)
-    task = _Measurer(dataset, block_rows, SAMPLED_BLOCKS if sampled else BLOCKS_PER_TASK).measure_task
+    blocks = max(BLOCKS_PER_TASK, MIN_TASK_ROWS // block_rows)
+    starts = range(0, len(dataset), block_rows * blocks)
+    task = _Measurer(dataset, block_rows, blocks, max(1, blocks // 8) if sampled else blocks).measure_task
     if threads == 1 or len(starts) == 1:
         return functools.reduce(Statistics.merge, map(task, starts))
     # Threads would each decode the same stored rows again.
@@ -78,9 +79,9 @@ def measure(dataset: Dataset, threads: int = 1, estimate: bool = False) -> Stati
 class _Measurer(threading.local):
     """Every thread gets buffers of its own."""
 
-    def __init__(self, dataset: Dataset, block_rows: int, summed_blocks: int) -> None:
+    def __init__(self, dataset: Dataset, block_rows: int, blocks: int, summed_blocks: int) -> None:
         self.dataset = dataset
-        self.summed_blocks = summed_blocks
+        self.blocks, self.summed_blocks = blocks, summed_blocks
         self.block_rows = block_rows
         self.buffer = dataset.empty_rows(block_rows)
         narrow = dataset.shape[1] < NARROW
@@ -96,7 +97,7 @@ class _Measurer(threading.local):
 
     @np.errstate(all="ignore")
     def _measure(self, start: int, work: np.ndarray) -> Statistics:
-        count = min(self.block_rows * BLOCKS_PER_TASK, len(self.dataset) - start)
+        count = min(self.block_rows * self.blocks, len(self.dataset) - start)
         firsts = range(start, start + count, self.block_rows)
         partial = np.empty((5, len(firsts), work.shape[1]), work.dtype)
         sizes = np.empty((len(firsts), 1))

@@ -1,15 +1,40 @@
-"""Zeroed, aligned memory that no thread has touched yet, so that each page lands beside the core that first uses it."""
+"""Zeroed, aligned memory. New pages are left untouched, so that each lands beside the core that first uses it."""
 
+import weakref
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 
 ALIGNMENT = 128
 HUGE_PAGE = 2 << 20
+# Faulting in new pages can take a fifth of a short fit, and a search makes many fits of one shape. So the blocks that
+# were given up last are kept, by size, up to this many bytes in all.
+SPARE_BYTES = 256 << 20
+
+_spare: dict[int, np.ndarray] = {}
 
 
 def address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+def _block(size: int) -> np.ndarray:
+    if not HUGE_PAGE < size <= SPARE_BYTES:
+        return np.zeros(size, np.uint8)
+    if (memory := _spare.pop(size, None)) is None:
+        memory = np.zeros(size, np.uint8)
+    else:
+        memory.fill(0)
+    block = np.frombuffer(memory.data, np.uint8)  # every view keeps this alive, and not just `memory`
+    weakref.finalize(block, _keep_spare, memory).atexit = False
+    return block
+
+
+def _keep_spare(memory: np.ndarray) -> None:
+    _spare[len(memory)] = memory
+    for oldest in list(_spare):
+        if sum(_spare.copy()) > SPARE_BYTES:
+            _spare.pop(oldest, None)
 
 
 def allocate(sizes: Mapping[Hashable, int]) -> dict[Hashable, np.ndarray]:
@@ -17,7 +42,7 @@ def allocate(sizes: Mapping[Hashable, int]) -> dict[Hashable, np.ndarray]:
     spans = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values()]
     # NumPy asks for huge pages from 4 MiB up. They spare the TLB, and make a core's L2 hold what it should.
     alignment = HUGE_PAGE if sum(spans) > HUGE_PAGE // 4 else ALIGNMENT
-    block = np.zeros(sum(spans) + 2 * alignment, np.uint8)
+    block = _block(sum(spans) + 2 * alignment)
     start, arrays = -address(block) % alignment, {}
     for (owner, size), span in zip(sizes.items(), spans, strict=True):
         arrays[owner], start = block[start : start + size], start + span
