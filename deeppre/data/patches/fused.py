@@ -1,7 +1,8 @@
-"""The usual recipe on 8-bit pictures as one compiled loop, which writes each value once and holds no lock."""
+"""Cutting, mean removal and squashing of 8-bit pictures as one compiled loop, which writes each value once and holds no lock."""
 
 import ctypes
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -15,15 +16,14 @@ from deeppre.data.patches.cutting import Album
 from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
 
 LONGEST_LINE = 256  # A patch's line is one vector, and longer ones take long to compile.
-# pixels, corners, widths, out, count; gain, middle, low, high
-SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, *[ctypes.c_float] * 4)
+# pixels, corners, widths, out, count; gain, the mean's gain, middle, low, high
+SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, *[ctypes.c_float] * 5)
 
 
 def prepared(raw: Dataset, preparation: PatchPreparation, threads: int) -> Dataset:
     """The same values as a PreparedDataset's, sooner where that is possible."""
-    usual = preparation.remove_mean and preparation.deviation is not None and not preparation.arrays()
     if (
-        usual
+        not preparation.arrays()
         and isinstance(raw, Album)
         and raw.dtype == np.uint8
         and raw.shape[1] <= LONGEST_LINE * raw.sample_shape[0]
@@ -35,7 +35,9 @@ def prepared(raw: Dataset, preparation: PatchPreparation, threads: int) -> Datas
 class FusedPatches(PreparedDataset):
     def __init__(self, album: Album, preparation: PatchPreparation, threads: int) -> None:
         super().__init__(album, preparation, threads)
-        self._album, self._constants = album, (preparation.gain, preparation.middle, *preparation.limits)
+        limits = (-math.inf, math.inf) if preparation.deviation is None else preparation.limits
+        gains = preparation.gain, preparation.gain * preparation.remove_mean
+        self._album, self._constants = album, (*gains, preparation.middle, *limits)
         self._block_rows *= 8  # Nothing has to stay in the cache.
 
     def _prepare(self, out: np.ndarray, start: int) -> None:
@@ -69,8 +71,8 @@ def _write(module: Any, isa: object, side: int, channels: int, as_bytes: bool) -
     octets, integers, singles = (ir.VectorType(element, length) for element in (byte, int32, single))
     stored = byte if as_bytes else single
     pointers = [element.as_pointer() for element in (byte, int64, int64, stored)]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*pointers, int64, *[single] * 4]), "cut")
-    pixels, corners, widths, out, count, gain, middle, low, high = function.args
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*pointers, int64, *[single] * 5]), "cut")
+    pixels, corners, widths, out, count, gain, mean_gain, middle, low, high = function.args
     code = ir.IRBuilder(function.append_basic_block())
 
     @contextmanager
@@ -102,7 +104,9 @@ def _write(module: Any, isa: object, side: int, channels: int, as_bytes: bool) -
         with loop(int64(side)) as line:
             code.store(code.add(code.load(sums), read(patch, line)), sums)
         mean = code.fdiv(code.sitofp(code.call(add_up, [code.load(sums)]), double), double(side * length))
-        shift = code.fptrunc(code.fsub(code.fpext(middle, double), code.fmul(code.fpext(gain, double), mean)), single)
+        shift = code.fptrunc(
+            code.fsub(code.fpext(middle, double), code.fmul(code.fpext(mean_gain, double), mean)), single
+        )
         gains, shifts, lows, highs = map(spread, (gain, shift, low, high))
         with loop(int64(side)) as line:
             values = code.fadd(code.fmul(code.sitofp(read(patch, line), singles), gains), shifts)

@@ -33,7 +33,7 @@ def locate() -> str:
         found = []
     if not (found and util.find_spec("mkl") and util.find_spec("numexpr")):
         raise UsageError(
-            "The mkl engine needs the packages mkl, mkl-service and numexpr; MKL exists for x86-64 Linux and Windows "
+            "The mkl engine needs the packages mkl, mkl-service and numexpr; MKL exists for x86-64 CPUs "
             "only. Install them with pip, or choose another engine."
         )
     return str(found[0].locate())

@@ -23,7 +23,7 @@ def ceiling(precision: str, threads: int) -> float:
     if isa.multipliers[precision].by_library:
         raise UsageError("MKL's products have no register tile to measure. Unset DEEPPRE_ISA.")
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(product_routine(isa, precision))
-    stride = DEPTH * isa.lanes * 4
+    rows, stride = isa.rows_in_tile(precision), DEPTH * isa.lanes * 4
     memory = allocate(
         {"operands": isa.tile_vectors * stride} | dict.fromkeys(range(threads), isa.panel * isa.lanes * 4)
     )
@@ -31,7 +31,7 @@ def ceiling(precision: str, threads: int) -> float:
     record = np.array([head.get(name, 0) for name in PRODUCT] + [address(memory["operands"])] * (2 * TERMS))
 
     def multiply(thread: int) -> None:
-        routine(address(record), 0, isa.tile_rows, 0, isa.panel, address(memory[thread]), isa.lanes**2 * 4)
+        routine(address(record), 0, rows, 0, isa.panel, address(memory[thread]), isa.lanes**2 * 4)
 
     seconds = []
     with ThreadPoolExecutor(threads) as pool:
@@ -39,4 +39,4 @@ def ceiling(precision: str, threads: int) -> float:
             began = time.perf_counter()
             list(pool.map(multiply, range(threads)))
             seconds.append(time.perf_counter() - began)
-    return 2 * threads * TERMS * DEPTH * isa.multipliers[precision].group * isa.tile_rows * isa.panel / min(seconds)
+    return 2 * threads * TERMS * DEPTH * isa.multipliers[precision].group * rows * isa.panel / min(seconds)

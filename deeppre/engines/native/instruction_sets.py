@@ -24,6 +24,7 @@ class Multiplier:
     group: int  # operand values in a lane
     step: MultiplyAdd
     speed: float  # multiplications a second, relative to float32
+    most_rows: int = 8  # in a tile, where the step needs a register of its own
     by_library: bool = False  # MKL multiplies instead, from row-major operands
 
 
@@ -34,7 +35,7 @@ class InstructionSet:
     cpu: str  # the oldest model to generate code for
     features: tuple[str, ...]
     lanes: int  # 32-bit lanes in a register
-    tile_rows: int  # the register tile is tile_rows x tile_vectors; tile_rows is `lanes` or half of it
+    tile_rows: int  # the register tile is tile_rows x tile_vectors, or smaller
     tile_vectors: int
     multipliers: Mapping[str, Multiplier]
     unsigned_left: bool = True
@@ -44,6 +45,9 @@ class InstructionSet:
     def panel(self) -> int:
         """Columns in a tile."""
         return self.lanes * self.tile_vectors
+
+    def rows_in_tile(self, precision: str) -> int:
+        return min(self.tile_rows, self.multipliers[precision].most_rows)
 
 
 class _BFloat(ir.Type):
@@ -64,13 +68,13 @@ def _dot(intrinsic: str, element: ir.Type, per_lane: int) -> MultiplyAdd:
     return step
 
 
-def _pairs(intrinsic: str) -> Multiplier:
+def _pairs(intrinsic: str, most_rows: int) -> Multiplier:
     """8-bit values held in 16 bits, for CPUs whose only 8-bit multiplication saturates."""
 
     def step(sums: Value, left: Value, right: Value) -> Value:
         return sums + sums.code.intrinsic(intrinsic, sums.type, left.view(I16, 2), right.view(I16, 2))
 
-    return Multiplier(2, step, 1.3)
+    return Multiplier(2, step, 1.5, most_rows)
 
 
 def _vnni(bits: int) -> Multiplier:
@@ -88,7 +92,7 @@ _HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), 
 
 PORTABLE = InstructionSet("portable", _HOST, "", (), 4, 4, 2, _FLOAT32)
 AVX2 = InstructionSet(
-    "avx2", "x86_64", "x86-64-v3", _V3, 8, 4, 3, _FLOAT32 | {"int8": _pairs("llvm.x86.avx2.pmadd.wd")}
+    "avx2", "x86_64", "x86-64-v3", _V3, 8, 4, 3, _FLOAT32 | {"int8": _pairs("llvm.x86.avx2.pmadd.wd", 3)}
 )
 AVX2_VNNI = _extend(AVX2, "avx2-vnni", "avxvnni", int8=_vnni(256))
 AVX512 = InstructionSet(
@@ -99,7 +103,7 @@ AVX512 = InstructionSet(
     16,
     8,
     3,
-    _FLOAT32 | {"int8": _pairs("llvm.x86.avx512.pmaddw.d.512")},
+    _FLOAT32 | {"int8": _pairs("llvm.x86.avx512.pmaddw.d.512", 8)},
     True,
     True,
 )

@@ -6,6 +6,7 @@ from llvmlite import ir
 
 from deeppre.engines.native.codegen.builder import I32, I64, POINTER, WORD, Cell, Code
 from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.engines.native.layouts import pieces
 from deeppre.engines.native.table import PRODUCT
 
 _TILE_PARAMETERS = [POINTER, I64, I64, I64, POINTER, I64, I64]
@@ -46,7 +47,8 @@ def write_product(module: ir.Module, isa: InstructionSet, precision: str) -> Non
 
     The summed axis is taken a chunk at a time. That keeps the operands in cache, and 32-bit sums from overflowing.
     """
-    shapes = product(range(1, isa.tile_rows + 1), range(1, isa.tile_vectors + 1))
+    most_rows = isa.rows_in_tile(precision)
+    shapes = product(range(1, most_rows + 1), range(1, isa.tile_vectors + 1))
     tiles = [_tile(module, isa, precision, rows, vectors) for rows, vectors in shapes]
     directory = ir.GlobalVariable(module, ir.ArrayType(tiles[0].type, len(tiles)), "tiles")
     directory.initializer, directory.global_constant = ir.Constant(directory.value_type, tiles), True
@@ -59,7 +61,9 @@ def write_product(module: ir.Module, isa: InstructionSet, precision: str) -> Non
     with code.loop(0, depth, chunk) as k, code.loop(left, right, isa.panel) as n, code.loop(top, bottom, lanes) as m:
         vectors = ((right - n + (lanes - 1)) // lanes).at_most(isa.tile_vectors)
         rows = (bottom - m).at_most(lanes)
-        height = rows.compare(">", isa.tile_rows).choose((rows + 1) // 2, rows)  # 10 rows go as 5 + 5, not 8 + 2
+        height = rows
+        for count in range(1, pieces(lanes, most_rows)):  # tiles of even height: 10 rows go as 5 + 5, not 8 + 2
+            height = rows.compare(">", count * most_rows).choose((rows + count) // (count + 1), height)
         with code.loop(0, rows, height) as i:
             choice = ((rows - i).at_most(height) - 1) * isa.tile_vectors + vectors - 1
             code.call(
