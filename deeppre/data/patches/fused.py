@@ -1,4 +1,4 @@
-"""Cutting, mean removal and squashing of 8-bit pictures as one compiled loop, which writes each value once and holds no lock."""
+"""Cutting and preparing 8-bit pictures as one compiled loop, which writes each value once and holds no lock."""
 
 import ctypes
 import hashlib
