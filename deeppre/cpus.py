@@ -3,6 +3,8 @@
 import functools
 import os
 
+MAX_PYTHON_THREADS = 16  # for work in NumPy or Pillow; more only queue for the interpreter's lock
+
 
 def available_cpus() -> int:
     """The number of logical CPUs within the process's affinity and its container's CPU quota."""

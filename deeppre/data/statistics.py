@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
 
@@ -21,8 +22,6 @@ MIN_BLOCK_ROWS = 32
 BLOCKS_PER_TASK, MIN_TASK_ROWS = 8, 1024  # each task ends in work on whole rows under the interpreter's lock
 # Where an estimate will do, data of at least this many rows and values has only one block in eight summed.
 LARGE_ROWS, LARGE_VALUES = 2**13, 2**24
-# More threads than this only queue for the interpreter's lock.
-MAX_THREADS = 16
 # Below this width NumPy is faster down a column than along a row.
 NARROW = 64
 # Ranges whose squares float32 can sum without overflow or underflow.
@@ -68,7 +67,7 @@ def measure(dataset: Dataset, threads: int = 1, estimate: bool = False) -> Stati
     if threads == 1 or len(starts) == 1:
         return functools.reduce(Statistics.merge, map(task, starts))
     # Threads would each decode the same stored rows again.
-    threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_THREADS)
+    threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_PYTHON_THREADS)
     pool = ThreadPoolExecutor(threads, "deeppre-measure")
     try:
         return functools.reduce(Statistics.merge, pool.map(task, starts))

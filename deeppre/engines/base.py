@@ -15,6 +15,10 @@ from deeppre.plan.stages import Plan
 INPUT_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
 
 
+def shape_of(axes: Axes, sizes: Mapping[str, int]) -> tuple[int, int]:
+    return sizes[axes[0]] if axes[0] else 1, sizes[axes[1]] if axes[1] else 1
+
+
 @dataclass(frozen=True)
 class Job:
     """Plans that share their variables, and the sizes to run them at."""
@@ -26,10 +30,13 @@ class Job:
     threads: int  # the most that may be used
     exact_threads: bool = False  # the user asked for that many, so the engine may not choose fewer
 
+    def sizes_in(self, plan: str) -> dict[str, int]:
+        """The size of every axis, with this plan's rows."""
+        return {**self.sizes, ROWS: self.batch_sizes[plan]}
+
     def shape(self, axes: Axes, plan: str | None = None) -> tuple[int, int]:
         """The size of an array with these axes; one with rows needs its plan."""
-        rows, columns = (1 if a is None else self.batch_sizes[str(plan)] if a == ROWS else self.sizes[a] for a in axes)
-        return rows, columns
+        return shape_of(axes, self.sizes if plan is None else self.sizes_in(plan))
 
 
 @dataclass(frozen=True)

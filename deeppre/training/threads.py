@@ -4,11 +4,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from deeppre.cpus import available_cpus
+from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
 
 BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
 BLOCKS_PER_THREAD = 8  # fewer do not pay for starting a thread
-MAX_THREADS = 16  # more only queue for the interpreter's lock
 
 Result = TypeVar("Result")
 
@@ -24,7 +23,7 @@ def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], thre
     """Call `function` on each block of a matrix's rows. The blocks depend on the shape alone."""
     height = max(1, BLOCK_VALUES // shape[1])
     blocks = [slice(start, start + height) for start in range(0, shape[0], height)]
-    threads = min(threads, MAX_THREADS, len(blocks) // BLOCKS_PER_THREAD)
+    threads = min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD)
     if threads <= 1:
         return list(map(function, blocks))
     shares = (blocks[n * len(blocks) // threads : (n + 1) * len(blocks) // threads] for n in range(threads))

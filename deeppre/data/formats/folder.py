@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from deeppre.cpus import available_cpus
+from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats.binary import converted, piece_rows
 from deeppre.data.images import Picture, common_dtype
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
-
-MAX_THREADS = 16
 
 
 def read_pictures(pictures: list[Picture], name: str, selection: Selection) -> Dataset:
@@ -32,7 +30,7 @@ def read_pictures(pictures: list[Picture], name: str, selection: Selection) -> D
 
     def pieces() -> Iterator[np.ndarray]:
         step = piece_rows(shape, dtype)
-        with ThreadPoolExecutor(min(available_cpus(), MAX_THREADS), "deeppre-images") as pool:
+        with ThreadPoolExecutor(min(available_cpus(), MAX_PYTHON_THREADS), "deeppre-images") as pool:
             for start in range(0, len(pictures), step):
                 decoded = pool.map(lambda each: each.pixels(3 if color else 1, dtype), pictures[start : start + step])
                 yield np.stack(list(decoded)).reshape(-1, *shape[1:])

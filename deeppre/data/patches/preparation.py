@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
@@ -18,8 +19,6 @@ CLIP_DEVIATIONS = 3
 # A block stays in the cache while it is prepared.
 BLOCK_VALUES = 2**17
 MIN_WHITENED_ROWS = 256
-# More threads than this only queue for the interpreter's lock.
-MAX_THREADS = 16
 # About how many patches the deviation is measured on, and the covariance.
 DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18
 FIT_BLOCK_ROWS, FIT_TASKS = 1024, 8
@@ -154,7 +153,7 @@ class PreparedDataset(Dataset):
         self.preparation, self.labels, self.on_close = preparation, raw.labels, raw.close
         self.notes = list(raw.notes)
         self.rows_stored_together, self.reads_in_parallel = raw.rows_stored_together, raw.reads_in_parallel
-        self._raw, self._apply_into, self._threads = raw, preparation.apply_into, min(threads, MAX_THREADS)
+        self._raw, self._apply_into, self._threads = raw, preparation.apply_into, min(threads, MAX_PYTHON_THREADS)
         self._block_rows = max(BLOCK_VALUES // raw.shape[1], 1 if preparation.whitening is None else MIN_WHITENED_ROWS)
 
     def source_row(self, row: int) -> int:

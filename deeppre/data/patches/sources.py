@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.images import Picture, array_picture, file_pictures, folder_pictures, is_image_shape
 from deeppre.data.memory import available_memory
 from deeppre.data.patches.cutting import raw_patches
 from deeppre.data.patches.fused import prepared
-from deeppre.data.patches.preparation import FIT_TASKS, MAX_THREADS, fit_preparation
+from deeppre.data.patches.preparation import FIT_TASKS, fit_preparation
 from deeppre.data.readers import as_dataset, open_data
 from deeppre.errors import UsageError
 
@@ -93,7 +94,7 @@ def cut_patches(
     width = side**2 * (3 if color else 1)
     if epsilon is not None and 8 * width**2 * (FIT_TASKS + 4) > available_memory():
         raise UsageError(f"Whitening patches of {width:,} values does not fit in memory. Use a smaller size.")
-    threads = min(threads, MAX_THREADS)
+    threads = min(threads, MAX_PYTHON_THREADS)
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(raw_patches(usable, side, count, color, seed, threads))
         raw.name = f"patches of {usable[0].name if len(usable) == 1 else f'{len(usable)} images'}"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.engines.base import INPUT_TYPES
+from deeppre.engines.base import INPUT_TYPES, shape_of
 from deeppre.engines.native import table
-from deeppre.engines.native.blocking import LIBRARY_CHUNK, chunk_of, depth_of, shape_of, summed_length
+from deeppre.engines.native.blocking import LIBRARY_CHUNK, chunk_of, depth_of, summed_length
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import Layouts, buffer_bytes, operand_layout, panel_bytes, pieces

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from deeppre.engines.base import shape_of
 from deeppre.engines.native.codegen.library_products import LIBRARY_BLOCK
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
-from deeppre.plan.graph import Axes, Node
+from deeppre.plan.graph import Node
 from deeppre.plan.stages import Stage
 
 CHUNK = 512  # lanes of the summed axis at a time
@@ -14,10 +15,6 @@ LIBRARY_CHUNK = 16_000  # 32 bits hold the sum of 4 x 16,577 products of 255 and
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
 SIGMOID_COST = 15
-
-
-def shape_of(axes: Axes, sizes: Mapping[str, int]) -> tuple[int, int]:
-    return sizes[axes[0]] if axes[0] else 1, sizes[axes[1]] if axes[1] else 1
 
 
 def summed_length(product: Node, sizes: Mapping[str, int]) -> int:

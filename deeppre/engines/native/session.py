@@ -13,7 +13,7 @@ from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_n
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.schedule import useful_threads
 from deeppre.engines.native.team import MOST_THREADS
-from deeppre.plan.graph import ROWS, Node, variable
+from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
 _MATRIX = variable("matrix", ("height", "width"))
@@ -36,7 +36,7 @@ class NativeSession(Session):
         self.isa = chosen(job.batch_sizes[main] if job.precision == "int8" else 0)
         self.most_threads = self.threads = min(job.threads, MOST_THREADS)
         if not job.exact_threads:
-            self.threads = min(self.threads, useful_threads(self.isa, job.plans[main], self._sizes(main)))
+            self.threads = min(self.threads, useful_threads(self.isa, job.plans[main], job.sizes_in(main)))
         self.layouts = {
             node: kept for node, kept in needed_layouts(self.isa, job.plans.values()).items() if node.op == "variable"
         }
@@ -96,14 +96,11 @@ class NativeSession(Session):
         if rest:
             bound.call(rest).run(arrays, order, full * batch_size, scalars[full:], keys[full:])
 
-    def _sizes(self, plan: str) -> dict[str, int]:
-        return {**self.job.sizes, ROWS: self.job.batch_sizes[plan]}
-
     def _bind(self, name: str) -> BoundPlan:
         plan = self.job.plans[name]
         layouts = {**needed_layouts(self.isa, [plan]), **self.layouts}
         threads = self.most_threads, self.job.exact_threads
-        self.bound[name] = BoundPlan(self.isa, plan, layouts, self.buffers, self._sizes(name), *threads)
+        self.bound[name] = BoundPlan(self.isa, plan, layouts, self.buffers, self.job.sizes_in(name), *threads)
         return self.bound[name]
 
     def _vector(self, name: str) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from llvmlite import ir
 
+from deeppre.engines.mkl.library import PLAIN, ROW_MAJOR, TRANSPOSED
 from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, Code
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT
 
 LIBRARY_BLOCK = 384  # the most rows and columns in one call; MKL packs its operands anew in each, so they are many
-_ROW_MAJOR, _PLAIN, _ONE_OFFSET = 101, 111, 173  # CBLAS's flags; a transposed operand is _PLAIN + 1
+_ONE_OFFSET = 173  # CBLAS's flag for one offset on all of the result
 
 
 def write_library_product(module: ir.Module, isa: InstructionSet) -> None:
@@ -26,7 +27,8 @@ def write_library_product(module: ir.Module, isa: InstructionSet) -> None:
         right_offset = right_turned.compare("==", 1).choose(left * right_stride + k, k * right_stride + left)
         with code.loop(0, field["terms"]) as term:
             a, b = (record.word(term * 2 + len(PRODUCT) + n, POINTER) for n in (0, 1))
-            flags = (code.value(_ROW_MAJOR), left_turned + _PLAIN, right_turned + _PLAIN, code.value(_ONE_OFFSET))
+            turns = (turned * (TRANSPOSED - PLAIN) + PLAIN for turned in (left_turned, right_turned))
+            flags = (code.value(ROW_MAJOR), *turns, code.value(_ONE_OFFSET))
             code.call(
                 field["gemm"],
                 *(flag.convert("trunc", I32) for flag in flags),
