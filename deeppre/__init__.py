@@ -5,10 +5,14 @@ from typing import Any
 
 # Imported on first use, so that `deeppre --help` does not wait for NumPy and scikit-learn.
 _HOMES = {
+    "BackpropClassifier": "estimators.backprop",
     "DivergenceError": "errors",
+    "GSNClassifier": "estimators.gsn",
     "RBM": "estimators.rbm",
+    "RecirculationNetwork": "estimators.recirculation",
     "SparseAutoencoder": "estimators.autoencoder",
     "Stack": "estimators.stack",
+    "StackClassifier": "estimators.stack_classifier",
     "UsageError": "errors",
     "load": "estimators.loading",
     "open_data": "data",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import deeppre
 
-TOP_DOWN = ["cli", "estimators", "store", "training", "data", "engines", "models", "plan"]
+TOP_DOWN = ["cli", "experiments", "visual", "estimators", "store", "training", "data", "engines", "models", "plan"]
 
 
 def test_no_folder_imports_one_above_it():

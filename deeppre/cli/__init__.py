@@ -1,15 +1,12 @@
 """The `deeppre` command: one file a subcommand. Each imports what is heavy only when it runs, so help is instant."""
 
+import pkgutil
 import warnings
+from importlib import import_module
 from typing import Any
 
 import click
 
-from deeppre.cli.doctor import doctor
-from deeppre.cli.encode import encode
-from deeppre.cli.inspect import inspect
-from deeppre.cli.patches import patches_command
-from deeppre.cli.pretrain import pretrain
 from deeppre.errors import UsageError
 
 
@@ -32,9 +29,19 @@ class Commands(click.Group):
             ctx.exit(130)
 
 
+def _commands() -> list[click.Command]:
+    """Each file's command of its own name."""
+    return [
+        value
+        for _, name, _ in pkgutil.iter_modules(__path__)
+        for value in vars(import_module(f"{__name__}.{name}")).values()
+        if isinstance(value, click.Command) and value.name == name
+    ]
+
+
 @click.group(
     cls=Commands,
-    commands=[pretrain, patches_command, encode, inspect, doctor],
+    commands=_commands(),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
 @click.version_option(package_name="deeppre")

@@ -29,6 +29,8 @@ class Job:
     precision: str  # of the main plan's products; all else is float32, or float64 along with them
     threads: int  # the most that may be used
     exact_threads: bool = False  # the user asked for that many, so the engine may not choose fewer
+    sharing: str = "auto"  # how threads share out a batch's rows: "auto", "static", "queue" or "steal"
+    pinned: bool = False  # each thread stays on one core
 
     def sizes_in(self, plan: str) -> dict[str, int]:
         """The size of every axis, with this plan's rows."""
@@ -46,13 +48,14 @@ class Steps:
     first: int = 1
     seed: int = 0
     settings: Mapping[str, float | np.ndarray] = field(default_factory=dict)
+    first_row: int = 0  # of these rows in the whole batch, if others have the rest: they draw as they would there
 
     def tables(self, plan: Plan, n_rows: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
         """The plan's scalars (float64, steps x scalars) and the keys of its draws (uint32, one a step)."""
         starts = np.arange(0, n_rows, batch_size)
         numbers = np.arange(self.first, self.first + len(starts))
         settings = {**self.settings, "step": numbers, "rows": np.minimum(batch_size, n_rows - starts)}
-        return host_scalars(plan.scalars, settings, len(starts)), step_keys(self.seed, numbers)
+        return host_scalars(plan.scalars, settings, len(starts)), step_keys(self.seed, numbers) + self.first_row
 
 
 class Session(ABC):

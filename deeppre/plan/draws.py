@@ -29,8 +29,8 @@ def _stream_key(stream: int, key: Any) -> Any:
 
 
 def row_bits(stream: int, key: Any, row: Any) -> Any:
-    """The part of a draw that a whole row of the batch shares."""
-    return mix(_stream_key(stream, key) + row)
+    """The part of a draw that a whole row of the batch shares. Adding to the key is the same as adding to the row."""
+    return mix(_stream_key(stream, mix(key + row)))
 
 
 def unit_bits(op: str, stream: int, key: Any, of_row: Any, unit: Any) -> Any:

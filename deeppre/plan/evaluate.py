@@ -16,7 +16,7 @@ def _sigmoid(x: np.ndarray, out: np.ndarray) -> np.ndarray:
     return np.reciprocal(np.add(out, 1, out=out), out=out)
 
 
-_UFUNCS = "add subtract multiply divide negative absolute minimum maximum less exp sqrt rint"
+_UFUNCS = "add subtract multiply divide negative absolute minimum maximum less exp log sqrt rint"
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _UFUNCS.split()},
     "sigmoid": _sigmoid,

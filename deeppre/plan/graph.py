@@ -122,6 +122,10 @@ class Node:
     def max(self, axis: int) -> Node:
         return self._reduce("max", axis)
 
+    def kth_largest(self, k: Node) -> Node:
+        """Of each row of a matrix, as a vector. `k` is a setting, a whole number from 1 to the width."""
+        return Node("kth_largest", (self, k), (None, self.axes[0]))
+
     def mean(self) -> Node:
         """Each column's mean over the rows that this batch really has."""
         return self.sum(0) / BATCH_ROWS
@@ -197,6 +201,7 @@ def _function(op: str) -> Callable[..., Node]:
 sigmoid, exp, sqrt, inverse_sqrt, rint, minimum, maximum, copy = map(
     _function, ("sigmoid", "exp", "sqrt", "inverse_sqrt", "rint", "minimum", "maximum", "copy")
 )
+log = _function("log")  # of positive numbers only
 STEP = setting("step")  # counts from 1
 BATCH_ROWS = setting("rows")  # fewer than the batch size in a short batch
 

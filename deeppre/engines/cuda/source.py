@@ -28,6 +28,7 @@ OPERATIONS = {
     "less": "({} < {}).to(tl.float32)",
     "absolute": "tl.abs({})",
     "exp": "tl.exp({})",
+    "log": "tl.log({})",
     "sqrt": "tl.sqrt({})",
     "inverse_sqrt": "tl.rsqrt({})",
     "sigmoid": "sigmoid({})",

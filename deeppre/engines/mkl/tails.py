@@ -20,13 +20,14 @@ FORMS = {
     "maximum": "where({0} < {1}, {1}, {0})",
     "less": "where({0} < {1}, {2}, {3})",
     "exp": "exp({0})",
+    "log": "log({0})",
     "sqrt": "sqrt({0})",
     "inverse_sqrt": "(1 / sqrt({0}))",
     "sigmoid": "(1 / (1 + exp(-{0})) + {1})",  # a floor keeps clear of subnormal numbers more cheaply than clipping
     "copy": "{0}",
 }
 EXTRA_ARGUMENTS = {"less": (as_node(1), as_node(0)), "sigmoid": (as_node(math.exp(-SIGMOID_LIMIT)),)}
-DEAR = ("exp", "sigmoid")  # cheaper to store than to compute twice
+DEAR = ("exp", "log", "sigmoid")  # cheaper to store than to compute twice
 
 
 @dataclass(frozen=True)

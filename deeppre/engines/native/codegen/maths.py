@@ -12,6 +12,7 @@ from deeppre.plan.graph import Node
 ROUNDER = 1.5 * 2**23  # adding this rounds a float to a whole number, which its low bits then hold
 _LOG2_E = 1 / math.log(2)
 _EXP2 = (1.0, 0.69314694, 0.24022120, 0.05550713, 0.00967554, 0.00132765)  # 2^f for |f| <= 1/2, to 2e-7
+_ONE_BITS, _ROOT_HALF_BITS = 0x3F800000, 0x3F3504F3
 NEUTRAL = {"sum": 0.0, "max": -math.inf}
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {"sum": Value.__add__, "max": Value.at_least}
 
@@ -24,6 +25,17 @@ def _exp2(t: Value, limit: float) -> Value:
     square = fraction * fraction
     power = (high * square + middle) * square + low
     return power * (biased.view(I32) << 23).view(F32)
+
+
+def _log(x: Value) -> Value:
+    """With `x = 2^e m` and `m` within a factor of sqrt(2) of 1: the series of `2 atanh((m - 1) / (m + 1))`."""
+    shifted = x.view(I32) + (_ONE_BITS - _ROOT_HALF_BITS)
+    exponent = ((shifted >> 23) - 127).convert("sitofp", F32)
+    mantissa = ((shifted & 0x7FFFFF) + _ROOT_HALF_BITS).view(F32)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    square = ratio * ratio
+    series = ((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2.0
+    return series * ratio + (exponent * math.log(2) + (x - x))  # the last term passes on what is not finite
 
 
 def _estimate(name: str, x: Value) -> Value:
@@ -61,6 +73,7 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
         "maximum": Value.at_least,
         "less": lambda a, b: a.compare("<", b).convert("uitofp", F32),
         "exp": lambda x: _exp2(x * _LOG2_E, 126.0),
+        "log": _log,
         "sqrt": _sqrt,
         "inverse_sqrt": lambda x: _inverse_sqrt(isa, x),
         "rint": lambda x: (x + ROUNDER) - ROUNDER,

@@ -1,0 +1,70 @@
+"""How an option is declared, and the kinds of values that options take."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from deeppre.errors import UsageError
+
+BYTE_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The values that an option takes."""
+
+    wording: str
+    accepts: Callable[[Any], bool]
+    parsed_as: type | tuple[str, ...]  # what a flag's text becomes, or its choices
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(f"one of {', '.join(map(repr, choices))}", lambda v: isinstance(v, str) and v in choices, choices)
+
+
+def number(wording: str, accepts: Callable[[Any], bool]) -> Rule:
+    return Rule(f"a number {wording}", lambda v: isinstance(v, Real) and not isinstance(v, bool) and accepts(v), float)
+
+
+def as_bytes(size: Any) -> int:
+    """Of a whole number or a text such as "512M", in powers of 1024. Anything else gives 0."""
+    if isinstance(size, str) and (match := BYTE_SIZE.fullmatch(size)):
+        return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
+    return int(size) if is_whole(size) else 0
+
+
+def is_seed(value: Any) -> bool:
+    return 0 <= value < 2**63 if is_whole(value) else type(value).__name__ in ("RandomState", "Generator")
+
+
+COUNT = Rule("a whole number of at least 1", lambda v: is_whole(v) and v >= 1, int)
+SIZE = number("of at least 0", lambda v: 0 <= v < math.inf)
+SWITCH = Rule("True or False", lambda v: isinstance(v, Integral) or type(v).__name__ == "bool", bool)
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any  # None means that it is chosen for the job
+    rule: Rule
+    help: str
+    flag: str | None  # without its dashes; also the key in a config file
+
+    def require(self, value: Any, name: str) -> None:
+        if not ((value is None and self.default is None) or self.rule.accepts(value)):
+            raise UsageError(f"{name} must be {self.rule.wording}, not {value!r}.")
+
+
+def declare(default: Any, rule: Rule, flag: str | None, help: str) -> Any:
+    return field(default=default, metadata={"option": Option(default, rule, help, flag)})
+
+
+def options_of(declaration: Any) -> dict[str, Option]:
+    """The options of a class that declares some, or of an instance, in the order of its signature."""
+    return {f.name: f.metadata["option"] for f in sorted(fields(declaration), key=lambda f: f.kw_only is True)}
