@@ -39,7 +39,8 @@ class HostSession(Session):
         for name, plan in job.plans.items():
             self._allocate(name, plan.arrays)
             for stage in plan.stages:
-                self._allocate(name, (*stage.products, *stage.reductions, *(r.args[0] for r in stage.reductions)))
+                self._allocate(name, (*stage.products, *stage.selections, *stage.reductions))
+                self._allocate(name, (reduction.args[0] for reduction in stage.reductions))
 
     def write(self, name: str, value: np.ndarray | float) -> None:
         self.state[name][...] = value
@@ -63,6 +64,8 @@ class HostSession(Session):
             if node.op == "input":
                 self._gather(batch.arrays[node.attr], batch.indices, self._value(node, batch))
         for stage in self.stages[batch.plan]:
+            for selection in stage.selections:
+                self._select(selection, batch)
             self._run_stage(stage, batch)
 
     @abstractmethod
@@ -90,6 +93,12 @@ class HostSession(Session):
     def _gather(self, source: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
         for rows in pieces(*out.shape):
             out[rows] = source[indices[rows]]
+
+    def _select(self, node: Node, batch: Batch) -> None:
+        values, k, out = (self._value(each, batch) for each in (*node.args, node))
+        place = values.shape[1] - int(np.clip(k, 1, values.shape[1]))
+        for rows in pieces(*values.shape):
+            out[0, rows] = np.partition(values[rows], place)[:, place]
 
     def _reduce(self, node: Node, batch: Batch) -> None:
         getattr(np, node.op)(self._value(node.args[0], batch), axis=node.attr, out=self._value(node, batch)[0])

@@ -6,7 +6,7 @@ from deeppre.engines.base import Job
 from deeppre.engines.host import Batch, HostSession, oriented, pieces
 from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
 from deeppre.plan.evaluate import OPERATIONS
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
+from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, SELECTION, Node
 from deeppre.plan.stages import Stage
 
 
@@ -55,7 +55,7 @@ class ReferenceSession(HostSession):
             for node in stage.nodes:
                 if node.op in DRAWS:
                     draw(node, batch.key, rows.start, part[node])
-                elif node.op not in ("product", *REDUCTIONS):
+                elif node.op not in ("product", SELECTION, *REDUCTIONS):
                     OPERATIONS[node.op](*(part[arg] for arg in node.args), out=part[node])
 
 

@@ -16,6 +16,7 @@ ROWS = "rows"  # the axis along which a batch's examples lie
 Axes = tuple[str | None, str | None]
 SCALAR: Axes = (None, None)
 REDUCTIONS = ("sum", "max")
+SELECTION = "kth_largest"
 DRAWS = ("uniform", "dither")
 
 
@@ -123,8 +124,13 @@ class Node:
         return self._reduce("max", axis)
 
     def kth_largest(self, k: Node) -> Node:
-        """Of each row of a matrix, as a vector. `k` is a setting, a whole number from 1 to the width."""
-        return Node("kth_largest", (self, k), (None, self.axes[0]))
+        """Of each row of a matrix, as a vector. `k` is a setting, a whole number from 1 to the width.
+
+        Equal values count one by one. A row that holds a NaN gives some value or other.
+        """
+        if not self.is_matrix or self.op == "transpose" or not k.on_host:
+            raise TypeError("kth_largest takes a matrix, not transposed, and a setting")
+        return Node(SELECTION, (self, k), (None, self.axes[0]))
 
     def mean(self) -> Node:
         """Each column's mean over the rows that this batch really has."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from deeppre.plan.graph import DRAWS, REDUCTIONS, Axes, Node, Program, walk
+from deeppre.plan.graph import DRAWS, REDUCTIONS, SELECTION, Axes, Node, Program, copy, walk
 
 Memory = Node | tuple[Node, str]  # a value's buffer, or (reduction, "partial") for its unfinished parts
 
@@ -24,8 +24,8 @@ class Stage:
     # What the tail reads: constants, host scalars, inputs, variables and values that earlier stages stored.
     # Those with fewer axes are broadcast; a "transpose" is its argument's vector, running down the rows.
     loads: list[Node] = field(default_factory=list)
-    # What it computes, arguments first: products (of stored operands), draws, elementwise maths, and the
-    # results of reductions that earlier stages began.
+    # What it computes, arguments first: products and selections (of stored operands), draws, elementwise maths,
+    # and the results of reductions that earlier stages began.
     nodes: list[Node] = field(default_factory=list)
     # Target and value. A temporary is its own target; other targets are variables and outputs.
     stores: dict[Node, Node] = field(default_factory=dict)
@@ -40,11 +40,21 @@ class Stage:
     def products(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "product"]
 
+    @property
+    def selections(self) -> list[Node]:
+        """The k-th largest values of rows, which a stage over a vector picks from a stored matrix."""
+        return [node for node in self.nodes if node.op == SELECTION]
+
+    @property
+    def operands(self) -> list[Node]:
+        """The stored matrices of which an element needs a whole row or column."""
+        multiplied = (operand for product in self.products for operand in product.args)
+        return [*multiplied, *(selection.args[0] for selection in self.selections)]
+
     @cached_property
     def reads(self) -> set[Memory]:
         loaded = {node.untransposed for node in self.loads if not node.on_host}
-        operands = {operand for product in self.products for operand in product.args}
-        return {*loaded, *operands, *((node, "partial") for node in self.nodes if node.op in REDUCTIONS)}
+        return {*loaded, *self.operands, *((node, "partial") for node in self.nodes if node.op in REDUCTIONS)}
 
     @cached_property
     def writes(self) -> set[Memory]:
@@ -69,7 +79,7 @@ class Plan:
         found: list[Node] = []
         for stage in self.stages:
             found += [node.untransposed for node in stage.loads if not node.on_host]
-            found += [*(operand for product in stage.products for operand in product.args), *stage.stores]
+            found += [*stage.operands, *stage.stores]
         return list(dict.fromkeys(found))
 
     @cached_property
@@ -100,22 +110,32 @@ def _named(node: Node, names: dict[Node, str]) -> str:
 
 def cut(program: Program) -> Plan:
     """Place each value as early as it can run, and each write to a variable after the last read of the old value."""
+    # Two variables may each be made from the other's old value, as a persistent chain and the weights are. Then one
+    # new value is held in a temporary until the other is done: if that is enough, the one that is not the weights.
+    on_the_left = {left for node in walk(program.values()) if node.op == "product" for left, _ in node.terms}
+    for held in (set(), on_the_left & program.keys(), set(program)):
+        if (stages := _settle(program, held)) is not None:
+            return Plan(tuple(stages))
+    raise ValueError("this program's variables cannot be updated in place")
+
+
+def _settle(program: Program, held: set[Node]) -> list[Stage] | None:
     delays: dict[Node, int] = defaultdict(int)
     for _ in range(4 * len(program) + 1):
-        stages = _place(program, delays)
+        stages = _place(program, delays, held)
         early = list(_early_writes(stages))
         if not early:
-            return Plan(tuple(stages))
+            return stages
         for stage, target, level in early:
             # The products move too: left behind, they would have to be stored and read again.
-            for node in (target, *stage.products):
+            for node in (target,) if target in held else (target, *stage.products):
                 delays[node] = max(delays[node], level)
-    raise ValueError("this program's variables cannot be updated in place")
+    return None
 
 
 def _early_writes(stages: list[Stage]) -> Iterator[tuple[Stage, Node, int]]:
     for reader in stages:
-        reads, operands = reader.reads, {operand for product in reader.products for operand in product.args}
+        reads, operands = reader.reads, set(reader.operands)
         for writer in stages:
             for target in writer.stores:
                 clash = target in (operands if reader is writer else reads)
@@ -123,7 +143,7 @@ def _early_writes(stages: list[Stage]) -> Iterator[tuple[Stage, Node, int]]:
                     yield writer, target, reader.level + 1
 
 
-def _place(program: Program, delays: dict[Node, int]) -> list[Stage]:
+def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[Stage]:
     def at_hand(node: Node) -> bool:
         return node.op == "variable" or node.on_host
 
@@ -144,7 +164,8 @@ def _place(program: Program, delays: dict[Node, int]) -> list[Stage]:
     @cache
     def costly(node: Node) -> bool:
         """Maths on inputs and variables alone is repeated where it is needed; that is cheaper than storing it."""
-        return node.op in ("product", *REDUCTIONS, *DRAWS) or any(costly(a) for a in node.args if a.axes == node.axes)
+        dear = node.op in ("product", SELECTION, *REDUCTIONS, *DRAWS)
+        return dear or any(costly(arg) for arg in node.args if arg.axes == node.axes)
 
     stages: dict[tuple[int, Axes], Stage] = {}
 
@@ -153,9 +174,16 @@ def _place(program: Program, delays: dict[Node, int]) -> list[Stage]:
         return stages.setdefault(key, Stage(*key))
 
     values = {t: v if v.axes == t.axes else Node("copy", (v,), t.axes) for t, v in program.items()}
+    once: set[Node] = set()  # never computed a second time, however cheap
     for target, value in values.items():
+        if target in held and delays[target] > level(value):
+            value = copy(value) if at_hand(value) else value
+            stage_of(value).stores[value] = value
+            once.add(value)
         stage_of(value, delays[target]).stores[target] = value
     for node in walk(values.values(), stop=lambda node: node.on_host):
+        if node.op == SELECTION:
+            once.add(node.args[0])  # it will be compared with its own k-th largest, to the bit
         if node.op in REDUCTIONS:
             stage_of(node.args[0]).reductions.append(node)
         for arg in from_memory(node):
@@ -170,11 +198,11 @@ def _place(program: Program, delays: dict[Node, int]) -> list[Stage]:
             return
         if node.axes != stage.axes or at_hand(node) or node.op == "input":
             stage.loads.append(node)
-        elif node in home and costly(node):
+        elif node in home and (costly(node) or node in once):
             home[node].stores[node] = node
             stage.loads.append(node)
         else:
-            for arg in () if node.op in ("product", *REDUCTIONS) else node.args:
+            for arg in () if node.op in ("product", *REDUCTIONS) else node.args[node.op == SELECTION :]:
                 fill(stage, arg)
             stage.nodes.append(node)
             home.setdefault(node, stage)

@@ -39,7 +39,7 @@ def assert_follows_the_reference(recipe, precision, rows, hidden, batch_size):
 
 def run_python(code, **variables):
     """In a process where Triton compiles, which cannot be changed once it is imported."""
-    environment = {**os.environ, "TRITON_INTERPRET": "0", **variables}
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path), **variables}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -219,6 +219,8 @@ from deeppre.engines.base import Job
 from deeppre.engines.cuda import kernels, layout, schedule, source, tiles
 from deeppre.models.feedforward import chain_plan
 from deeppre.models.recipe import Recipe, training_plans
+from deeppre.plan.stages import cut
+from plan_forms import selection
 
 def plans(model, optimizer, precision, *names):
     found = training_plans(Recipe(model, optimizer, optimizer == "adam"), precision)
@@ -233,9 +235,10 @@ for chip, chosen, visible, hidden, batch_size, dtype in [
     (tiles.H100, plans("rbm", "adam", "bfloat16"), 201, 99, 9001, "uint8"),
     (tiles.H100, plans("rbm", "sgd", "float32"), 1, 1, 1, "float32"),
     (tiles.H100, {"chain": chain_plan(1, "float32")}, 784, 500, 2048, "float32"),
+    (tiles.H100, {"selection": cut(selection())}, 1, 3000, 200, "float32"),
     (A10, plans("rbm", "sgd", "bfloat16"), 1024, 2048, 200, "float32"),
 ]:
-    sizes = {"visible": visible, "hidden": hidden, "units0": visible, "units1": hidden}
+    sizes = {"visible": visible, "hidden": hidden, "units0": visible, "units1": hidden, "one": 1}
     job = Job(chosen, dict.fromkeys(chosen, batch_size), sizes, "", 1)
     for name in chosen:
         plan = schedule.Schedule(layout.Layout(job, name), chip)

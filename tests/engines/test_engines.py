@@ -3,9 +3,10 @@
 from contextlib import ExitStack, closing
 
 import numpy as np
+import plan_forms as forms
 import pytest
 from engine_jobs import SETTINGS, distance, make_rows, parameters, start, train
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from deeppre.engines import ENGINES, engine_class
 from deeppre.engines.base import Job, Steps
@@ -13,6 +14,7 @@ from deeppre.engines.reference import ReferenceSession
 from deeppre.errors import UsageError
 from deeppre.models.feedforward import chain_plan
 from deeppre.models.recipe import Recipe
+from deeppre.plan.graph import batch, log, uniform
 from deeppre.plan.precision import EXACT
 
 # Each recipe is a compilation in each precision, so four of them cover the models, the optimizers and centring.
@@ -136,15 +138,17 @@ def test_variables_are_written_and_read_as_copies(engine, precision, own):
 
 
 @everywhere
-@on_recipes(AUTOENCODER, RBM)
+@on_recipes(*RECIPES)
 def test_a_session_resumes_to_the_bit_from_its_variables(engine, precision, own, recipe):
     """This fails if an engine's packed or rounded copy of the weights misses a `write`."""
     rows = make_rows(40, 19)
-    first, second = (own(start(engine, recipe, precision, rows, 9, 25)) for _ in range(2))
+    first = own(start(engine, recipe, precision, rows, 9, 25))
+    second = own(engine(first.job))
     train(first, rows)
     for name in first.variables:
         second.write(name, first.read(name))
     np.testing.assert_equal(train(second, rows), train(first, rows))
+    np.testing.assert_equal(forms.state(second), forms.state(first))
 
 
 @on_engines(lambda precision: precision == "int8")
@@ -237,3 +241,110 @@ def test_a_row_that_is_not_finite_comes_out_as_nan(engine, precision, own):
     rows[1, 36], rows[4, 0], rows[7, 20] = np.nan, np.inf, -np.inf
     spoilt = np.isnan(encode(session, rows, 5))
     assert spoilt[[1, 4, 7]].all() and spoilt.sum() == 15
+
+
+exactly = on_engines(lambda precision: precision in EXACT)
+in_floats = on_engines(lambda precision: precision != "int8")
+
+
+def filled(session, plan, inputs, steps, order=None, **widths):
+    """Runs a plan, and gives its outputs."""
+    n_rows = len(inputs["data"] if order is None else order)
+    outputs = {name: np.empty((n_rows, width), session.dtype) for name, width in widths.items()}
+    session.run(plan, inputs | outputs, order, steps)
+    return outputs.values()
+
+
+@exactly
+@pytest.mark.parametrize(("width", "threads"), [(1, 1), (7, 1), (1030, 3)])
+def test_the_kth_largest_is_exact(engine, precision, own, width, threads):
+    rng, batch_size = np.random.default_rng(width), 7 if engine.name == "cuda" else 35
+    rows = rng.normal(size=(batch_size + 3, width)).astype(np.float32)
+    rows[0], rows[1], rows[2], rows[3] = rows[0].round(), -abs(rows[1]), np.maximum(rows[2], 0), 0.25
+    rows[4] *= 10.0 ** rng.integers(-30, 30, width)
+    rows[5] = 1 + rng.integers(3, size=width) * 2.0**-23
+    rows[6, 0], rows[6, -1], rows[7, width // 2], rows[8] = -np.inf, np.inf, np.nan, np.nan
+    sound = ~np.isnan(rows).any(axis=1)
+    session = own(forms.begin(engine, precision, {"it": forms.selection()}, batch_size, threads, hidden=width))
+    for k in sorted({1, (width + 2) // 3, width}):
+        threshold, passes = filled(session, "it", {"data": rows}, forms.steps(k), threshold=1, result=width)
+        expected = np.sort(rows)[:, [-k]]
+        np.testing.assert_array_equal(threshold[sound], expected[sound])
+        np.testing.assert_array_equal(passes[sound], (rows >= expected)[sound])
+
+
+@everywhere
+def test_top_k_training_follows_the_reference(engine, precision, own):
+    rows, changes = make_rows(40, 19), []
+    programs = forms.top_k_programs(precision, engine.takes_unsigned_left())
+    for each in (engine, ReferenceSession):
+        session = own(forms.begin(each, precision, programs, 23, 2, visible=19, hidden=21))
+        before = parameters(session)
+        for plan in sorted(programs.keys() - {"check"}):
+            session.run(plan, {"data": rows}, None, forms.steps(k=4))
+        changes.append({name: value - before[name] for name, value in parameters(session).items()})
+    assert_close(*changes, SAME_PLAN[precision])
+
+
+@exactly
+def test_logarithms(engine, precision, own):
+    rows = np.geomspace(1e-30, 1e30, 5 * 37).astype(np.float32).reshape(5, 37)
+    rows[2] = np.linspace(0.5, 2, 37)
+    session = own(forms.begin(engine, precision, {"it": {forms.result: log(batch("data", "hidden"))}}, 4, hidden=37))
+    (found,) = filled(session, "it", {"data": rows}, Steps(), result=37)
+    np.testing.assert_allclose(found, np.log(rows.astype(np.float64)), rtol=1e-6, atol=3e-7)
+
+
+@exactly
+def test_a_part_of_a_batch_draws_as_it_would_in_the_whole(engine, precision, own):
+    x, rows = batch("data", "hidden"), np.zeros((37, 19), np.float32)
+    session = own(forms.begin(engine, precision, {"it": {forms.result: x + uniform(x, 3)}}, 37, hidden=19))
+    (whole,) = filled(session, "it", {"data": rows}, forms.steps(), result=19)
+    (part,) = filled(session, "it", {"data": rows[13:]}, forms.steps(first_row=13), result=19)
+    np.testing.assert_array_equal(part, whole[13:])
+    assert len(np.unique(whole)) > 700
+
+
+@in_floats
+@pytest.mark.parametrize(("batch_size", "threads"), [(23, 3), (256, 2)])
+def test_softmax_with_labels_from_a_second_input(engine, precision, own, batch_size, threads):
+    rng, rows = np.random.default_rng(0), make_rows(batch_size + 9, 11)
+    labels, order = rng.integers(53, size=(len(rows), 1)).astype(np.uint8), rng.permutation(len(rows))
+    programs = {"step": forms.softmax_step()}
+    session = own(forms.begin(engine, precision, programs, batch_size, threads, visible=11, hidden=53))
+    first = session.read("weights")
+    weights, loss = first.astype(np.float64), np.zeros(53)
+    for part in (order[:batch_size], order[batch_size:]):
+        chances, wanted = softmax(rows[part] @ weights, axis=1), labels[part] == np.arange(53)
+        weights, loss = weights - rows[part].T @ (chances - wanted) / 100, loss - (wanted * np.log(chances)).sum(0)
+    session.run("step", {"data": rows, "labels": labels}, order, forms.steps())
+    found = {"change": session.read("weights") - first, "loss": session.read("loss")}
+    assert_close(found, {"change": weights - first, "loss": loss}, SAME_PLAN[precision])
+
+
+@in_floats
+@pytest.mark.parametrize("has_input", [True, False])
+def test_chains_are_drawn_for_and_overwritten(engine, precision, own, has_input):
+    programs = {"step": forms.persistent_step() if has_input else forms.gibbs_step()}
+    arrays, order = ({"data": make_rows(20, 19)}, None) if has_input else ({}, np.zeros(12, np.int64))
+    states = []
+    for each in (engine, ReferenceSession):
+        session = own(forms.begin(each, precision, programs, 8 if has_input else 1, 2, visible=19, hidden=9, chains=21))
+        session.run("step", arrays, order, forms.steps())
+        states.append(forms.state(session))
+    assert 0.2 < states[0]["chains"].mean() < 0.8
+    assert_close(*states, SAME_PLAN[precision])
+
+
+@in_floats
+@pytest.mark.parametrize(("batch_size", "n_rows"), [(23, 23), (23, 18), (256, 256)])
+def test_plans_share_variables_that_have_rows(engine, precision, own, batch_size, n_rows):
+    sizes, rows = {"rows": batch_size, "visible": 11, "hidden": 19}, make_rows(n_rows, 11)
+    session = own(forms.begin(engine, precision, forms.forward_and_backward(), batch_size, 2, **sizes))
+    h = expit(rows @ session.read("weights"))
+    session.write("kept", np.nan)  # rows past the end of a short batch must reach no sum
+    session.run("forward", {"data": rows}, None, Steps())
+    (result,) = filled(session, "backward", {"data": rows}, Steps(), result=19)
+    found = {name: session.read(name)[:n_rows] for name in ("kept", "peaks", "weights")} | {"result": result}
+    expected = {"kept": h, "peaks": h.max(1), "weights": rows.T @ (h / h.max(1, keepdims=True)), "result": h}
+    assert_close(found, expected, max(1e-6, SAME_PLAN[precision]))

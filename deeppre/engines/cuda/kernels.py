@@ -14,9 +14,19 @@ from deeppre.engines.cuda.tiles import Chip
 
 TYPE_NAMES = {"float32": "fp32", "bfloat16": "bf16", "uint8": "u8", "int32": "i32"}
 
-IMPORTS = """
+COMMON = """
 import triton
 import triton.language as tl
+
+@triton.jit
+def sortable(x):
+    bits = x.to(tl.int32, bitcast=True)
+    return (bits ^ ((bits >> 31) | -0x80000000)).to(tl.uint32, bitcast=True)
+
+@triton.jit
+def from_sortable(key):
+    bits = key.to(tl.int32, bitcast=True)
+    return (bits ^ ((~bits >> 31) | -0x80000000)).to(tl.float32, bitcast=True)
 """
 ARITHMETIC = """
 @triton.jit
@@ -63,12 +73,12 @@ IN_TURN = ORDERING.format("pass", "pass")
 
 
 def interpreted(source: Source) -> Any:
-    return _define(IMPORTS + INTERPRETED_ARITHMETIC + IN_TURN + source.text)
+    return _define(COMMON + INTERPRETED_ARITHMETIC + IN_TURN + source.text)
 
 
 def compiled(source: Source, chip: Chip) -> Any:
     """Needs no GPU. Triton keeps the result on disk, under the hash of the text, the options and the target."""
-    text = IMPORTS + ARITHMETIC + (OVERLAPPING if chip.is_hopper_or_later else IN_TURN) + source.text
+    text = COMMON + ARITHMETIC + (OVERLAPPING if chip.is_hopper_or_later else IN_TURN) + source.text
     types = (*LEADING.values(), *map(_type_name, source.parameters))
     return _compile(text, types, source.warps, source.registers, chip)
 

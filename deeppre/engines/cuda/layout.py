@@ -53,6 +53,7 @@ class Layout:
             for stage in plan.stages:
                 read = {(operand, product.attr) for product in stage.products for operand in product.args}
                 read |= {(node.untransposed, "float32") for node in stage.loads if node.op != "input"}
+                read |= {(selection.args[0], "float32") for selection in stage.selections}
                 self._types |= {pair for pair in read if plan is self.plan or pair[0].op == "variable"}
 
     def size(self, axes: Axes) -> tuple[int, int]:

@@ -10,12 +10,13 @@ from itertools import groupby
 from deeppre.engines.cuda.layout import Buffer, ceil_div, power_above
 from deeppre.engines.cuda.schedule import Launch, Part, Schedule
 from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
+from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, SELECTION, Node
 
 # A step's row of the table, in 32-bit words: how many rows its batch has, its key, then the plan's scalars.
 COUNT, KEY, FIRST_SCALAR = range(3)
 LEADING = {"cursor": "*i32", "table": "*i32", "order": "*i64", "step": "i32"}  # every kernel's first parameters
 PARTIALS_AT_ONCE = 256
+CANDIDATES_AT_ONCE = 1024  # of a row, in the search for its k-th largest value
 EARLY_VALUES = 32  # a thread has registers to spare for loading its tail first if it computes no more values than this
 
 OPERATIONS = {
@@ -273,6 +274,8 @@ class _StageWriter:
                 value = f"{bits}.to(tl.float32) * {2.0**-FRACTION_BITS} + {LOWEST[node.op]}"
             elif node.op in REDUCTIONS:
                 value = self._finish(node, lines)
+            elif node.op == SELECTION:
+                value = self._select(node, lines)
             else:
                 value = OPERATIONS[node.op].format(*(values[arg] for arg in node.args))
             lines.append(f"{values[node]} = {value}")
@@ -294,6 +297,28 @@ class _StageWriter:
             address = self._address(self.schedule.partial(node), row, "ji"[node.attr])
             lines.append(f"tl.store({address}, tl.{node.op}({masked}, {dimension}, keep_dims=True))")
         return lines
+
+    def _select(self, selection: Node, lines: list[str]) -> str:
+        """Find the answer a bit at a time, among unsigned integers that sort as the floats do."""
+        (matrix, k), name = selection.args, self.values[selection]
+        width = self.layout.size(matrix.axes)[1]
+        height = min(power_above(width), CANDIDATES_AT_ONCE)
+        address = self._address(self.layout.value(matrix), "j", f"{name}_at")
+        lines += [
+            f"{name}_found = tl.zeros((1, {self.strip}), tl.uint32)",
+            f"{name}_bit = tl.full((1, {self.strip}), {1 << 31}, tl.uint32)",
+            "for place in range(32):",
+            f"    {name}_trial = {name}_found | {name}_bit",
+            f"    {name}_above = tl.zeros(({height}, {self.strip}), tl.int32)",
+            f"    for turn in range({ceil_div(width, height)}):",
+            f"        {name}_at = turn * {height} + tl.arange(0, {height})[:, None]",
+            f"        {name}_keys = sortable(tl.load({address}, mask={name}_at < {width}, other=0.0))",
+            f"        {name}_above += (({name}_keys >= {name}_trial) & ({name}_at < {width})).to(tl.int32)",
+            f"    {name}_enough = tl.sum({name}_above, 0, keep_dims=True).to(tl.float32) >= {self.values[k]}",
+            f"    {name}_found = tl.where({name}_enough, {name}_trial, {name}_found)",
+            f"    {name}_bit = {name}_bit >> 1",
+        ]
+        return f"from_sortable({name}_found)"
 
     def _finish(self, reduction: Node, lines: list[str]) -> str:
         """Combine the tiles' partial results, always in the same order."""

@@ -8,6 +8,7 @@ from deeppre.plan.stages import Stage
 
 LONG_SUM = 2048  # shorter sums do not repay splitting
 SHORTEST_SHARE, MOST_SHARES = 512, 8
+SELECTED_ROWS = 4  # whose k-th largest values one program finds
 SPARE_SHARED_BYTES = 3072  # for barriers and reductions
 
 
@@ -90,7 +91,7 @@ def stage_tile(layout: Layout, stage: Stage, level: Tile, chip: Chip) -> Tile:
     """The level's tile, made to fit this stage's padding and the chip's shared memory."""
     height, width = layout.extent(stage.axes)
     if not stage.products:
-        rows, columns = (2 * level.warps, 256) if stage.is_matrix else (1, 32)
+        rows, columns = (2 * level.warps, 256) if stage.is_matrix else (1, SELECTED_ROWS if stage.selections else 32)
         return Tile(min(rows, height), min(columns, width), warps=level.warps, registers=level.registers)
     rows, columns, sums = min(level.rows, height), min(level.columns, width), _sums(layout, stage)
     terms = max(len(product.terms) for product in stage.products)  # they share a loop

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from deeppre.plan.evaluate import SIGMOID_LIMIT
-from deeppre.plan.graph import DRAWS, REDUCTIONS, Node, as_node, walk
+from deeppre.plan.graph import DRAWS, REDUCTIONS, SELECTION, Node, as_node, walk
 from deeppre.plan.stages import Stage
 
 # numexpr widens float32 to float64 at a decimal literal and in its own `minimum` and `maximum`; these forms have none.
@@ -46,7 +46,7 @@ class Tail:
 
 
 def fuse(stage: Stage) -> Tail:
-    ready = {*stage.loads, *(node for node in stage.nodes if node.op in ("product", *REDUCTIONS, *DRAWS))}
+    ready = {*stage.loads, *(node for node in stage.nodes if node.op in ("product", SELECTION, *REDUCTIONS, *DRAWS))}
     reduced = {reduction.args[0] for reduction in stage.reductions}
     needed = {*stage.stores.values(), *reduced}
 

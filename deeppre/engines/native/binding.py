@@ -167,6 +167,8 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> 
         for node in stage.reductions:
             place = address(bound.buffers[node, "partial"]), bound.partial_bytes(stage, node)
             records[node, "partial"] = *place, bound.partial_count(stage, node, sizes)
+        for node in stage.selections:
+            records[node, "selection"] = (shape_of(node.args[0].axes, sizes)[1],)
         for node in stage.products:
             addresses, strides = zip(*(records[a, operand_layout(isa, node, a)] for a in node.args), strict=True)
             head = {"routine": product_routine(isa, node.attr), "terms": len(node.terms)}

@@ -15,6 +15,7 @@ LIBRARY_CHUNK = 16_000  # 32 bits hold the sum of 4 x 16,577 products of 255 and
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
 SIGMOID_COST = 15
+SELECTION_COST = 40  # for each column: a comparison and an addition in each of about twenty passes
 
 
 def summed_length(product: Node, sizes: Mapping[str, int]) -> int:
@@ -46,6 +47,7 @@ def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int]) -> 
     depths = {product: depth_of(isa, product, sizes) for product in stage.products}
     depth = sum(len(product.terms) * lanes for product, lanes in depths.items())
     cost = depth + 2 * len(stage.stores) + sum(SIGMOID_COST if node.op == "sigmoid" else 1 for node in stage.nodes)
+    cost += SELECTION_COST * sum(shape_of(node.args[0].axes, sizes)[1] for node in stage.selections)
     if not depths:  # nothing to keep in cache, so whole rows are read from end to end
         return Blocking(height, width, depth, cost, height, isa.lanes, pieces(width, isa.panel) * isa.panel)
     if any(isa.multipliers[product.attr].by_library for product in depths):

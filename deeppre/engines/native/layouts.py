@@ -22,6 +22,7 @@ class Layout(NamedTuple):
 
 
 PLAIN = Layout(0, "float32")  # what tails load; for a vector, simply its values in order
+BY_COLUMN = Layout(1, "float32")  # what selections read: a vector holds one column of `lanes` rows
 ROW_MAJOR = Layout(0, "int8", packed=False)  # what MKL reads, whichever axis it sums over
 Layouts = Mapping[Node, tuple[Layout, ...]]
 
@@ -41,11 +42,11 @@ def needed_layouts(isa: InstructionSet, plans: Iterable[Plan]) -> Layouts:
         for node in stage.loads:
             if not node.on_host and node.op != "input":
                 found.setdefault(node.untransposed, set()).add(PLAIN)
-        for product in stage.products:
-            for operand in product.args:
-                found.setdefault(operand, set()).add(operand_layout(isa, product, operand))
-                if operand.op == "variable" and product.attr != "int8":
-                    found[operand].add(PLAIN)  # so that it can be read back whole
+        operands = [(a, operand_layout(isa, product, a)) for product in stage.products for a in product.args]
+        for operand, layout in operands + [(selection.args[0], BY_COLUMN) for selection in stage.selections]:
+            found.setdefault(operand, set()).add(layout)
+            if operand.op == "variable" and layout.precision != "int8":
+                found[operand].add(PLAIN)  # so that it can be read back whole
     return {node: tuple(sorted(kept or {PLAIN})) for node, kept in found.items() if node.op != "output"}
 
 

@@ -112,7 +112,7 @@ def _share(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, loa
     if threads == 1:
         return [[Task(stage, 0, blocking.height, 0, blocking.width)]]
     if not stage.is_matrix:
-        groups = min(threads, pieces(blocking.width, isa.lanes * VECTORS_PER_THREAD))
+        groups = min(threads, pieces(blocking.width, isa.lanes * (1 if stage.selections else VECTORS_PER_THREAD)))
         return _deal(isa, stage, *_cells(isa, stage, blocking, unit, groups), np.ones(threads))
     quotas = np.maximum((loads.sum() + _work(isa, blocking)) / threads - loads, 0)
 

@@ -7,8 +7,9 @@ from llvmlite import ir
 from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, WORD, Cell, Code, Value
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw, operations
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
+from deeppre.engines.native.codegen.selection import kth_largest
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import PLAIN, ROW_MAJOR, Layout, Layouts
+from deeppre.engines.native.layouts import BY_COLUMN, PLAIN, ROW_MAJOR, Layout, Layouts
 from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
 from deeppre.plan.draws import row_bits
 from deeppre.plan.graph import DRAWS, REDUCTIONS, SCALAR, Node
@@ -86,6 +87,9 @@ class _VectorKernel(_Kernel):
         with self.code.loop(self.left, self.right, self.isa.lanes) as column:
             values = self.vectors_at(column)
             values |= {node: self._finish(node, column) for node in self.stage.nodes if node.op in REDUCTIONS}
+            for node in self.stage.selections:
+                columns, width = self.panel((node.args[0], BY_COLUMN), column), self.field((node, "selection"), 0)
+                values[node] = kth_largest(columns, width, values[node.args[1]], self.inside(column))
             for node in self.draws:
                 values[node] = draw(node, self.key, row_bits(node.attr, self.key, 0), column)
             self.compute(values)
