@@ -1,26 +1,39 @@
 """A plan bound to sizes, memory and threads: the table and the task lists that its kernels run from."""
 
+import os
+import threading
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES, shape_of
 from deeppre.engines.native import table
-from deeppre.engines.native.blocking import LIBRARY_CHUNK, chunk_of, depth_of, summed_length
+from deeppre.engines.native.blocking import LIBRARY_CHUNK, Shares, chunk_of, depth_of, over_batch, summed_length
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import Layouts, buffer_bytes, operand_layout, panel_bytes, pieces
+from deeppre.engines.native.layouts import PLAIN, Layouts, buffer_bytes, operand_layout, panel_bytes, pieces
 from deeppre.engines.native.memory import address, allocate
-from deeppre.engines.native.routines import library_functions, product_routine, runtime, stage_kernels
-from deeppre.engines.native.schedule import Schedule, make_schedule, partial_rows, useful_threads
-from deeppre.engines.native.team import run_on_team
+from deeppre.engines.native.routines import (
+    affinity_functions,
+    library_functions,
+    product_routine,
+    runtime,
+    share_routines,
+    stage_kernels,
+)
+from deeppre.engines.native.schedule import Runs, Schedule, Task, make_schedule, runs_of, useful_threads
+from deeppre.engines.native.sharing import AUTOMATIC, SHARINGS, TaskLists
+from deeppre.engines.native.team import cores_for, run_on_team, run_stoppably
+from deeppre.errors import UsageError
 from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Plan, Stage
 
 Buffers = Mapping[Any, np.ndarray]
 KEPT_CALLS = 64  # inference meets many row counts
+LONG_CALL = 2e9  # instructions for each thread: 0.3 s on a fast core
+_STOP = table.CALL.index("stop")
 
 
 def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]) -> dict[Hashable, int]:
@@ -43,11 +56,19 @@ class BoundPlan:
         sizes: Mapping[str, int],
         threads: int,
         exact_threads: bool,
+        sharing: str = "auto",
+        pinned: bool = False,
     ) -> None:
+        if sharing not in ("auto", *SHARINGS):
+            raise UsageError(f"Threads cannot share rows by {sharing!r}. Choose auto, {', '.join(SHARINGS)}.")
+        if pinned and not hasattr(os, "sched_setaffinity"):
+            raise UsageError("This operating system cannot keep a thread on one core. Turn pinning off.")
+        self.sharing, self.pinned = AUTOMATIC if sharing == "auto" else sharing, pinned
         self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
         self.threads, self.exact_threads = threads, exact_threads
         self.kernels = dict(zip(plan.stages, stage_kernels(isa, plan, layouts), strict=True))
-        self.units = partial_rows(isa, plan, sizes)
+        self.runs = runs_of(isa, plan, sizes)
+        self.units = dict(self.runs.partial_rows)
         self.starts, self.length = table.record_starts(plan, layouts)
         self.ports = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
         temporaries = {node: layouts[node] for node in plan.arrays if node.op != "variable" and node in layouts}
@@ -56,6 +77,9 @@ class BoundPlan:
             for stage in plan.stages
             for node in stage.reductions
         }
+        self.split = [product for stage in plan.stages for product in over_batch(stage) if self.runs.share_rows]
+        for node in self.split:
+            partials[node, "partial"] = pieces(sizes[ROWS], self.runs.share_rows) * self.share_bytes(node)
         self.buffers = {**variables, **allocate({**buffer_sizes(isa, temporaries, sizes), **partials})}
         self.scratch = np.zeros(0, np.uint8)
         self.calls: dict[int, Call] = {}
@@ -69,9 +93,12 @@ class BoundPlan:
     def partial_bytes(self, stage: Stage, reduction: Node) -> int:
         return self.partial_count(stage, reduction, self.sizes) * self.isa.lanes * 4
 
+    def share_bytes(self, product: Node) -> int:
+        return buffer_bytes(self.isa, PLAIN, shape_of(product.axes, self.sizes), is_matrix=True)
+
     def call(self, rows: int) -> "Call":
         """The call for batches of this many rows."""
-        if rows not in self.calls:
+        if rows not in self.calls or self.calls[rows].stopped:
             if len(self.calls) >= KEPT_CALLS:
                 del self.calls[next(iter(self.calls))]
             self.calls[rows] = Call(self, rows)
@@ -85,9 +112,10 @@ class Call:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
         self.runtime = runtime(isa)
         self.threads = bound.threads if bound.exact_threads else min(bound.threads, useful_threads(isa, plan, sizes))
-        schedule = _schedule(isa, plan, tuple(sizes.items()), self.threads, tuple(bound.units.items()))
-        self.tasks = _task_lists(schedule, bound.kernels)
-        self.task_addresses = np.array([address(tasks) for tasks in self.tasks])
+        schedule = _schedule(isa, plan, tuple(sizes.items()), self.threads, bound.runs, bound.sharing != "static")
+        self.step_cost = schedule.cost
+        self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
+        self.buffers = bound.buffers  # a call that is being stopped may outlive its session
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
         scratch_bytes = max(4 * b.block_rows * b.block_columns * len(s.products) for s, b in schedule.blockings.items())
         if len(bound.scratch) < self.threads * scratch_bytes:
@@ -100,7 +128,7 @@ class Call:
             "batch_size": rows,
             "scalar_bytes": 4 * len(plan.scalars),
             "threads": self.threads,
-            "tasks": address(self.task_addresses),
+            "tasks": self.tasks.starts,
             "scratch": address(self.scratch),
             "scratch_bytes": scratch_bytes,
             "flags": address(self.flags),
@@ -108,8 +136,14 @@ class Call:
             "gather": self.runtime.gather,
             "scatter": self.runtime.scatter,
         }
+        self.cores = np.zeros(self.threads, np.int64) if bound.pinned else None
+        if self.cores is not None:
+            fixed |= {"cores": address(self.cores), **affinity_functions()}
         self.words[: len(table.CALL)] = [fixed.get(name, 0) for name in table.CALL]
-        for owner, record in _records(bound, sizes, schedule).items():
+        records = _records(bound, sizes, schedule)
+        self.shares = {node: _share_records(bound, node, rows, records[node, "product"]) for node in bound.split}
+        records |= {(node, "product"): _split_record(bound, node, each) for node, each in self.shares.items()}
+        for owner, record in records.items():
             self.words[bound.starts[owner] :][: len(record)] = record
         self.ports = {name: bound.starts[node] for name, node in bound.ports.items()}
         self.ahead = min(rows or isa.lanes, isa.lanes)
@@ -130,6 +164,23 @@ class Call:
             indices = (0, len(array)) if order is None else (address(order), len(order))
             kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
+        if self.cores is not None:
+            self.cores[:] = cores_for(self.threads)
+        if len(keys) * self.step_cost < LONG_CALL or threading.current_thread() is not threading.main_thread():
+            run_on_team(self.runtime, self.address, self.threads)
+        else:
+            run_stoppably(partial(self._run_holding, arrays, order, scalars, keys), self._stop)
+
+    @property
+    def stopped(self) -> bool:
+        """Its threads left at different barriers, so it cannot run again."""
+        return bool(self.words[_STOP])
+
+    def _stop(self) -> None:
+        self.words[_STOP] = 1
+
+    def _run_holding(self, *arrays: object) -> None:
+        """The arrays stay alive until the threads have left, even if the caller is interrupted again meanwhile."""
         run_on_team(self.runtime, self.address, self.threads)
 
 
@@ -139,19 +190,17 @@ def _schedule(
     plan: Plan,
     sizes: tuple[tuple[str, int], ...],
     threads: int,
-    units: tuple[tuple[Stage, int], ...],
+    runs: Runs,
+    movable: bool,
 ) -> Schedule:
     """Kept, because the fits of a grid search ask for the same ones."""
-    return make_schedule(isa, plan, dict(sizes), threads, dict(units))
+    return make_schedule(isa, plan, dict(sizes), threads, runs, movable)
 
 
-def _task_lists(schedule: Schedule, kernels: Mapping[Stage, int]) -> list[np.ndarray]:
-    barrier, end = ((marker, 0, 0, 0, 0) for marker in (table.BARRIER, table.END))
-    lists = []
-    for phases in zip(*schedule.phases, strict=True):
-        rows = [row for tasks in phases for row in [*((kernels[t.stage], *t[1:]) for t in tasks), barrier]]
-        lists.append(np.array([*(rows if schedule.closing_barrier else rows[:-1]), end], np.int64))
-    return lists
+def _task_words(bound: BoundPlan, task: Task) -> tuple[int, ...]:
+    if isinstance(task.stage, Shares):
+        return share_routines(bound.isa)[0], task.top, task.bottom, bound.starts[task.stage.product, "product"], 0
+    return bound.kernels[task.stage], *task[1:]
 
 
 def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> dict[Hashable, tuple[int, ...]]:
@@ -162,7 +211,8 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> 
         for layout in bound.layouts.get(node, ()):
             stride = panel_bytes(isa, layout, shape_of(node.axes, bound.sizes))
             records[node, layout] = address(bound.buffers[node, layout]), stride
-    for stage, blocking in schedule.blockings.items():
+    for stage in bound.plan.stages:
+        blocking = schedule.blockings[stage]
         records[stage] = blocking.block_rows, blocking.block_columns, bound.units[stage].bit_length() - 1
         for node in stage.reductions:
             place = address(bound.buffers[node, "partial"]), bound.partial_bytes(stage, node)
@@ -175,6 +225,34 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> 
             head |= {"left_stride": strides[0], "right_stride": strides[1]} | _depths(isa, node, sizes)
             records[node, "product"] = *(head.get(name, 0) for name in table.PRODUCT), *addresses
     return records
+
+
+def _share_records(bound: BoundPlan, product: Node, rows: int, whole: tuple[int, ...]) -> np.ndarray:
+    """For each share, the record of a product over its rows alone."""
+    isa, tops = bound.isa, np.arange(0, rows, bound.runs.share_rows)
+    records = np.tile(np.array(whole, np.int64), (len(tops), 1))
+    records[:, len(table.PRODUCT) :] += tops[:, None] // isa.multipliers[product.attr].group * isa.lanes * 4
+    for these, length in ((records, bound.runs.share_rows), (records[-1:], rows - int(tops[-1]))):
+        for name, value in _depths(isa, product, {**bound.sizes, ROWS: length}).items():
+            these[:, table.PRODUCT.index(name)] = value
+    return records
+
+
+def _split_record(bound: BoundPlan, product: Node, records: np.ndarray) -> tuple[int, ...]:
+    height, width = shape_of(product.axes, bound.sizes)
+    fields = {
+        "routine": share_routines(bound.isa)[1],
+        "count": len(records),
+        "address": address(bound.buffers[product, "partial"]),
+        "share_bytes": bound.share_bytes(product),
+        "stride": panel_bytes(bound.isa, PLAIN, (height, width)),
+        "rows": bound.runs.share_rows,
+        "height": height,
+        "width": width,
+        "records": address(records),
+        "record_bytes": records.strides[0],
+    }
+    return tuple(fields[name] for name in table.SHARES)
 
 
 def _depths(isa: InstructionSet, product: Node, sizes: Mapping[str, int]) -> dict[str, int]:

@@ -7,14 +7,16 @@ from deeppre.engines.base import shape_of
 from deeppre.engines.native.codegen.library_products import LIBRARY_BLOCK
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
-from deeppre.plan.graph import Node
+from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Stage
 
 CHUNK = 512  # lanes of the summed axis at a time
 LIBRARY_CHUNK = 16_000  # 32 bits hold the sum of 4 x 16,577 products of 255 and 127
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
+LONGEST_TASK = 200_000_000  # instructions, some 30 ms: threads look for the order to stop between tasks
 SIGMOID_COST = 15
+SHARE_COST = 4  # of adding one vector of a share, which another core may have written
 SELECTION_COST = 40  # for each column: a comparison and an addition in each of about twenty passes
 
 
@@ -31,6 +33,25 @@ def chunk_of(product: Node, depth: int) -> int:
     return pieces(depth, pieces(depth * len(product.terms), CHUNK))
 
 
+def over_batch(stage: Stage) -> list[Node]:
+    """Its products that sum over the rows of the batch."""
+    return [
+        product for product in stage.products if product.args[0].axes[product.summed_position(product.args[0])] == ROWS
+    ]
+
+
+class Shares(Stage):
+    """A pass over the batch that leaves one partial result of a product for each run of rows.
+
+    The gradient of a small matrix has too few tiles to go round. Split like this, it is computed by whoever has the
+    rows in cache, and the product's own stage only adds the shares up, in index order.
+    """
+
+    def __init__(self, product: Node) -> None:
+        super().__init__(0, (ROWS, product.axes[1]), nodes=[product], reductions=[product])
+        self.product = product
+
+
 @dataclass(frozen=True)
 class Blocking:
     height: int
@@ -42,14 +63,22 @@ class Blocking:
     block_columns: int
 
 
-def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int]) -> Blocking:
+def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int], share_rows: int = 0) -> Blocking:
+    """If `share_rows` is given, products over the batch come in shares of so many rows."""
     height, width = shape_of(stage.axes, sizes)
-    depths = {product: depth_of(isa, product, sizes) for product in stage.products}
+    if isinstance(stage, Shares):
+        terms, group = len(stage.product.terms), isa.multipliers[stage.product.attr].group
+        cost = pieces(terms * shape_of(stage.product.axes, sizes)[0], group)
+        return Blocking(height, width, 0, cost, height, isa.lanes, width)
+    shared = over_batch(stage) if share_rows else []
+    depths = {product: depth_of(isa, product, sizes) for product in stage.products if product not in shared}
     depth = sum(len(product.terms) * lanes for product, lanes in depths.items())
     cost = depth + 2 * len(stage.stores) + sum(SIGMOID_COST if node.op == "sigmoid" else 1 for node in stage.nodes)
     cost += SELECTION_COST * sum(shape_of(node.args[0].axes, sizes)[1] for node in stage.selections)
+    cost = max(1, cost + sum(SHARE_COST * pieces(sizes[ROWS], share_rows) for _ in shared))
     if not depths:  # nothing to keep in cache, so whole rows are read from end to end
-        return Blocking(height, width, depth, cost, height, isa.lanes, pieces(width, isa.panel) * isa.panel)
+        rows = max(isa.lanes, LONGEST_TASK // (cost * pieces(width, isa.lanes)))
+        return Blocking(height, width, depth, cost, rows, isa.lanes, pieces(width, isa.panel) * isa.panel)
     if any(isa.multipliers[product.attr].by_library for product in depths):
         return Blocking(height, width, depth, cost, LIBRARY_BLOCK * 2 // 3, LIBRARY_BLOCK, LIBRARY_BLOCK)
     if any(chunk_of(product, lanes) < lanes for product, lanes in depths.items()):

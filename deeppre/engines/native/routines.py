@@ -10,6 +10,7 @@ from deeppre.engines.mkl import library as mkl
 from deeppre.engines.native.codegen.driver import write_driver
 from deeppre.engines.native.codegen.library_products import write_library_product
 from deeppre.engines.native.codegen.products import write_product
+from deeppre.engines.native.codegen.shares import write_add_shares, write_multiply_shares
 from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.codegen.transfers import write_gather, write_scatter
 from deeppre.engines.native.compiler import compiled
@@ -42,6 +43,23 @@ def product_routine(isa: InstructionSet, precision: str) -> int:
         write_library_product if isa.multipliers[precision].by_library else partial(write_product, precision=precision)
     )
     return compiled(isa, f"product {precision}", write, ["product"])[0]
+
+
+@cache
+def share_routines(isa: InstructionSet) -> list[int]:
+    """The kernel that computes a split product's shares, and the routine that adds them up."""
+
+    def write(module: ir.Module, isa: InstructionSet) -> None:
+        write_multiply_shares(module, isa)
+        write_add_shares(module, isa)
+
+    return compiled(isa, "shares", write, ["multiply_shares", "add_shares"])
+
+
+@cache
+def affinity_functions() -> dict[str, int]:
+    library = ctypes.CDLL(None)
+    return {"get_affinity": _address(library.sched_getaffinity), "set_affinity": _address(library.sched_setaffinity)}
 
 
 @cache

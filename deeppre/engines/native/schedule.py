@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deeppre.engines.native.blocking import Blocking, blocking_of
+from deeppre.engines.base import shape_of
+from deeppre.engines.native.blocking import CHUNK, LEFT_BYTES, LONGEST_TASK, Blocking, Shares, blocking_of, over_batch
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
-from deeppre.plan.graph import ROWS, Node
-from deeppre.plan.stages import Plan, Stage
+from deeppre.plan.graph import ROWS, Axes, Node
+from deeppre.plan.stages import Memory, Plan, Stage
 
 # Costs are counted in vector instructions, of which a core does about seven a nanosecond.
 WORK_PER_ROUND = 6_000  # the least, of an average matrix stage, that a thread must have for each round of a barrier
@@ -19,6 +20,11 @@ FETCH_COST = 4  # of bringing one vector of an operand from another core or from
 VECTORS_PER_THREAD = 16  # the least of a vector stage that is worth a thread
 PLANNED_THREADS = 256  # partial sums are cut finely enough for this many
 CELLS_PER_THREAD = 8
+BLOCKS_PER_THREAD = 8  # of a batch whose blocks may move to other threads
+SHORTEST_BLOCK = 256  # rows; every block reads all the weights again
+SHARES_PER_THREAD = 4  # at most, of a product that is split along the batch
+SHORTEST_SHARE = 64  # lanes of the summed axis
+FEWEST_SHARES = 8
 
 
 Cells = tuple[np.ndarray, np.ndarray]
@@ -32,12 +38,23 @@ class Task(NamedTuple):
     right: int
 
 
+Block = list[Task]  # run in turn by one thread; the blocks of a phase are independent of each other
+
+
+class Runs(NamedTuple):
+    """The runs of rows, in powers of two, that have sums of their own. They follow from a full batch's shapes."""
+
+    partial_rows: tuple[tuple[Stage, int], ...]  # for each stage's column sums
+    share_rows: int  # for products over the batch; 0 if they are not split
+
+
 @dataclass(frozen=True)
 class Schedule:
-    phases: list[list[list[Task]]]  # [phase][thread]; a barrier stands between phases
+    phases: list[list[list[Block]]]  # [phase][thread]; a barrier stands between phases
     closing_barrier: bool  # whether one is needed before the next step
+    movable: bool  # whether a block may be run by another thread than its own
     blockings: dict[Stage, Blocking]
-    partial_rows: dict[Stage, int]  # a power of two; each such run of rows has its own partial column sums
+    cost: float  # of a step, if each phase lasts as long as its busiest thread
 
 
 def _work(isa: InstructionSet, blocking: Blocking) -> int:
@@ -56,16 +73,31 @@ def useful_threads(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) ->
     return max(1, *(min(2**n, rounds // n) for n in range(1, 16)))
 
 
-def partial_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> dict[Stage, int]:
+def _share_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threads: int) -> int:
+    """Products over the batch are split if all are so small that shares take far less room than operands."""
+    products = [product for stage in plan.stages for product in over_batch(stage)]
+    if not products or any(isa.multipliers[product.attr].by_library for product in products):
+        return 0
+    shapes = [(*shape_of(product.axes, sizes), isa.multipliers[product.attr].group) for product in products]
+    least = max(group * max(SHORTEST_SHARE, 2 * height * width // (height + width)) for height, width, group in shapes)
+    rows = 1 << (max(least, sizes[ROWS] // (SHARES_PER_THREAD * threads)) - 1).bit_length()
+    cached = all(4 * (height + width) * min(rows // group, CHUNK) <= 2 * LEFT_BYTES for height, width, group in shapes)
+    return rows if cached and pieces(sizes[ROWS], rows) >= max(FEWEST_SHARES, 2 * threads) else 0
+
+
+def runs_of(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> Runs:
     """The longest runs of rows that still leave work to share out evenly. Stages over the same rows agree."""
-    wanted = CELLS_PER_THREAD * min(PLANNED_THREADS, useful_threads(isa, plan, sizes))
+    threads = min(PLANNED_THREADS, useful_threads(isa, plan, sizes))
+    wanted, share_rows = CELLS_PER_THREAD * threads, _share_rows(isa, plan, sizes, threads)
     shortest: dict[str | None, int] = {}
     for stage in plan.stages:
         blocking = blocking_of(isa, stage, sizes)
         grain = isa.panel if stage.axes[0] == ROWS else _grain(isa, stage)  # a batch is seldom cut any narrower
         rows = min(128, max(isa.lanes, blocking.height * pieces(blocking.width, grain) // wanted))
         shortest[stage.axes[0]] = min(shortest.get(stage.axes[0], rows), rows)
-    return {stage: 1 << (shortest[stage.axes[0]].bit_length() - 1) for stage in plan.stages}
+    if share_rows:
+        shortest[ROWS] = share_rows
+    return Runs(tuple((stage, 1 << (shortest[stage.axes[0]].bit_length() - 1)) for stage in plan.stages), share_rows)
 
 
 def _cells(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, groups: int) -> Cells:
@@ -131,59 +163,101 @@ def _share(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, loa
     return min(deals, key=finish)
 
 
+def _follows_rows(axes: Axes) -> bool:
+    return axes[0] == ROWS or axes == (None, ROWS)
+
+
 def _must_meet(first: Stage, second: Stage, by_rows: set[Stage]) -> bool:
     """Whether one writes what the other uses, other than in rows that belong to the same thread in both."""
-    shared = first.writes & (second.reads | second.writes) | first.reads & second.writes
+
+    def reads(stage: Stage) -> set[Memory]:
+        return stage.reads | {(product, "partial") for product in stage.products}
+
+    shared = first.writes & (reads(second) | second.writes) | reads(first) & second.writes
     if first in by_rows and second in by_rows:
-        return any(not (isinstance(memory, Node) and memory.axes[0] == ROWS) for memory in shared)
+        return not all(_follows_rows((memory if isinstance(memory, Node) else memory[0]).axes) for memory in shared)
     return bool(shared)
 
 
-def _cut_rows(task: Task, most: int, unit: int) -> list[Task]:
+def _cut_rows(top: int, bottom: int, most: int, unit: int) -> list[tuple[int, int]]:
     """Nearly equal runs of whole units, each of about `most` rows or fewer."""
-    units = pieces(task.bottom - task.top, unit)
-    count = min(units, pieces(task.bottom - task.top, most))
-    edges = [min(task.top + n * units // count * unit, task.bottom) for n in range(count + 1)]
-    return [task._replace(top=top, bottom=bottom) for top, bottom in pairwise(edges)]
+    units = pieces(bottom - top, unit)
+    count = min(units, pieces(bottom - top, most))
+    return list(pairwise(min(top + n * units // max(1, count) * unit, bottom) for n in range(count + 1)))
+
+
+def _cut_columns(isa: InstructionSet, blocking: Blocking, task: Task) -> list[Task]:
+    """Strips of whole blocks, if the task would take too long in one piece."""
+    strips = pieces(int(task_cost(isa, blocking, task)) + 1, LONGEST_TASK)
+    width = pieces(task.right - task.left, strips * blocking.block_columns) * blocking.block_columns
+    return [
+        task._replace(left=left, right=min(left + width, task.right)) for left in range(task.left, task.right, width)
+    ]
 
 
 def make_schedule(
-    isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threads: int, units: dict[Stage, int]
+    isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threads: int, runs: Runs, movable: bool = False
 ) -> Schedule:
     """In large batches a thread keeps its own rows, and takes a block of them through several stages with no barrier.
-    Everything else is cut along both axes, by columns where it can be, so that a thread keeps its own weights."""
-    blockings = {stage: blocking_of(isa, stage, sizes) for stage in plan.stages}
-    by_rows = {stage for stage in plan.stages if stage.axes[0] == ROWS}
-    unit = min((units[stage] for stage in by_rows), default=1)
-    rows = _own_rows(sizes.get(ROWS, 0), unit, threads)
-    by_rows = by_rows if rows else set()
+    Everything else is cut along both axes, by columns where it can be, so that a thread keeps its own weights.
+
+    `movable` asks that the blocks of a large batch be small, and fit to be run by any thread.
+    """
+    units = dict(runs.partial_rows)
+    stages = [s for stage in plan.stages for s in (*map(Shares, over_batch(stage) if runs.share_rows else ()), stage)]
+    blockings = {stage: blocking_of(isa, stage, sizes, runs.share_rows) for stage in stages}
+    unit = max((rows for stage, rows in units.items() if stage.axes[0] == ROWS), default=runs.share_rows or isa.lanes)
+    rows = _own_rows(sizes.get(ROWS, 0), unit, threads, always=bool(runs.share_rows))
+    by_rows = {stage for stage in stages if rows and _follows_rows(stage.axes)}
+    movable = movable and threads > 1 and bool(by_rows)
 
     numbers: dict[Stage, int] = {}
-    for stage in plan.stages:
+    for stage in stages:
         follows = (s for s in numbers if _must_meet(s, stage, set()))
         numbers[stage] = max((numbers[s] + _must_meet(s, stage, by_rows) for s in follows), default=0)
-    groups = [[stage for stage in plan.stages if numbers[stage] == n] for n in range(max(numbers.values()) + 1)]
+    groups = [[stage for stage in stages if numbers[stage] == n] for n in range(max(numbers.values()) + 1)]
+
+    def chain_blocks(chain: list[Stage], top: int, bottom: int) -> list[Block]:
+        most = min((blockings[stage].task_rows for stage in chain if stage.is_matrix), default=sizes[ROWS])
+        if runs.share_rows:  # a share's operands should still be in L2
+            most = min(most, 1 + LEFT_BYTES // (4 * max(1, sum(blockings[s].width for s in chain if s.is_matrix))))
+        if movable:
+            most = min(most, max(runs.share_rows or SHORTEST_BLOCK, sizes[ROWS] // (threads * BLOCKS_PER_THREAD)))
+        return [
+            [Task(s, *run, 0, blockings[s].width) if s.is_matrix else Task(s, 0, 1, *run) for s in chain]
+            for run in _cut_rows(top, bottom, most, unit)
+        ]
+
+    def own_blocks(task: Task) -> list[Block]:
+        # Tasks that add to one partial sum stay together and in order.
+        blocks: list[Block] = []
+        for top, bottom in _cut_rows(task.top, task.bottom, blockings[task.stage].task_rows, isa.lanes):
+            if not (task.stage.reductions and top % units[task.stage]):
+                blocks.append([])
+            blocks[-1].append(task._replace(top=top, bottom=bottom))
+        return blocks
+
+    def loads_in(phase: list[list[Block]]) -> np.ndarray:
+        return np.array([sum(task_cost(isa, blockings[t.stage], t) for b in own for t in b) for own in phase])
 
     phases = []
-    for stages in groups:
-        tasks: list[list[Task]] = [[] for _ in range(threads)]
-        if chain := [stage for stage in stages if stage in by_rows]:
-            most = min(blockings[stage].task_rows for stage in chain)
-            for own, (top, bottom) in zip(tasks, rows, strict=True):
-                for block in _cut_rows(Task(chain[0], top, bottom, 0, 0), most, unit):
-                    own += [block._replace(stage=stage, right=blockings[stage].width) for stage in chain]
-        for stage in sorted((s for s in stages if s not in by_rows), key=lambda stage: stage.is_matrix):
-            loads = np.array([sum(task_cost(isa, blockings[t.stage], t) for t in own) for own in tasks])
-            for own, more in zip(tasks, _share(isa, stage, blockings[stage], units[stage], loads), strict=True):
-                own += [part for task in more for part in _cut_rows(task, blockings[stage].task_rows, isa.lanes)]
-        phases.append(tasks)
-    closing = any(_must_meet(last, first, by_rows) for last in groups[-1] for first in groups[0])
-    return Schedule(phases, closing, blockings, units)
+    for group in groups:
+        chain = [stage for stage in group if stage in by_rows]
+        phase = [chain_blocks(chain, *rows[n]) if chain else [] for n in range(threads)]
+        for stage in sorted((s for s in group if s not in by_rows), key=lambda stage: stage.is_matrix):
+            loads = loads_in(phase)
+            for own, more in zip(phase, _share(isa, stage, blockings[stage], units[stage], loads), strict=True):
+                own += [block for task in more for block in own_blocks(task)]
+        for block in (block for own in phase for block in own):
+            block[:] = [strip for task in block for strip in _cut_columns(isa, blockings[task.stage], task)]
+        phases.append(phase)
+    closing = movable or any(_must_meet(last, first, by_rows) for last in groups[-1] for first in groups[0])
+    return Schedule(phases, closing, movable, blockings, float(sum(loads_in(phase).max() for phase in phases)))
 
 
-def _own_rows(batch_size: int, unit: int, threads: int) -> list[tuple[int, int]]:
+def _own_rows(batch_size: int, unit: int, threads: int, always: bool) -> list[tuple[int, int]]:
     """Each thread's rows, if the batch gives all of them many and nearly as many."""
     units = pieces(batch_size, unit)
     rows = list(pairwise(min((n * units + threads // 2) // threads * unit, batch_size) for n in range(threads + 1)))
     even = max(bottom - top for top, bottom in rows) <= 1.05 * batch_size / threads
-    return rows if batch_size and (threads == 1 or (even and batch_size >= 128 * threads)) else []
+    return rows if batch_size and (always or threads == 1 or (even and batch_size >= 128 * threads)) else []

@@ -10,6 +10,8 @@ CALL = (
     *("steps", "first_row", "scalars", "keys"),
     *("batch_size", "scalar_bytes", "threads", "tasks", "scratch", "scratch_bytes", "flags", "yield"),
     *("gather", "scatter"),
+    "stop",  # once it is set, every thread leaves at its next task or barrier
+    *("cores", "get_affinity", "set_affinity"),  # the address of each thread's core number, or 0 if they may roam
 )
 # Each of the rest is a record, found by its owner.
 ROWS = ("address", "order", "count", "type", "row_bytes", "ahead")  # the caller's array, for an input or output
@@ -21,8 +23,13 @@ PRODUCT = (  # for (product, "product"); each term's two addresses follow
     *("routine", "depth", "chunk", "left_stride", "right_stride", "terms"),
     *("gemm", "set_threads", "left_summed", "right_summed"),  # what only MKL's products need
 )
-TASK = ("kernel", "top", "bottom", "left", "right")  # in a thread's list; kernel 0 is a barrier and -1 the end
-BARRIER, END = 0, -1
+SHARES = (  # takes the place of a product's record if it is split; `records` has an ordinary one for each share
+    *("routine", "count", "address", "share_bytes", "stride"),
+    *("rows", "height", "width", "records", "record_bytes"),
+)
+TASK = ("kernel", "top", "bottom", "left", "right")  # in a thread's list; a task of shares has its record as "left"
+BARRIER, END, TAKE = 0, -1, -2  # in place of a kernel
+POOL = ("kernel", "owner", "count", "blocks", "unused")  # TAKE: run the lists at `blocks` that nobody has yet claimed
 
 
 def record_starts(plan: Plan, layouts: Layouts) -> tuple[dict[Hashable, int], int]:

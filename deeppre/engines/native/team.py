@@ -1,7 +1,11 @@
 """Teams of threads that run native calls. The caller is thread 0; the workers linger briefly, then sleep."""
 
+import ctypes
 import os
 import threading
+from bisect import bisect_left
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
 
 import numpy as np
@@ -11,6 +15,8 @@ from deeppre.engines.native.memory import address
 from deeppre.engines.native.routines import Runtime
 
 MOST_THREADS = 1024
+GLANCE = 0.05  # seconds between looks for a signal that another thread received
+_libc = ctypes.CDLL(None)
 
 
 class _Team:
@@ -57,3 +63,25 @@ def run_on_team(runtime: Runtime, table: int, threads: int) -> None:
         team.dismiss()
         raise
     _idle.append(team)
+
+
+def cores_for(threads: int) -> np.ndarray:
+    """A core for each thread, from the caller's affinity. They start at the caller's own, so that fits keep apart."""
+    cores = sorted(os.sched_getaffinity(0))
+    return np.resize(np.roll(cores, -bisect_left(cores, _libc.sched_getcpu())), threads)
+
+
+def run_stoppably(call: Callable[[], None], stop: Callable[[], None]) -> None:
+    """Make a long native call from another thread, because signal handlers run only while this one is in Python.
+
+    If a handler raises, `stop` must make the call return soon; the exception goes on once it has.
+    """
+    with ThreadPoolExecutor(1, "deeppre-lead") as pool:
+        try:
+            outcome = pool.submit(call)
+            while not outcome.done():
+                wait([outcome], GLANCE)
+        except BaseException:
+            stop()
+            raise
+    outcome.result()

@@ -1,15 +1,17 @@
 """What each thread runs: its list of tasks, step after step, the barrier, and the hand-over of a call to a team."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from llvmlite import ir
 
-from deeppre.engines.native.codegen.builder import I32, I64, POINTER, VOID, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import I8, I32, I64, POINTER, VOID, WORD, Cell, Code, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.table import BARRIER, CALL, END, TASK
+from deeppre.engines.native.table import BARRIER, CALL, END, POOL, TAKE, TASK
 
 LINE_WORDS = 16  # whatever two threads write is this far apart: two cache lines, which are fetched as a pair
-FLAG_LINES = 16  # for each thread: its count of barriers, then a flag for each round of one
+FLAG_LINES = 16  # for each thread: its count of barriers, a flag for each round of one, and last two counts of claims
+MASK_BYTES = 1024  # of a set of cores; Linux has at most 8192
 ASLEEP, LINGERING, CLAIMED, POSTED = range(4)  # the first word of a worker's mailbox; the second is the call's table
 SPINS = 200  # before a waiting thread starts to offer its core to others
 LINGER = 4000  # waits, about a millisecond, before a worker with no call goes back to sleep
@@ -44,22 +46,72 @@ def _wait_while(code: Code, isa: InstructionSet, give_way: Value, waiting: Calla
             code.intrinsic("llvm.x86.sse2.pause", VOID)
 
 
+def _flag(table: Value, owner: Value, number: Value | int) -> Value:
+    return table.word(CALL.index("flags"), POINTER) + (owner * FLAG_LINES + number) * (LINE_WORDS * WORD)
+
+
+def _claims(table: Value, owner: Value, barriers: Value) -> Value:
+    """How many of the owner's blocks are taken. Phases use two counts in turn, so that the idle one can be cleared."""
+    return _flag(table, owner, (barriers & 1) + (FLAG_LINES - 2))
+
+
+def _going_on(table: Value) -> Value:
+    return _read(table + CALL.index("stop") * WORD).compare("==", 0)
+
+
 def _barrier(code: Code, isa: InstructionSet, table: Value, thread: Value) -> None:
     """A dissemination barrier: log2(threads) rounds, and no word that more than two threads touch."""
-    threads, flags = table.word(CALL.index("threads")), table.word(CALL.index("flags"), POINTER)
-
-    def line(owner: Value, number: Value | int) -> Value:
-        return flags + (owner * FLAG_LINES + number) * (LINE_WORDS * WORD)
-
-    count = line(thread, 0).word(0) + 1
-    line(thread, 0).store(count)
+    threads, give_way = table.word(CALL.index("threads")), table.word(CALL.index("yield"))
+    count = _flag(table, thread, 0).word(0) + 1
+    _flag(table, thread, 0).store(count)
+    _claims(table, thread, count).store(code.value(0))
     turn = Cell(code.value(0))
     with code.repeat(lambda: (code.value(1) << turn.get()).compare("<", threads)):
         partner = (thread + (code.value(1) << turn.get())) % threads
         turn.set(turn.get() + 1)
-        _publish(line(partner, turn.get()), count)
-        own = line(thread, turn.get())
-        _wait_while(code, isa, table.word(CALL.index("yield")), lambda _: _read(own).compare("<", count))
+        _publish(_flag(table, partner, turn.get()), count)
+        own = _flag(table, thread, turn.get())
+        _wait_while(code, isa, give_way, lambda _: _read(own).compare("<", count) & _going_on(table))
+
+
+@contextmanager
+def _each_task(table: Value, first: Value) -> Iterator[Value]:
+    task = Cell(first)
+    with table.code.repeat(lambda: task.get().word(0).compare("!=", END) & _going_on(table)):
+        yield task.get()
+        task.set(task.get() + len(TASK) * WORD)
+
+
+@contextmanager
+def _each_claimed(table: Value, thread: Value, pool: Value) -> Iterator[Value]:
+    """The blocks that this thread wins. It looks before it claims, so that an empty pool's count is only read."""
+    code, count = table.code, pool.word(POOL.index("count"))
+    claims = _claims(table, pool.word(POOL.index("owner")), _flag(table, thread, 0).word(0))
+    with code.repeat(lambda: _read(claims).compare("<", count)):
+        number = code.each(lambda place: code.ir.atomic_rmw("add", place, I64(1), "monotonic"), claims)
+        with code.when(number.compare("<", count)):
+            yield pool.word(POOL.index("blocks"), POINTER).word(number, POINTER)
+
+
+@contextmanager
+def _on_own_core(table: Value, thread: Value) -> Iterator[None]:
+    """If the call names cores, the thread stays on its own inside, and has its former set of cores back afterwards."""
+    code, cores = table.code, table.word(CALL.index("cores"))
+    former, own, pinned = code.local(I8, MASK_BYTES), code.local(I8, MASK_BYTES), Cell(code.value(0))
+
+    def succeeds(routine: str, mask: Value) -> Value:
+        arguments = code.value(0, I32), code.value(MASK_BYTES), mask
+        return code.call(table.word(CALL.index(routine)), *arguments, returns=I32).compare("==", 0)
+
+    with code.when(cores.compare("!=", 0)), code.when(succeeds("get_affinity", former)):
+        core = cores.convert("inttoptr", POINTER).word(thread)
+        with code.loop(0, MASK_BYTES, WORD) as offset:
+            (own + offset).store(code.value(0))
+        (own + core // 64 * WORD).store(code.value(1) << core % 64)
+        pinned.set(succeeds("set_affinity", own).convert("zext", I64))
+    yield
+    with code.when(pinned.get().compare("!=", 0)):
+        succeeds("set_affinity", former)
 
 
 def _work(module: ir.Module, isa: InstructionSet) -> ir.Function:
@@ -76,19 +128,25 @@ def _work(module: ir.Module, isa: InstructionSet) -> ir.Function:
         flushing.store(saved.load(I32) | _FLUSH_SUBNORMALS)
         code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, flushing)
     scratch = field("scratch", POINTER) + thread * field("scratch_bytes")
-    with code.loop(0, field("steps")) as step:
+    done = Cell(code.value(0))
+    with _on_own_core(table, thread), code.repeat(lambda: done.get().compare("<", field("steps")) & _going_on(table)):
+        step = done.get()
+        done.set(step + 1)
         scalars = field("scalars", POINTER) + step * field("scalar_bytes")
         key = (field("keys", POINTER) + step * 4).load(I32)
         first_row = field("first_row") + step * field("batch_size")
-        task = Cell(field("tasks", POINTER).word(thread, POINTER))
-        with code.repeat(lambda: task.get().word(0).compare("!=", END)):
-            kernel = task.get().word(0)
-            with code.either(kernel.compare("==", BARRIER)) as (then, otherwise):
-                with then:
-                    _barrier(code, isa, table, thread)
-                with otherwise:
-                    code.call(kernel, table, task.get(), scratch, scalars, key, first_row)
-            task.set(task.get() + len(TASK) * WORD)
+        with _each_task(table, field("tasks", POINTER).word(thread, POINTER)) as task:
+            kernel = task.word(0)
+            with code.when(kernel.compare(">", 0)):
+                code.call(kernel, table, task, scratch, scalars, key, first_row)
+            with code.when(kernel.compare("==", BARRIER)):
+                _barrier(code, isa, table, thread)
+            with (
+                code.when(kernel.compare("==", TAKE)),
+                _each_claimed(table, thread, task) as block,
+                _each_task(table, block) as won,
+            ):
+                code.call(won.word(0), table, won, scratch, scalars, key, first_row)
     if isa.architecture == "x86_64":
         code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, saved)
     return code.finish()
