@@ -11,6 +11,8 @@ from deeppre.engines.native.instruction_sets import chosen
 from deeppre.engines.native.ladder import ladder
 from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_numbers
 from deeppre.engines.native.memory import allocate
+from deeppre.engines.native.online.binding import OnlinePlan
+from deeppre.engines.native.online.costs import online_costs
 from deeppre.engines.native.schedule import useful_threads
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node, variable
@@ -41,8 +43,13 @@ class NativeSession(Session):
             node: kept for node, kept in needed_layouts(self.isa, job.plans.values()).items() if node.op == "variable"
         }
         self.buffers = allocate(buffer_sizes(self.isa, self.layouts, job.sizes))
-        self.bound: dict[str, BoundPlan] = {}
+        self.bound: dict[str, BoundPlan | OnlinePlan] = {}
         self.copiers: dict[tuple[str, str], BoundPlan] = {}
+        self.online: OnlinePlan | None = None  # of the main plan; it then holds the variables that this plan uses
+        self.lent: set[str] = set()  # those of them that the packed buffers hold too, as they are now
+        if costs := online_costs(self.isa, job.plans[main], job.sizes_in(main)):
+            self.online = OnlinePlan(costs, self.most_threads, job.exact_threads)
+            self.bound[main], self.threads = self.online, self.online.threads
 
     @classmethod
     def precisions(cls) -> tuple[str, ...]:
@@ -57,26 +64,61 @@ class NativeSession(Session):
         return ladder(chosen(), sizes["visible"], sizes["hidden"], batch_size)
 
     def write(self, name: str, value: np.ndarray | float) -> None:
+        if self.online and name in self.online.variables:
+            self.online.memory.write(self.variables[name], value)
+            self.lent.discard(name)
+        else:
+            self._pack(name, value)
+
+    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty(self.shape_of(name), np.float32) if out is None else out
+        if self.variables[name].is_matrix:
+            _check(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
+        if self.online and name in self.online.variables:
+            self.online.memory.read(self.variables[name], out)
+            return out
+        return self._unpack(name, out)
+
+    def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
+        bound = self.bound.get(plan) or self._bind(plan)
+        if self.online is None or bound is self.online:
+            self.lent.clear()
+            self._run(bound, self.job.batch_sizes[plan], arrays, order, steps)
+            return
+        borrowed = self.online.variables & {node.attr for node in bound.plan.arrays if node.op == "variable"}
+        for name in borrowed - self.lent:
+            self._pack(name, self.read(name))
+        self.lent |= borrowed
+        self._run(bound, self.job.batch_sizes[plan], arrays, order, steps)
+        stores = {node for stage in bound.plan.stages for node in stage.stores}
+        for name in (name for name in borrowed if self.variables[name] in stores):
+            self.write(name, self._unpack(name, np.empty(self.shape_of(name), np.float32)))
+
+    def _pack(self, name: str, value: np.ndarray | float) -> None:
         if self.variables[name].is_matrix:
             self._copy(name, "input", np.ascontiguousarray(np.broadcast_to(value, self.shape_of(name)), np.float32))
         else:
             self._vector(name)[...] = value
 
-    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
-        out = np.empty(self.shape_of(name), np.float32) if out is None else out
+    def _unpack(self, name: str, out: np.ndarray) -> np.ndarray:
         node = self.variables[name]
         if PLAIN not in self.layouts[node]:
             layout = self.layouts[node][0]
             out[...] = unpack_whole_numbers(self.isa, layout, self.job.shape(node.axes), self.buffers[node, layout])
         elif node.is_matrix:
-            _check(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
             self._copy(name, "output", out)
         else:
             out[...] = self._vector(name).reshape(out.shape)
         return out
 
-    def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
-        bound = self.bound.get(plan) or self._bind(plan)
+    def _run(
+        self,
+        bound: BoundPlan | OnlinePlan,
+        batch_size: int,
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray | None,
+        steps: Steps,
+    ) -> None:
         n_rows = needed = len(next(iter(arrays.values())) if order is None else order)
         if order is not None and n_rows:
             order = np.ascontiguousarray(order, np.int64)
@@ -84,7 +126,6 @@ class NativeSession(Session):
         for name, node in bound.ports.items():
             writes = node.op == "output"
             _check(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
-        batch_size = self.job.batch_sizes[plan]
         full, rest = divmod(n_rows, batch_size)
         if bound.plan.scalars or bound.plan.draws:
             scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
@@ -96,7 +137,7 @@ class NativeSession(Session):
         if rest:
             bound.call(rest).run(arrays, order, full * batch_size, scalars[full:], keys[full:])
 
-    def _bind(self, name: str) -> BoundPlan:
+    def _bind(self, name: str) -> BoundPlan | OnlinePlan:
         plan = self.job.plans[name]
         layouts = {**needed_layouts(self.isa, [plan]), **self.layouts}
         threads = self.most_threads, self.job.exact_threads

@@ -1,0 +1,132 @@
+"""An online plan, compiled and bound to its memory and threads."""
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+
+import numpy as np
+from llvmlite import ir
+
+from deeppre.engines.base import INPUT_TYPES
+from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
+from deeppre.engines.native.compiler import compiled
+from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.engines.native.memory import address, allocate
+from deeppre.engines.native.online.costs import Costs
+from deeppre.engines.native.online.kernel import SOURCE, Kernel, table_keys
+from deeppre.engines.native.online.lowering import Lowering, Sweep
+from deeppre.engines.native.online.memory import Memory
+from deeppre.engines.native.online.sweeps import SweepWriter
+from deeppre.engines.native.online.tails import write_add, write_copy, write_fetch, write_tail
+from deeppre.engines.native.online.tasks import Task, Tasks
+from deeppre.engines.native.routines import runtime
+from deeppre.engines.native.table import END, TASK
+from deeppre.engines.native.team import run_on_team
+from deeppre.plan.graph import ROWS
+from deeppre.plan.stages import Stage
+
+_ROUTINES = {"fetch": write_fetch, "add": write_add, "copy": write_copy}
+
+
+def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hashable, int]:
+    parts: list[str | Sweep | Stage] = [*_ROUTINES, *lowering.sweeps, *lowering.tails]
+    names = [f"online{n}" for n in range(len(parts))]
+
+    def write(module: ir.Module, isa: InstructionSet) -> None:
+        for name, part in zip(names, parts, strict=True):
+            kernel = Kernel(module, isa, name, lowering, single)
+            if isinstance(part, Sweep):
+                SweepWriter(kernel, part).write()
+            else:
+                (partial(write_tail, stage=part) if isinstance(part, Stage) else _ROUTINES[part])(kernel)
+            kernel.code.finish()
+
+    arrays = [(node, node.axes) for node in lowering.plan.arrays]
+    description = f"online {single} {sorted(lowering.owned)} {lowering.plan.listing} {arrays}"
+    return dict(zip(parts, compiled(isa, description, write, names), strict=True))
+
+
+class OnlinePlan:
+    """Owns all of a plan's variables and temporaries. Between calls no update is waiting."""
+
+    def __init__(self, costs: Costs, threads: int, exact_threads: bool) -> None:
+        self.isa, self.lowering, self.sizes, self.plan = costs.isa, costs.lowering, costs.sizes, costs.lowering.plan
+        self.threads = min(threads, costs.blocks) if exact_threads else costs.useful_threads(threads)
+        self.memory = Memory(self.isa, self.lowering, self.sizes, costs.blocks, self.threads)
+        self.ports = {node.attr: node for node in self.lowering.inputs}
+        self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
+        self.calls: dict[int, OnlineCall] = {}
+
+    def call(self, rows: int) -> "OnlineCall":
+        """The call for batches of this many rows."""
+        if rows not in self.calls:
+            self.calls[rows] = OnlineCall(self, rows)
+        return self.calls[rows]
+
+
+class OnlineCall:
+    """The table and task lists for one number of rows."""
+
+    def __init__(self, bound: OnlinePlan, rows: int) -> None:
+        memory, lowering, sizes = bound.memory, bound.lowering, {**bound.sizes, ROWS: rows}
+        self.runtime, self.threads, self.ports = runtime(bound.isa), bound.threads, bound.ports
+        single = all(bound.sizes[axis] == 1 for axis in lowering.short)
+        tasks = Tasks(memory, _kernels(bound.isa, lowering, single), sizes)
+        self.step, self.ending = (
+            _TaskLists([of(thread) for thread in range(self.threads)]) for of in (tasks.of_step, tasks.of_ending)
+        )
+        self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
+        self.keys = table_keys(lowering)
+        self.words = np.zeros(len(self.keys), np.int64)
+        self.address, self.scalar_bytes = address(self.words), 4 * len(lowering.plan.scalars)
+        self._set(
+            {
+                "batch_size": 1,
+                "scalar_bytes": self.scalar_bytes,
+                "threads": self.threads,
+                "scratch": memory.base,
+                "scratch_bytes": memory.thread_bytes,
+                "flags": address(self.flags),
+                "yield": self.runtime.give_way,
+                ("call", "odd_offset"): memory.odd_offset,
+                **{("size", axis): sizes[axis] if axis else 1 for axis in lowering.axes},
+                **{("stride", axis): memory.stride(axis) for axis in lowering.axes},
+                **{("address", node): address(memory.buffers[node]) for node in lowering.weights},
+                **{("offset", key): start for key, start in memory.starts.items()},
+            }
+        )
+
+    def run(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray | None,
+        first_row: int,
+        scalars: np.ndarray,
+        keys: np.ndarray,
+    ) -> None:
+        """One step for each key. The arrays have been checked: kernels trust them."""
+        for name, node in self.ports.items():
+            array = arrays[name]
+            source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
+            self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
+        rows = (0, first_row, len(array) - 1) if order is None else (address(order), first_row, len(order) - 1)
+        self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
+        self._launch(self.step, 0, len(keys), address(scalars), keys)
+        self._launch(self.ending, len(keys), 1, address(scalars) + len(keys) * self.scalar_bytes, keys)
+
+    def _launch(self, tasks: "_TaskLists", first: int, steps: int, scalars: int, keys: np.ndarray) -> None:
+        self._set(
+            {"tasks": tasks.address, "first_row": first, "steps": steps, "scalars": scalars, "keys": address(keys)}
+        )
+        run_on_team(self.runtime, self.address, self.threads)
+
+    def _set(self, values: Mapping[Hashable, int]) -> None:
+        for key, value in values.items():
+            self.words[self.keys[key]] = value
+
+
+class _TaskLists:
+    def __init__(self, lists: list[list[Task]]) -> None:
+        padded = ([(*task, *[0] * (len(TASK) - len(task))) for task in (*tasks, (END,))] for tasks in lists)
+        self.lists = [np.array(tasks, np.int64) for tasks in padded]
+        self.addresses = np.array([address(tasks) for tasks in self.lists])
+        self.address = address(self.addresses)

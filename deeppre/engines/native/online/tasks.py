@@ -1,0 +1,100 @@
+"""What each thread does in a step, and the order in which partial sums are added.
+
+Every block of an owned axis has its own partial sum, and these are added in pairs up a fixed binary tree. A thread adds
+up the subtrees that lie within its own blocks; after a barrier, the rest of the tree is added from those.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+
+from deeppre.engines.native.layouts import pieces
+from deeppre.engines.native.online.costs import MOST_READERS
+from deeppre.engines.native.online.lowering import Level, Sweep
+from deeppre.engines.native.online.memory import Memory
+from deeppre.engines.native.table import BARRIER
+
+Task = tuple[int, ...]  # a kernel's address, and its arguments
+
+
+@dataclass(frozen=True)
+class Tasks:
+    memory: Memory
+    kernels: Mapping[Hashable, int]  # of each sweep and tail, and of "fetch", "add" and "copy"
+    sizes: Mapping[str, int]  # with the rows of this batch
+
+    def of_step(self, thread: int) -> list[Task]:
+        levels = self.memory.lowering.levels
+        return [(self.kernels["fetch"],), *(task for level in levels for task in self._level(level, thread))]
+
+    def of_ending(self, thread: int) -> list[Task]:
+        """The updates that still wait after a call's last step. Nothing reads the products that are made with them."""
+        late = (sweep for sweep in self.memory.lowering.sweeps if sweep.late)
+        return [self._sweep(sweep, self.memory.blocks_of(thread), 0) for sweep in late]
+
+    def _level(self, level: Level, thread: int) -> Iterator[Task]:
+        memory, blocks = self.memory, self.memory.blocks_of(thread)
+        partial = [sweep for sweep in level.sweeps if sweep.partial]
+        for sweep in level.sweeps:
+            if not sweep.partial:
+                yield self._sweep(sweep, blocks, 0)
+            for subtree in memory.subtrees(thread) if sweep.partial else ():
+                yield from self._own_sum(sweep, thread, subtree, memory.slot_of(subtree), memory.spare_slot)
+        if partial and memory.threads > 1:
+            yield (BARRIER,)
+            yield from (task for sweep in partial for task in self._common_sum(sweep, thread))
+        if partial and memory.threads > MOST_READERS:
+            yield (BARRIER,)
+            yield from (task for sweep in partial for task in self._collect(sweep, thread))
+        for stage in level.tails:
+            axis = stage.axes[1]
+            whole = 0, self.sizes[axis] if axis else 1
+            yield self.kernels[stage], *(memory.units(axis, blocks) if axis in memory.lowering.owned else whole)
+
+    def _sweep(self, sweep: Sweep, blocks: range, slot: int) -> Task:
+        result = self.memory.offset(sweep.term, slot) if sweep.term else 0
+        return self.kernels[sweep], *self.memory.units(sweep.owned, blocks), result
+
+    def _own_sum(self, sweep: Sweep, thread: int, blocks: range, slot: int, spare: int) -> Iterator[Task]:
+        if len(blocks) == 1:
+            yield self._sweep(sweep, blocks, slot)
+            return
+        for n, half in enumerate(_halves(blocks)):
+            yield from self._own_sum(sweep, thread, half, spare + n, spare + n)
+        places = (self.memory.address(thread, sweep.term, n) for n in (slot, spare, spare + 1))
+        yield self.kernels["add"], *places, self._share(sweep, None).stop
+
+    def _common_sum(self, sweep: Sweep, thread: int) -> list[Task]:
+        """The whole of the sum into slot 0, or among many threads, this one's share of it."""
+        memory, tasks = self.memory, []
+        share = self._share(sweep, thread if memory.threads > MOST_READERS else None)
+
+        def add_up(blocks: range, slot: int, spare: int) -> int:
+            if blocks in memory.owners:
+                return memory.address(memory.owners[blocks], sweep.term, memory.slot_of(blocks)) + share.start
+            parts = [add_up(half, spare + n, spare + n) for n, half in enumerate(_halves(blocks))]
+            target = memory.address(thread, sweep.term, slot) + share.start
+            tasks.append((self.kernels["add"], target, *parts, len(share)))
+            return target
+
+        add_up(range(memory.blocks), 0, memory.spare_slot)
+        return tasks if share else []
+
+    def _collect(self, sweep: Sweep, thread: int) -> Iterator[Task]:
+        for other in range(self.memory.threads):
+            if other != thread and (share := self._share(sweep, other)):
+                target, source = (self.memory.address(t, sweep.term, 0) + share.start for t in (thread, other))
+                yield self.kernels["copy"], target, source, len(share)
+
+    def _share(self, sweep: Sweep, thread: int | None) -> range:
+        """The bytes of a partial sum that a thread adds up for the others, in whole cache lines; or all of them."""
+        assert sweep.term
+        total = self.sizes[str(sweep.term.axes[0])] * self.memory.stride(sweep.shared)
+        if thread is None:
+            return range(total)
+        threads = self.memory.threads
+        edges = (min(total, pieces(total, 64) * n // threads * 64) for n in (thread, thread + 1))
+        return range(*edges)
+
+
+def _halves(blocks: range) -> tuple[range, range]:
+    return blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]
