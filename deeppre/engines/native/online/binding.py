@@ -1,6 +1,6 @@
 """An online plan, compiled and bound to its memory and threads."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 import numpy as np
@@ -13,36 +13,33 @@ from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.memory import address, allocate
 from deeppre.engines.native.online.costs import Costs
 from deeppre.engines.native.online.kernel import SOURCE, Kernel, table_keys
-from deeppre.engines.native.online.lowering import Lowering, Sweep
+from deeppre.engines.native.online.lowering import Lowering
 from deeppre.engines.native.online.memory import Memory
-from deeppre.engines.native.online.sweeps import SweepWriter
-from deeppre.engines.native.online.tails import write_add, write_copy, write_fetch, write_tail
+from deeppre.engines.native.online.sweeps import write_sweep
+from deeppre.engines.native.online.tails import write_add, write_copy, write_fetch, write_rounding, write_tail
 from deeppre.engines.native.online.tasks import Task, Tasks
 from deeppre.engines.native.routines import runtime
 from deeppre.engines.native.table import END, TASK
 from deeppre.engines.native.team import run_on_team
 from deeppre.plan.graph import ROWS
-from deeppre.plan.stages import Stage
-
-_ROUTINES = {"fetch": write_fetch, "add": write_add, "copy": write_copy}
 
 
 def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hashable, int]:
-    parts: list[str | Sweep | Stage] = [*_ROUTINES, *lowering.sweeps, *lowering.tails]
-    names = [f"online{n}" for n in range(len(parts))]
+    writers: dict[Hashable, Callable[[Kernel], None]] = {"fetch": write_fetch, "add": write_add, "copy": write_copy}
+    writers |= {rounding: partial(write_rounding, rounding=rounding) for rounding in lowering.roundings}
+    writers |= {sweep: partial(write_sweep, sweep=sweep) for sweep in lowering.sweeps}
+    writers |= {stage: partial(write_tail, stage=stage) for stage in lowering.tails}
+    names = [f"online{n}" for n in range(len(writers))]
 
     def write(module: ir.Module, isa: InstructionSet) -> None:
-        for name, part in zip(names, parts, strict=True):
+        for name, writer in zip(names, writers.values(), strict=True):
             kernel = Kernel(module, isa, name, lowering, single)
-            if isinstance(part, Sweep):
-                SweepWriter(kernel, part).write()
-            else:
-                (partial(write_tail, stage=part) if isinstance(part, Stage) else _ROUTINES[part])(kernel)
+            writer(kernel)
             kernel.code.finish()
 
     arrays = [(node, node.axes) for node in lowering.plan.arrays]
     description = f"online {single} {sorted(lowering.owned)} {lowering.plan.listing} {arrays}"
-    return dict(zip(parts, compiled(isa, description, write, names), strict=True))
+    return dict(zip(writers, compiled(isa, description, write, names), strict=True))
 
 
 class OnlinePlan:
@@ -69,7 +66,7 @@ class OnlineCall:
     def __init__(self, bound: OnlinePlan, rows: int) -> None:
         memory, lowering, sizes = bound.memory, bound.lowering, {**bound.sizes, ROWS: rows}
         self.runtime, self.threads, self.ports = runtime(bound.isa), bound.threads, bound.ports
-        single = all(bound.sizes[axis] == 1 for axis in lowering.short)
+        single = lowering.precision == "float32" and all(bound.sizes[axis] == 1 for axis in lowering.short)
         tasks = Tasks(memory, _kernels(bound.isa, lowering, single), sizes)
         self.step, self.ending = (
             _TaskLists([of(thread) for thread in range(self.threads)]) for of in (tasks.of_step, tasks.of_ending)
@@ -104,11 +101,11 @@ class OnlineCall:
         keys: np.ndarray,
     ) -> None:
         """One step for each key. The arrays have been checked: kernels trust them."""
+        rows = (0, first_row, 0) if order is None else (address(order), first_row, len(order) - 1)
         for name, node in self.ports.items():
             array = arrays[name]
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
-        rows = (0, first_row, len(array) - 1) if order is None else (address(order), first_row, len(order) - 1)
         self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
         self._launch(self.step, 0, len(keys), address(scalars), keys)
         self._launch(self.ending, len(keys), 1, address(scalars) + len(keys) * self.scalar_bytes, keys)

@@ -57,11 +57,12 @@ class Kernel:
         return start + self.shift(steps_ago) if key in self.lowering.alternating else start
 
     @contextmanager
-    def rows(self, axis: str | None) -> Iterator[Value]:
+    def rows(self, axis: str | None, group: int = 1) -> Iterator[Value]:
+        """A loop over a short axis, or over its groups of so many rows."""
         if self.single or axis is None:
             yield self.code.value(0)
         else:
-            with self.code.loop(0, self.word("size", axis)) as row:
+            with self.code.loop(0, (self.word("size", axis) + (group - 1)) // group) as row:
                 yield row
 
     def broadcasts(self, stage: Stage, steps_ago: int = 0) -> dict[Node, Value]:

@@ -35,6 +35,14 @@ def terms_of(product: Node) -> list[Term]:
     return [Term(product, *operands) for operands in product.terms]
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """A matrix of rows in bfloat16: each 32 bits hold two neighbours along the axis that a product sums over."""
+
+    node: Node
+    summed: int  # 0 for the rows, 1 for the columns
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """One pass over weights. With both parts, it makes the update of the step before, and multiplies by the result."""
@@ -56,6 +64,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Level:
+    roundings: tuple[Rounding, ...]
     sweeps: tuple[Sweep, ...]
     tails: tuple[Stage, ...]
 
@@ -65,6 +74,11 @@ class Lowering:
     plan: Plan
     long: frozenset[str]
     owned: frozenset[str]
+    precision: str  # of all its products
+
+    def operand(self, node: Node, summed: int) -> Node | Rounding:
+        """The buffer from which a product reads a matrix of rows."""
+        return node if self.precision == "float32" else Rounding(node, summed)
 
     def is_weights(self, axes: Axes) -> bool:
         return axes[0] in self.long
@@ -92,8 +106,16 @@ class Lowering:
             terms = dict.fromkeys(term for stage in tails for node in stage.products for term in terms_of(node))
             sweeps = [Sweep(*self.sides(term.weights.axes), late.pop(term, None), term) for term in terms]
             prompt = (stage for stage in stages if stage in self._updates and not self._first_use(stage))
-            levels.append(Level((*sweeps, *(Sweep(*self.sides(stage.axes), stage, None) for stage in prompt)), tails))
+            sweeps += [Sweep(*self.sides(stage.axes), stage, None) for stage in prompt]
+            operands = [self.operand(term.rows, 1) for term in terms]
+            operands += [self.operand(node, 0) for stage in stages if stage not in tails for node in stage.operands]
+            roundings = (operand for operand in dict.fromkeys(operands) if isinstance(operand, Rounding))
+            levels.append(Level(tuple(roundings), tuple(sweeps), tails))
         return levels
+
+    @cached_property
+    def roundings(self) -> list[Rounding]:
+        return list(dict.fromkeys(rounding for level in self.levels for rounding in level.roundings))
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
@@ -118,13 +140,16 @@ class Lowering:
         found |= {(node, "reduced"): node.axes for stage in self.tails for node in stage.reductions}
         selections = (node for stage in self.tails for node in stage.selections)
         found |= {(node, "columns"): node.args[0].axes[::-1] for node in selections}
+        found |= {rounding: rounding.node.axes for rounding in self.roundings}
         return found | {sweep.term: sweep.term.axes for sweep in self.sweeps if sweep.term}
 
     @cached_property
     def alternating(self) -> set[Hashable]:
         """The buffers that odd and even steps keep apart, because they are read while the next step writes them."""
-        kept = {node for sweep in self.sweeps if sweep.update and sweep.late for node in sweep.update.reads}
-        temporaries = {node for node in kept if isinstance(node, Node) and node.op != "variable"}
+        late = [sweep.update for sweep in self.sweeps if sweep.update and sweep.late]
+        kept = [self.operand(node, 0) for stage in late for node in stage.operands]
+        kept += [node.untransposed for stage in late for node in stage.loads if not node.on_host]
+        temporaries = (key for key in kept if isinstance(key, Rounding) or key.op != "variable")
         return {*temporaries, *(sweep.term for sweep in self.sweeps if sweep.partial)}
 
     @cached_property
@@ -157,9 +182,12 @@ def lowerings(plan: Plan) -> tuple[Lowering, ...]:
     long = frozenset(str(columns) for _, columns in matrices)
     pairs = {(str(rows), str(columns)) for rows, columns in matrices if rows in long}
     trains = any(stage.axes[0] in long for stage in plan.stages)
-    if ROWS in long or not trains or not all(_is_known(stage, long) for stage in plan.stages):
+    precisions = {node.attr for stage in plan.stages for node in stage.products}
+    if ROWS in long or not trains or precisions not in ({"float32"}, {"bfloat16"}):
         return ()
-    return tuple(Lowering(plan, long, owned) for owned in _owned_axes(pairs))
+    if not all(_is_known(stage, long) for stage in plan.stages):
+        return ()
+    return tuple(Lowering(plan, long, owned, *precisions) for owned in _owned_axes(pairs))
 
 
 def _is_known(stage: Stage, long: frozenset[str]) -> bool:
@@ -168,7 +196,7 @@ def _is_known(stage: Stage, long: frozenset[str]) -> bool:
     ports = [node for node in (*stage.loads, *stage.stores) if node.op in ("input", "output")]
     if any(node.op == "output" or node.axes[0] != ROWS for node in ports):
         return False
-    if any(node.attr != "float32" or len(set(node.terms)) < len(node.terms) for node in stage.products):
+    if any(len(set(node.terms)) < len(node.terms) for node in stage.products):
         return False
     if stage.axes[0] in long:
         of_rows = all(operand.axes[0] not in long for operand in operands)

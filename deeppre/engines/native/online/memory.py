@@ -35,12 +35,13 @@ class Memory:
         self.buffers = allocate({"threads": threads * self.thread_bytes, **weights})
         self.base = address(self.buffers["threads"])
         for node in lowering.plan.arrays:
-            if node.op == "variable" and not node.is_matrix:
-                self._copies(node)[..., shape_of(node.axes, sizes)[1] :] = 1
+            for shift in () if node.is_matrix else {0, self.odd_offset * (node in lowering.alternating)}:
+                self._copies(node, shift)[..., shape_of(node.axes, sizes)[1] :] = 1
 
     def stride(self, axis: str | None) -> int:
         """The bytes between rows: an odd number of vectors, so that rows do not compete for cache sets."""
-        return (pieces(self.sizes[axis] if axis else 1, self.isa.lanes) | 1) * self.isa.lanes * 4
+        group = self.isa.multipliers[self.lowering.precision].group  # a sweep takes this many vectors at a time
+        return (pieces(self.sizes[axis] if axis else 1, group * self.isa.lanes) * group | 1) * self.isa.lanes * 4
 
     def offset(self, key: Hashable, slot: int = 0) -> int:
         return self.starts[key] + slot * self._bytes(key)
@@ -105,10 +106,10 @@ class Memory:
                 parts.append((tiles, matrix[rows, columns].reshape(tiles.shape)))  # splitting axes never copies
         return parts
 
-    def _copies(self, node: Node) -> np.ndarray:
+    def _copies(self, node: Node, shift: int = 0) -> np.ndarray:
         """threads x rows x padded columns."""
         height, stride = shape_of(node.axes, self.sizes)[0], self.stride(node.axes[1])
-        own = self.buffers["threads"].reshape(self.threads, -1)[:, self.starts[node] :][:, : height * stride]
+        own = self.buffers["threads"].reshape(self.threads, -1)[:, self.starts[node] + shift :][:, : height * stride]
         return own.view(np.float32).reshape(self.threads, height, -1)
 
     def _bytes(self, key: Hashable) -> int:

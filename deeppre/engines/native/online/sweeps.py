@@ -1,12 +1,13 @@
-"""The kernel that passes over weights: it updates a tile in registers, and multiplies each row by it while it is there.
+"""The kernel that passes over weights: it updates a tile, and multiplies each row by it while it is in registers.
 
 Weights lie as `[strip][vector][unit][lane]`: a strip is `tile_rows` owned units, and the lanes run along the shared
-axis. So a sweep reads memory in order, and one copy serves products in both directions.
+axis. So a sweep reads memory in order, and one float32 copy serves products in both directions and both precisions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 
-from deeppre.engines.native.codegen.builder import F32, Cell, Value
+from deeppre.engines.native.codegen.builder import F32, I16, I32, Cell, Value
 from deeppre.engines.native.codegen.packing import reduce_each
 from deeppre.engines.native.online.kernel import Kernel
 from deeppre.engines.native.online.lowering import MOST_ROWS, Sweep, Term
@@ -14,26 +15,32 @@ from deeppre.plan.graph import Node
 from deeppre.plan.stages import Stage
 
 Tile = list[list[Value]]  # [vector][unit]
+Factors = Callable[[Value], list[Value]]  # from a row to its values for a strip's units, each in all lanes
 
 
-class SweepWriter:
+def write_sweep(kernel: Kernel, sweep: Sweep) -> None:
     """The task is (first unit, end, where the term's result goes in the thread's buffers of even steps)."""
+    _SweepWriter(kernel, sweep).write()
 
+
+class _SweepWriter:
     def __init__(self, kernel: Kernel, sweep: Sweep) -> None:
         self.kernel, self.code, self.sweep, self.units = kernel, kernel.code, sweep, kernel.isa.tile_rows
-        update, term, ago = sweep.update, sweep.term, int(sweep.late)
+        lowering, update, term, ago = kernel.lowering, sweep.update, sweep.term, int(sweep.late)
+        self.multiplier = kernel.isa.multipliers[lowering.precision]
+        self.group = self.multiplier.group
         self.strides = {axis: kernel.word("stride", axis) for axis in (sweep.owned, sweep.shared)}
-        self.width = (kernel.word("size", sweep.shared) + (self.code.lanes - 1)) & -self.code.lanes
-        self.scalars = kernel.broadcasts(update, ago) if update else {}
-        touched = [*update.loads, *update.stores, *(a for p in update.products for a in p.args)] if update else []
-        self.starts = {
-            node: kernel.weights(node) if node in kernel.lowering.weights else kernel.buffer(node.untransposed, ago)
-            for node in touched
-            if node not in self.scalars
-        }
+        least = self.group * self.code.lanes
+        self.width = (kernel.word("size", sweep.shared) + (least - 1)) & -least
+        self.starts: dict[Hashable, Value] = {}
+        if update:
+            self.scalars = kernel.broadcasts(update, ago)
+            for node in (node for node in (*update.loads, *update.stores) if node not in self.scalars):
+                self.starts[node] = kernel.weights(node) if node.is_matrix else kernel.buffer(node.untransposed, ago)
+            self.starts |= {node: kernel.buffer(lowering.operand(node, 0), ago) for node in update.operands}
         if term:
             self.starts[term.weights] = kernel.weights(term.weights)
-            self.operand = kernel.buffer(term.rows)
+            self.operand = kernel.buffer(lowering.operand(term.rows, 1))
             self.result = kernel.own + kernel.task.word(3) + (kernel.shift() if sweep.partial else 0)
             self.dots = self.code.local(self.code.floats, MOST_ROWS * self.units)
 
@@ -42,7 +49,7 @@ class SweepWriter:
         zero = code.value(0.0, code.floats)
         if term and sweep.partial:
             with kernel.rows(term.axes[0]) as row, code.loop(0, self.width, code.lanes) as column:
-                (self.result + row * self.strides[sweep.shared] + column * 4).store(zero)
+                self._at(self.result, row, column).store(zero)
         with code.loop(kernel.task.word(1), kernel.task.word(2), self.units) as unit:
             if term and not sweep.partial:
                 with kernel.rows(term.axes[0]) as row:
@@ -54,68 +61,45 @@ class SweepWriter:
                     (self.result + row * self.strides[sweep.owned] + unit * 4).store(totals.shuffle(range(self.units)))
 
     def _strip(self, unit: Value) -> None:
-        """One row's factors stay in registers for the whole strip. Several rows get a wider tile instead."""
-        code, update, term = self.code, self.sweep.update, self.sweep.term
-        products = update.products if update else []
-        widest = 1 if self.kernel.single else max(1, self.kernel.isa.tile_vectors // max(1, len(products)))
-        factors = {a: self._factors(self.starts[a], unit) for p in products for a in p.args if self._is_owned(a)}
-        multiply = self._multiplier(term, unit) if term else None
-        strip, done = unit * self.strides[self.sweep.shared], code.value(0)
-        for vectors in dict.fromkeys((widest, 1)):
-            end = self.width // (vectors * code.lanes) * (vectors * code.lanes)
-            with code.loop(done, end, vectors * code.lanes) as first:
-                columns = [first + n * code.lanes for n in range(vectors)]
-                corners = [strip + column * (4 * self.units) for column in columns]
-                offsets = [[corner + n * self.kernel.vector_bytes for n in range(self.units)] for corner in corners]
-                tile = self._tile(unit, columns, offsets, factors)
+        """One row's factors stay in registers for the whole strip. Several rows get a wider tile instead.
+
+        A call's first step has no update waiting. That is a branch, and not a second kernel, so that cutting a run
+        into calls cannot change a rounding.
+        """
+        code, update, term, lanes = self.code, self.sweep.update, self.sweep.term, self.code.lanes
+        operands = update.operands if update else []
+        factors = {a: self._factors(self.starts[a] + unit * 4, self.units) for a in operands if self._is_owned(a)}
+        multiply = self._multiplication(term, unit) if term else None
+        done = code.value(0)
+        for vectors in (1,) if self.kernel.single else dict.fromkeys((self.kernel.isa.tile_vectors, 2, 1)):
+            span = vectors * self.group * lanes
+            end = self.width - (self.width - done) % span
+            with code.loop(done, end, span) as first:
+                if update:
+                    part = vectors if len(update.products) == 1 else 1  # their sums must fit in the registers
+                    with (
+                        code.when(self.kernel.step.compare(">", 0)) if term else nullcontext(),
+                        code.loop(first, first + span, part * lanes)
+                        if part * lanes < span
+                        else nullcontext(first) as at,
+                    ):
+                        self._update(update, unit, [at + n * lanes for n in range(part)], factors)
                 if multiply:
-                    multiply(columns, tile)
+                    multiply([first + n for n in range(0, span, lanes)])
             done = end
 
-    def _tile(
-        self, unit: Value, columns: list[Value], offsets: Tile, factors: dict[Node, Callable[[Value], list[Value]]]
-    ) -> Tile:
-        """The term's weights, brought up to date. A call's first step has no update waiting.
-
-        That is a branch, and not a second kernel, so that cutting a run into calls cannot change a rounding.
-        """
-        code, update, term = self.code, self.sweep.update, self.sweep.term
-        if update and not term:
-            self._update(update, unit, columns, offsets, factors)
-        if not term:
-            return []
-
-        def stored() -> Tile:
-            return [[(self.starts[term.weights] + at).load(code.floats) for at in line] for line in offsets]
-
-        if not update:
-            return stored()
-        cells = self._cells(len(columns))
-        with code.either(self.kernel.step.compare(">", 0)) as (waiting, first_step):
-            with waiting:
-                self._fill(cells, self._update(update, unit, columns, offsets, factors)[term.weights])
-            with first_step:
-                self._fill(cells, stored())
-        return [[cell.get() for cell in line] for line in cells]
-
-    def _update(
-        self,
-        stage: Stage,
-        unit: Value,
-        columns: list[Value],
-        offsets: Tile,
-        factors: dict[Node, Callable[[Value], list[Value]]],
-    ) -> dict[Node, Tile]:
-        """Run the stage on a tile, and give what it stored."""
-        code, sums = self.code, {node: self._cells(len(columns)) for node in stage.products}
+    def _update(self, stage: Stage, unit: Value, columns: list[Value], factors: dict[Node, Factors]) -> None:
+        code = self.code
+        nothing = code.value(-0.0, code.floats)  # unlike 0.0, adding it changes no bit, so LLVM leaves it out
+        sums = {node: [[Cell(nothing) for _ in range(self.units)] for _ in columns] for node in stage.products}
         for node, cells in sums.items():
-            with self.kernel.rows(node.args[0].axes[0]) as row:
+            with self.kernel.rows(node.args[0].axes[0], self.group) as row:
                 for term in node.terms:
                     shared, owned = sorted(term, key=self._is_owned)
-                    vectors = self._vectors(self.starts[shared], row, columns)
+                    vectors = [self._at(self.starts[shared], row, column).load(code.floats) for column in columns]
                     for n, factor in enumerate(factors[owned](row)):
                         for line, vector in zip(cells, vectors, strict=True):
-                            line[n].set(factor * vector + line[n].get())
+                            line[n].set(self.multiplier.step(line[n].get(), factor, vector))
 
         def load(node: Node, column: Value, n: int, offset: Value) -> Value:
             if node.is_matrix:
@@ -124,67 +108,84 @@ class SweepWriter:
                 return (self.starts[node] + (unit + n) * 4).load(F32).splat()
             return (self.starts[node] + column * 4).load(code.floats)
 
-        stored: dict[Node, Tile] = {target: [[] for _ in columns] for target in stage.stores}
         for v, column in enumerate(columns):
-            for n, offset in enumerate(offsets[v]):
+            for n, offset in enumerate(self._offsets(unit, column)):
                 values = self.scalars | {node: cells[v][n].get() for node, cells in sums.items()}
                 values |= {node: load(node, column, n, offset) for node in stage.loads if node not in values}
                 self.kernel.compute(stage, values)
                 for target, value in stage.stores.items():
                     (self.starts[target] + offset).store(values[value])
-                    stored[target][v].append(values[value])
-        return stored
 
-    def _multiplier(self, term: Term, unit: Value) -> Callable[[list[Value], Tile], None]:
-        code = self.code
+    def _multiplication(self, term: Term, unit: Value) -> Callable[[list[Value]], None]:
+        """A function that takes the strip's weights in some columns into every row's sums."""
+        code, group, step = self.code, self.group, self.multiplier.step
 
-        def over_shared(columns: list[Value], tile: Tile) -> None:
+        def weights(columns: list[Value]) -> Tile:
+            return [
+                [(self.starts[term.weights] + at).load(code.floats) for at in self._offsets(unit, c)] for c in columns
+            ]
+
+        def over_shared(columns: list[Value]) -> None:
+            tile = weights(columns)
+            if group > 1:
+                tile = [
+                    [_bfloat16(a, b, False) for a, b in zip(*tile[v : v + 2], strict=True)]
+                    for v in range(0, len(tile), 2)
+                ]
             with self.kernel.rows(term.axes[0]) as row:
-                vectors = self._vectors(self.operand, row, columns)
+                vectors = [self._at(self.operand, row, column, group).load(code.floats) for column in columns[::group]]
                 for n, place in enumerate(self._dots(row)):
-                    terms = (line[n] * vector for line, vector in zip(tile, vectors, strict=True))
-                    place.store(sum(terms, place.load(code.floats)))
+                    total = place.load(code.floats)
+                    for line, vector in zip(tile, vectors, strict=True):
+                        total = step(total, line[n], vector)
+                    place.store(total)
 
-        def over_owned(columns: list[Value], tile: Tile) -> None:
+        def over_owned(columns: list[Value]) -> None:
+            tile = weights(columns)
+            if group > 1:
+                tile = [[_bfloat16(a, b, True) for a, b in zip(line[::2], line[1::2], strict=True)] for line in tile]
             with self.kernel.rows(term.axes[0]) as row:
-                totals = self._vectors(self.result, row, columns)
+                places = [self._at(self.result, row, column) for column in columns]
+                totals = [place.load(code.floats) for place in places]
                 for n, factor in enumerate(factors(row)):
-                    totals = [line[n] * factor + total for line, total in zip(tile, totals, strict=True)]
-                for column, total in zip(columns, totals, strict=True):
-                    (self.result + row * self.strides[self.sweep.shared] + column * 4).store(total)
+                    totals = [step(total, line[n], factor) for line, total in zip(tile, totals, strict=True)]
+                code.group(places).store(code.group(totals))
 
         if not self.sweep.partial:
             return over_shared
-        factors = self._factors(self.operand, unit)
+        factors = self._factors(self.operand + unit * (4 // group), self.units // group)
         return over_owned
 
-    def _factors(self, start: Value, unit: Value) -> Callable[[Value], list[Value]]:
-        """A function that gives a row's values for the strip's units, each in all lanes."""
-
+    def _factors(self, start: Value, count: int) -> Factors:
         def of_row(row: Value) -> list[Value]:
-            first = start + row * self.strides[self.sweep.owned] + unit * 4
-            return [(first + 4 * n).load(F32).splat() for n in range(self.units)]
+            first = start + row * self.strides[self.sweep.owned]
+            return [(first + 4 * n).load(F32).splat() for n in range(count)]
 
         if not self.kernel.single:
             return of_row
         only = of_row(self.code.value(0))
         return lambda _: only
 
-    def _vectors(self, start: Value, row: Value, columns: list[Value]) -> list[Value]:
-        return [(start + row * self.strides[self.sweep.shared] + c * 4).load(self.code.floats) for c in columns]
+    def _offsets(self, unit: Value, column: Value) -> list[Value]:
+        """Of the weights of a strip's units, for the vector that starts at this column."""
+        corner = unit * self.strides[self.sweep.shared] + column * (4 * self.units)
+        return [corner + n * self.kernel.vector_bytes for n in range(self.units)]
+
+    def _at(self, start: Value, row: Value, column: Value, per_lane: int = 1) -> Value:
+        return start + row * self.strides[self.sweep.shared] + column * (4 // per_lane)
 
     def _dots(self, row: Value) -> list[Value]:
         """Where a row's sums along the shared axis gather, lane by lane, for each unit of the strip."""
         return [self.dots + (row * self.units + n) * self.kernel.vector_bytes for n in range(self.units)]
 
-    def _cells(self, vectors: int) -> list[list[Cell]]:
-        nothing = self.code.value(-0.0, self.code.floats)  # unlike 0.0, adding it changes no bit, so LLVM leaves it out
-        return [[Cell(nothing) for _ in range(self.units)] for _ in range(vectors)]
-
-    def _fill(self, cells: list[list[Cell]], tile: Tile) -> None:
-        for line, values in zip(cells, tile, strict=True):
-            for cell, value in zip(line, values, strict=True):
-                cell.set(value)
-
     def _is_owned(self, node: Node) -> bool:
         return node.axes[1] == self.sweep.owned
+
+
+def _bfloat16(first: Value, second: Value, side_by_side: bool) -> Value:
+    """Two vectors rounded into one: lane by lane, or one after the other."""
+    lanes = first.code.lanes
+    high_halves = range(1, 4 * lanes, 2)
+    order = [high_halves[n // 2 + n % 2 * lanes] for n in range(2 * lanes)] if side_by_side else high_halves
+    first, second = ((vector.view(I32) + 0x8000).view(I16, 2) for vector in (first, second))
+    return first.shuffle(order, second).view(F32)

@@ -2,12 +2,12 @@
 
 from llvmlite import ir
 
-from deeppre.engines.native.codegen.builder import F32, F64, I8, I32, POINTER, Cell, Value
+from deeppre.engines.native.codegen.builder import F32, F64, I8, I16, I32, POINTER, Cell, Value
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, draw
-from deeppre.engines.native.codegen.packing import reduce_each
+from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each
 from deeppre.engines.native.codegen.selection import kth_largest
 from deeppre.engines.native.online.kernel import Kernel
-from deeppre.engines.native.online.lowering import MOST_ROWS, terms_of
+from deeppre.engines.native.online.lowering import MOST_ROWS, Rounding, terms_of
 from deeppre.plan.draws import row_bits
 from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
 from deeppre.plan.stages import Stage
@@ -23,14 +23,16 @@ def write_fetch(kernel: Kernel) -> None:
     def index_at(position: Value) -> Value:
         index = Cell(position)
         with code.when(order.compare("!=", 0)):
-            index.set(order.convert("inttoptr", POINTER).word(position))
+            index.set(order.convert("inttoptr", POINTER).word(position.at_most(kernel.word("call", "last"))))
         return index.get()
 
     with kernel.rows(ROWS) as row:
         position = kernel.word("call", "first") + kernel.step * n_rows + row
-        indices = index_at(position), index_at((position + n_rows * STEPS_AHEAD).at_most(kernel.word("call", "last")))
+        indices = index_at(position), index_at(position + n_rows * STEPS_AHEAD)
         for node in kernel.lowering.inputs:
-            source, later = (kernel.word("address", node, POINTER) + n * kernel.word("row_bytes", node) for n in indices)
+            source, later = (
+                kernel.word("address", node, POINTER) + n * kernel.word("row_bytes", node) for n in indices
+            )
             target, width = kernel.buffer(node) + row * kernel.word("stride", node.axes[1]), node.axes[1]
             for number, reader in enumerate(_READERS):
                 with code.when(kernel.word("type", node).compare("==", number)):
@@ -44,7 +46,9 @@ def _copy_row(source: Value, later: Value, target: Value, width: Value, element:
     with code.loop(0, whole, code.lanes) as column:
         for line in range(0, code.lanes * size, 64):
             (later + column * size + line).prefetch(level=2)
-        (target + column * 4).store((source + column * size).load(ir.VectorType(element, code.lanes)).convert(cast, F32))
+        (target + column * 4).store(
+            (source + column * size).load(ir.VectorType(element, code.lanes)).convert(cast, F32)
+        )
     for column in (whole, width - 1):
         (later + column * size).prefetch(level=2)
     with code.loop(whole, width) as column:
@@ -67,6 +71,23 @@ def write_copy(kernel: Kernel) -> None:
         (target + at).store((source + at).load(code.floats))
 
 
+def write_rounding(kernel: Kernel, rounding: Rounding) -> None:
+    """The task is (first column, end)."""
+    code, (rows, columns) = kernel.code, rounding.node.axes
+    source, target, stride = kernel.buffer(rounding.node), kernel.buffer(rounding), kernel.word("stride", columns)
+    left, right, height = kernel.task.word(1), kernel.task.word(2), kernel.word("size", rows)
+
+    def bits(row: Value, column: Value) -> Value:
+        return bfloat16_bits((source + row * stride + column * 4).load(code.floats))
+
+    with kernel.rows(rows, 1 if rounding.summed else 2) as row, code.loop(left, right, code.lanes) as column:
+        if rounding.summed:
+            (target + row * stride + column * 2).store(bits(row, column).convert("trunc", I16))
+        else:
+            second = (row * 2 + 1).compare("<", height).choose(bits((row * 2 + 1).at_most(height - 1), column), 0)
+            (target + row * stride + column * 4).store(pack_rows(code.group([bits(row * 2, column), second]), 2))
+
+
 def _by_column(kernel: Kernel, selection: Node) -> Value:
     """Turn the matrix that a selection picks from, as `kth_largest` wants it."""
     rows, columns = selection.args[0].axes
@@ -74,7 +95,9 @@ def _by_column(kernel: Kernel, selection: Node) -> Value:
     with kernel.rows(rows) as row, kernel.code.loop(0, kernel.word("size", columns)) as column:
         value = (source + row * kernel.word("stride", columns) + column * 4).load(F32)
         lane = row % kernel.code.lanes
-        (target + (row - lane) * kernel.word("size", columns) * 4 + column * kernel.vector_bytes + lane * 4).store(value)
+        (target + (row - lane) * kernel.word("size", columns) * 4 + column * kernel.vector_bytes + lane * 4).store(
+            value
+        )
     return target
 
 

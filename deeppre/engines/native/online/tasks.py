@@ -19,7 +19,7 @@ Task = tuple[int, ...]  # a kernel's address, and its arguments
 @dataclass(frozen=True)
 class Tasks:
     memory: Memory
-    kernels: Mapping[Hashable, int]  # of each sweep and tail, and of "fetch", "add" and "copy"
+    kernels: Mapping[Hashable, int]  # of each rounding, sweep and tail, and of "fetch", "add" and "copy"
     sizes: Mapping[str, int]  # with the rows of this batch
 
     def of_step(self, thread: int) -> list[Task]:
@@ -34,6 +34,8 @@ class Tasks:
     def _level(self, level: Level, thread: int) -> Iterator[Task]:
         memory, blocks = self.memory, self.memory.blocks_of(thread)
         partial = [sweep for sweep in level.sweeps if sweep.partial]
+        for rounding in level.roundings:
+            yield self.kernels[rounding], *self._columns(rounding.node.axes[1], thread)
         for sweep in level.sweeps:
             if not sweep.partial:
                 yield self._sweep(sweep, blocks, 0)
@@ -46,9 +48,12 @@ class Tasks:
             yield (BARRIER,)
             yield from (task for sweep in partial for task in self._collect(sweep, thread))
         for stage in level.tails:
-            axis = stage.axes[1]
-            whole = 0, self.sizes[axis] if axis else 1
-            yield self.kernels[stage], *(memory.units(axis, blocks) if axis in memory.lowering.owned else whole)
+            yield self.kernels[stage], *self._columns(stage.axes[1], thread)
+
+    def _columns(self, axis: str | None, thread: int) -> tuple[int, int]:
+        if axis and axis in self.memory.lowering.owned:
+            return self.memory.units(axis, self.memory.blocks_of(thread))
+        return 0, self.sizes[axis] if axis else 1
 
     def _sweep(self, sweep: Sweep, blocks: range, slot: int) -> Task:
         result = self.memory.offset(sweep.term, slot) if sweep.term else 0
