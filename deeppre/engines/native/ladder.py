@@ -1,6 +1,7 @@
 """Which precisions are worth trying for a shape, from a model of a step's time. No clock is read."""
 
 from deeppre.engines.native.instruction_sets import InstructionSet, host_features
+from deeppre.engines.native.online.lowering import MOST_ROWS
 
 # Cycles for each vector of weights that is updated and packed, and for each vector of a row that is computed.
 UPDATE_CYCLES = {"int8": 16, "bfloat16": 5, "float32": 5}
@@ -9,6 +10,9 @@ STEP_CYCLES = 20_000  # what a step costs however small; it hides any gain in a 
 # Once the weights leave the caches, their bytes count too: those moved for each weight in a step.
 CACHED_WEIGHTS, CYCLES_A_BYTE = 2_000_000, 2
 WEIGHT_BYTES = {"int8": 15, "bfloat16": 22, "float32": 28}
+# Online training has one copy of the weights, whose update shares a pass with a product. It has no 8-bit form.
+ONLINE_UPDATE_CYCLES = UPDATE_CYCLES | {"bfloat16": 4, "float32": 2}
+ONLINE_WEIGHT_BYTES = WEIGHT_BYTES | {"bfloat16": 6, "float32": 6}
 LEAST_GAIN = 1.1
 
 
@@ -16,9 +20,10 @@ def _cycles(isa: InstructionSet, precision: str, visible: int, hidden: int, batc
     speed = isa.multipliers[precision].speed
     if precision == "bfloat16" and "sse4a" not in host_features():
         speed = 1  # only AMD's cores, the ones with SSE4a, run this instruction as often as an FMA
-    weights = 5 * batch_size / 2 / speed + UPDATE_CYCLES[precision]
+    online = batch_size <= MOST_ROWS
+    weights = 5 * batch_size / 2 / speed + (ONLINE_UPDATE_CYCLES if online else UPDATE_CYCLES)[precision]
     if visible * hidden > CACHED_WEIGHTS:
-        weights += CYCLES_A_BYTE * WEIGHT_BYTES[precision]
+        weights += CYCLES_A_BYTE * (ONLINE_WEIGHT_BYTES if online else WEIGHT_BYTES)[precision]
     tails = batch_size * (visible + hidden) * TAIL_CYCLES[precision]
     return (visible * hidden * weights + tails) / isa.lanes + STEP_CYCLES
 

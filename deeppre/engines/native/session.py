@@ -12,7 +12,7 @@ from deeppre.engines.native.ladder import ladder
 from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_numbers
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.online.binding import OnlinePlan
-from deeppre.engines.native.online.costs import online_costs
+from deeppre.engines.native.online.costs import chosen_way
 from deeppre.engines.native.schedule import useful_threads
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node, variable
@@ -47,8 +47,8 @@ class NativeSession(Session):
         self.copiers: dict[tuple[str, str], BoundPlan] = {}
         self.online: OnlinePlan | None = None  # of the main plan; it then holds the variables that this plan uses
         self.lent: set[str] = set()  # those of them that the packed buffers hold too, as they are now
-        if costs := online_costs(self.isa, job.plans[main], job.sizes_in(main)):
-            self.online = OnlinePlan(costs, self.most_threads, job.exact_threads)
+        if way := chosen_way(self.isa, job.plans[main], tuple(job.sizes_in(main).items())):
+            self.online = OnlinePlan(way, self.most_threads, job.exact_threads)
             self.bound[main], self.threads = self.online, self.online.threads
 
     @classmethod

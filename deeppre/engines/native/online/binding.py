@@ -11,7 +11,7 @@ from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.memory import address, allocate
-from deeppre.engines.native.online.costs import Costs
+from deeppre.engines.native.online.costs import Way
 from deeppre.engines.native.online.kernel import SOURCE, Kernel, table_keys
 from deeppre.engines.native.online.lowering import Lowering
 from deeppre.engines.native.online.memory import Memory
@@ -45,10 +45,10 @@ def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hash
 class OnlinePlan:
     """Owns all of a plan's variables and temporaries. Between calls no update is waiting."""
 
-    def __init__(self, costs: Costs, threads: int, exact_threads: bool) -> None:
-        self.isa, self.lowering, self.sizes, self.plan = costs.isa, costs.lowering, costs.sizes, costs.lowering.plan
-        self.threads = min(threads, costs.blocks) if exact_threads else costs.useful_threads(threads)
-        self.memory = Memory(self.isa, self.lowering, self.sizes, costs.blocks, self.threads)
+    def __init__(self, way: Way, threads: int, exact_threads: bool) -> None:
+        self.isa, self.lowering, self.sizes, self.plan = way.isa, way.lowering, way.sizes, way.lowering.plan
+        self.threads = min(threads, way.blocks) if exact_threads else way.useful_threads(threads)
+        self.memory = Memory(self.isa, self.lowering, self.sizes, way.blocks, self.threads)
         self.ports = {node.attr: node for node in self.lowering.inputs}
         self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
         self.calls: dict[int, OnlineCall] = {}

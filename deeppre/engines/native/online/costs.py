@@ -1,93 +1,127 @@
-"""A model of an online step's time, in cycles, and the choices that follow from it. No clock is read.
+"""A model of a small batch's step, in cycles, online and on the general path. No clock is read.
 
-All but the number of threads is chosen from the shape alone, so that no thread count changes a bit of the result.
+The path, the owned axes and the blocks all change how sums are rounded. So they are chosen from the shape alone, as
+what does best over a range of machines, and only the number of threads follows the machine at hand.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
+from deeppre.engines.base import shape_of
+from deeppre.engines.native.blocking import depth_of
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
 from deeppre.engines.native.online.lowering import MOST_ROWS, Lowering, Sweep, lowerings
-from deeppre.plan.graph import DRAWS
+from deeppre.plan.graph import DRAWS, Axes
 from deeppre.plan.stages import Plan, Stage
 
-OPERATION, MULTIPLY_ADD, LOAD, STORE = 0.4, 0.6, 0.7, 1.2  # for each vector
-LONG_OPERATIONS = dict.fromkeys(("sigmoid", "exp", "log", *DRAWS), 20) | {"divide": 8, "sqrt": 10, "inverse_sqrt": 5}
+# For each vector. These were fitted to one core's times for both models, with widths from 20 to 2048.
+OPERATION, MULTIPLY_ADD, LOAD, STORE, ROUNDING, ADDITION = 0.25, 0.51, 0.7, 1.0, 0.5, 3.0
+LONG_OPERATIONS = dict.fromkeys(("sigmoid", "exp", "log", *DRAWS), 28) | {"divide": 12, "sqrt": 16, "inverse_sqrt": 6}
 SELECTION_PASSES = 16  # over a row, at a cycle a value
-MEETING = 2500  # for each round of a barrier, with the wait for the slowest thread
-FOREIGN_VECTOR = 40  # to read one that another core wrote, and for that core to take it back
+ALONG_LANES = 3.5  # to finish a sum that ran along the lanes, for each row and unit
+PACKING, LEAST_DEPTH = 6.0, 4  # on the general path: keeping both layouts of the weights, and the rows of a tile
+STAGE = 60  # and what any of its stages costs to begin
+# For threads.
+MEETING = 2000  # each round of a barrier, with the wait for the slowest thread
+FOREIGN_VECTOR = 30  # to read one that another core wrote, and for that core to take it back
 MOST_READERS = 3  # more threads than this each add up a share of the partial sums, and then meet again
-MOST_BLOCKS = 256
-USUAL_THREADS = 8  # the machine for which the owned axes are chosen
+MACHINES = (1, 2, 4, 16, 64)  # their cores
+MOST_LOSS = 1.1  # no gain on many cores excuses being slower than this on one
 
 
 @dataclass(frozen=True)
-class Costs:
+class Way:
+    """One way to run a plan online."""
+
     isa: InstructionSet
     lowering: Lowering
     sizes: Mapping[str, int]
-
-    @cached_property
-    def blocks(self) -> int:
-        """How many runs each owned axis is cut into: a power of two, and the most threads that can take part."""
-        if not self.lowering.divisible:
-            return 1
-        most = min(MOST_BLOCKS, max(self._vectors(axis) for axis in self.lowering.owned))
-        return min(1 << most.bit_length() - 1, 2 * self._fastest(most) if self._work[0] > MEETING else 1)
+    blocks: int  # that each owned axis is cut into: a power of two, and the most threads that can take part
 
     def useful_threads(self, most: int) -> int:
-        return self._fastest(min(most, self.blocks))
+        return min(range(1, min(most, self.blocks) + 1), key=self.cycles)
 
     def cycles(self, threads: int) -> float:
-        divided, repeated = self._work
-        total = divided / threads + repeated
-        for level in self.lowering.levels if threads > 1 else ():
-            terms = [sweep.term for sweep in level.sweeps if sweep.term and sweep.partial]
-            vectors = sum(self._rows(term.axes[0]) * self._vectors(term.axes[1]) for term in terms)
-            meetings, copies = (1, threads - 1) if threads <= MOST_READERS else (2, 2)
-            total += bool(terms) * meetings * (threads - 1).bit_length() * MEETING + copies * vectors * FOREIGN_VECTOR
-        return total
-
-    def _fastest(self, most: int) -> int:
-        """Only powers of two get even shares of the blocks."""
-        return min((1 << n for n in range(most.bit_length())), key=self.cycles)
+        divided, repeated, exchanged = self._work
+        meetings, copies = (1, threads - 1) if threads <= MOST_READERS else (2, 2)
+        meetings *= sum(any(sweep.partial for sweep in level.sweeps) for level in self.lowering.levels)
+        own = divided * pieces(self.blocks, threads) / self.blocks + repeated
+        return own + meetings * (threads - 1).bit_length() * MEETING + copies * exchanged * FOREIGN_VECTOR
 
     @cached_property
-    def _work(self) -> tuple[float, float]:
-        """The cycles that the threads divide among them, and those that each of them spends."""
-        work = [sum(map(self._sweep, self.lowering.sweeps)), 0.0]
-        for stage in self.lowering.tails:
-            vectors = self._rows(stage.axes[0]) * self._vectors(stage.axes[1])
-            for node in stage.selections:
-                work[1] += vectors * self._rows(node.args[0].axes[1]) * SELECTION_PASSES
-            work[stage.axes[1] not in self.lowering.owned] += vectors * _tail(stage)
-        return work[0], work[1]
+    def _work(self) -> tuple[float, float, int]:
+        """The cycles that the threads divide among them, those that each spends, and the vectors that they exchange."""
+        lowering, vectors = self.lowering, partial(_vectors, self.isa, self.sizes)
+        exchanged = sum(vectors(sweep.term.axes) for sweep in lowering.sweeps if sweep.term and sweep.partial)
+        work = [sum(map(self._sweep, lowering.sweeps)) + (self.blocks - 1) * exchanged * ADDITION, 0.0]
+        for stage in lowering.tails:
+            work[stage.axes[1] not in lowering.owned] += vectors(stage.axes) * _tail(stage, self.sizes)
+        for rounding in lowering.roundings:
+            work[rounding.node.axes[1] not in lowering.owned] += vectors(rounding.node.axes) * ADDITION
+        return work[0], work[1], exchanged
 
     def _sweep(self, sweep: Sweep) -> float:
-        depth = self._rows(sweep.term.axes[0]) if sweep.term else 0
+        group = self.isa.multipliers[self.lowering.precision].group
+        each, finish = LOAD, 0.0
         if sweep.update:
-            depth += sum(self._rows(left.axes[0]) for node in sweep.update.products for left, _ in node.terms)
-        each = depth * MULTIPLY_ADD + (_tail(sweep.update) if sweep.update else LOAD)
+            each = _tail(sweep.update, self.sizes) + _depth(self.isa, sweep.update, self.sizes) * MULTIPLY_ADD
+        if sweep.term:
+            rows = shape_of(sweep.term.axes, self.sizes)[0]
+            each += rows / group * MULTIPLY_ADD + (group > 1) * ROUNDING
+            finish = rows * (LOAD if sweep.partial else ALONG_LANES)
         units = pieces(self.sizes[sweep.owned], self.isa.tile_rows) * self.isa.tile_rows
-        return units * (self._vectors(sweep.shared) + 1) * each  # a strip's start and end cost about one vector more
-
-    def _rows(self, axis: str | None) -> int:
-        return self.sizes[axis] if axis else 1
-
-    def _vectors(self, axis: str | None) -> int:
-        return pieces(self._rows(axis), self.isa.lanes)
+        return units * (pieces(self.sizes[sweep.shared], group * self.isa.lanes) * group * each + finish)
 
 
-def _tail(stage: Stage) -> float:
-    maths = sum(LONG_OPERATIONS.get(node.op, 1) for node in stage.nodes) / 2 * OPERATION
-    return maths + STORE * (len(stage.stores) + len(stage.reductions))
+def general_cycles(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threads: int) -> float:
+    """The general path divides all its work, but its threads meet at every level, and exchange every operand."""
+    long, work, exchanged = lowerings(plan)[0].long, 0.0, 0
+    for stage in plan.stages:
+        rows, vectors = shape_of(stage.axes, sizes)[0], _vectors(isa, sizes, stage.axes)
+        work += vectors * _depth(isa, stage, sizes) * MULTIPLY_ADD * max(1, LEAST_DEPTH / rows)
+        work += vectors * (_tail(stage, sizes) + PACKING * stage.is_matrix)
+        exchanged += sum(_vectors(isa, sizes, node.axes) for node in stage.operands if node.axes[0] not in long)
+    meetings = len({stage.level for stage in plan.stages}) * (threads - 1).bit_length()
+    return work / threads + len(plan.stages) * STAGE + meetings * MEETING + (threads > 1) * exchanged * FOREIGN_VECTOR / 2
 
 
-def online_costs(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> Costs | None:
+def _vectors(isa: InstructionSet, sizes: Mapping[str, int], axes: Axes) -> int:
+    height, width = shape_of(axes, sizes)
+    return height * pieces(width, isa.lanes)
+
+
+def _depth(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int]) -> int:
+    return sum(len(node.terms) * depth_of(isa, node, sizes) for node in stage.products)
+
+
+def _tail(stage: Stage, sizes: Mapping[str, int]) -> float:
+    maths = sum(LONG_OPERATIONS.get(node.op, 1) for node in stage.nodes if node.op != "product") * OPERATION
+    selecting = sum(shape_of(node.args[0].axes, sizes)[1] for node in stage.selections) * SELECTION_PASSES
+    return maths + selecting + STORE * (len(stage.stores) + len(stage.reductions))
+
+
+def _over_machines(cycles: Callable[[int], float], most_threads: int) -> float:
+    """The product of the best times that each machine can reach."""
+    times = {1 << n: cycles(1 << n) for n in range(most_threads.bit_length())}
+    return math.prod(min(time for threads, time in times.items() if threads <= cores) for cores in MACHINES)
+
+
+def ways(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> Iterable[Way]:
+    for lowering in lowerings(plan):
+        if all(sizes[axis] <= MOST_ROWS for axis in lowering.short):
+            vectors = max(pieces(sizes[axis], isa.lanes) for axis in lowering.owned) if lowering.divisible else 1
+            yield from (Way(isa, lowering, sizes, 1 << n) for n in range(min(vectors, MACHINES[-1]).bit_length()))
+
+
+@lru_cache(64)
+def chosen_way(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> Way | None:
     """The best way to run a plan online at these sizes, or None if the general path should run it."""
-    ways = [Costs(isa, lowering, sizes) for lowering in lowerings(plan)]
-    if not ways or any(sizes[axis] > MOST_ROWS for axis in ways[0].lowering.short):
+    scored = [(_over_machines(way.cycles, way.blocks), way) for way in ways(isa, plan, dict(sizes))]
+    if not scored:
         return None
-    return min(ways, key=lambda way: way.cycles(way.useful_threads(USUAL_THREADS)))
+    score, way = min(scored, key=lambda pair: pair[0])
+    general = partial(general_cycles, isa, plan, dict(sizes))
+    return way if score < _over_machines(general, MACHINES[-1]) and way.cycles(1) < general(1) * MOST_LOSS else None

@@ -9,11 +9,13 @@ from contextlib import nullcontext
 
 from deeppre.engines.native.codegen.builder import F32, I16, I32, Cell, Value
 from deeppre.engines.native.codegen.packing import reduce_each
+from deeppre.engines.native.codegen.transfers import CACHE_LINE
 from deeppre.engines.native.online.kernel import Kernel
 from deeppre.engines.native.online.lowering import MOST_ROWS, Sweep, Term
 from deeppre.plan.graph import Node
 from deeppre.plan.stages import Stage
 
+ROWS_A_TILE = 8  # that ask for the whole of the next one between them
 Tile = list[list[Value]]  # [vector][unit]
 Factors = Callable[[Value], list[Value]]  # from a row to its values for a strip's units, each in all lanes
 
@@ -125,6 +127,13 @@ class _SweepWriter:
                 [(self.starts[term.weights] + at).load(code.floats) for at in self._offsets(unit, c)] for c in columns
             ]
 
+        def look_ahead(columns: list[Value], row: Value) -> None:
+            """Each row asks for a part of the next tile, which then arrives while this one is multiplied."""
+            size = len(columns) * self.units * self.kernel.vector_bytes
+            part = self.starts[term.weights] + self._offsets(unit, columns[0])[0] + size + row * (size // ROWS_A_TILE)
+            for line in () if self.kernel.single else range(0, size // ROWS_A_TILE, CACHE_LINE):
+                (part + line).prefetch()
+
         def over_shared(columns: list[Value]) -> None:
             tile = weights(columns)
             if group > 1:
@@ -133,6 +142,7 @@ class _SweepWriter:
                     for v in range(0, len(tile), 2)
                 ]
             with self.kernel.rows(term.axes[0]) as row:
+                look_ahead(columns, row)
                 vectors = [self._at(self.operand, row, column, group).load(code.floats) for column in columns[::group]]
                 for n, place in enumerate(self._dots(row)):
                     total = place.load(code.floats)
@@ -145,6 +155,7 @@ class _SweepWriter:
             if group > 1:
                 tile = [[_bfloat16(a, b, True) for a, b in zip(line[::2], line[1::2], strict=True)] for line in tile]
             with self.kernel.rows(term.axes[0]) as row:
+                look_ahead(columns, row)
                 places = [self._at(self.result, row, column) for column in columns]
                 totals = [place.load(code.floats) for place in places]
                 for n, factor in enumerate(factors(row)):
