@@ -28,7 +28,7 @@ class Job:
     sizes: Mapping[str, int]  # of each axis but the rows
     precision: str  # of the main plan's products; all else is float32, or float64 along with them
     threads: int  # the most that may be used
-    exact_threads: bool = False  # the user asked for that many, so the engine may not choose fewer
+    exact_threads: bool = False  # the user asked for that many, so all run that the work can be cut for
     sharing: str = "auto"  # how threads share out a batch's rows: "auto", "static", "queue" or "steal"
     pinned: bool = False  # each thread stays on one core
 

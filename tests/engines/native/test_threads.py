@@ -18,7 +18,7 @@ from deeppre.engines.native.session import NativeSession
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
 SHAPES = {  # visible, hidden, batch size
     "own rows": (21, 19, 2688),  # which 2, 3 and 7 threads divide evenly
-    "columns": (203, 411, 9),
+    "columns": (203, 411, 17),
     "both ways": (115, 67, 150),
     "long batch": (19, 50, 4 * CHUNK + 77),  # summed in chunks even at four values a lane
     "long width": (4 * CHUNK + 77, 19, 35),

@@ -85,7 +85,9 @@ def general_cycles(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], th
         work += vectors * (_tail(stage, sizes) + PACKING * stage.is_matrix)
         exchanged += sum(_vectors(isa, sizes, node.axes) for node in stage.operands if node.axes[0] not in long)
     meetings = len({stage.level for stage in plan.stages}) * (threads - 1).bit_length()
-    return work / threads + len(plan.stages) * STAGE + meetings * MEETING + (threads > 1) * exchanged * FOREIGN_VECTOR / 2
+    return (
+        work / threads + len(plan.stages) * STAGE + meetings * MEETING + (threads > 1) * exchanged * FOREIGN_VECTOR / 2
+    )
 
 
 def _vectors(isa: InstructionSet, sizes: Mapping[str, int], axes: Axes) -> int:

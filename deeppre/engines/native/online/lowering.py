@@ -90,7 +90,7 @@ class Lowering:
 
     @cached_property
     def axes(self) -> list[str | None]:
-        return list(dict.fromkeys(axis for array in (*self.plan.arrays, *self.plan.stages) for axis in array.axes))
+        return list(dict.fromkeys(axis for axes in _all_axes(self.plan) for axis in axes))
 
     @cached_property
     def short(self) -> list[str]:
@@ -178,7 +178,7 @@ class Lowering:
 @cache
 def lowerings(plan: Plan) -> tuple[Lowering, ...]:
     """One for each choice of owned axes; none if the plan has a form that only the general path knows."""
-    matrices = [array.axes for array in (*plan.arrays, *plan.stages) if array.is_matrix]
+    matrices = [axes for axes in _all_axes(plan) if None not in axes]
     long = frozenset(str(columns) for _, columns in matrices)
     pairs = {(str(rows), str(columns)) for rows, columns in matrices if rows in long}
     trains = any(stage.axes[0] in long for stage in plan.stages)
@@ -188,6 +188,10 @@ def lowerings(plan: Plan) -> tuple[Lowering, ...]:
     if not all(_is_known(stage, long) for stage in plan.stages):
         return ()
     return tuple(Lowering(plan, long, owned, *precisions) for owned in _owned_axes(pairs))
+
+
+def _all_axes(plan: Plan) -> list[Axes]:
+    return [node.axes for node in plan.arrays] + [stage.axes for stage in plan.stages]
 
 
 def _is_known(stage: Stage, long: frozenset[str]) -> bool:

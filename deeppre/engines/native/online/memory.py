@@ -31,8 +31,9 @@ class Memory:
             self.starts[key], end = end, end + length
             self.odd_offset += length * (key in lowering.alternating)
         self.thread_bytes = pieces(end + self.odd_offset, PAGE) * PAGE
-        weights = {node: self._strips(node) * isa.tile_rows * self._row_bytes(node) for node in lowering.weights}
-        self.buffers = allocate({"threads": threads * self.thread_bytes, **weights})
+        lengths: dict[Hashable, int] = {"threads": threads * self.thread_bytes}
+        lengths |= {node: self._strips(node) * isa.tile_rows * self._row_bytes(node) for node in lowering.weights}
+        self.buffers = allocate(lengths)
         self.base = address(self.buffers["threads"])
         for node in lowering.plan.arrays:
             for shift in () if node.is_matrix else {0, self.odd_offset * (node in lowering.alternating)}:
