@@ -54,7 +54,8 @@ class Steps:
         """The plan's scalars (float64, steps x scalars) and the keys of its draws (uint32, one a step)."""
         starts = np.arange(0, n_rows, batch_size)
         numbers = np.arange(self.first, self.first + len(starts))
-        settings = {**self.settings, "step": numbers, "rows": np.minimum(batch_size, n_rows - starts)}
+        rows = np.minimum(batch_size, n_rows - starts) if n_rows % batch_size else batch_size
+        settings = {**self.settings, "step": numbers, "rows": rows}
         return host_scalars(plan.scalars, settings, len(starts)), step_keys(self.seed, numbers) + self.first_row
 
 

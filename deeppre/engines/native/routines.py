@@ -1,6 +1,7 @@
 """The compiled pieces that a run is made of. None depends on a size, so each serves every layer and every batch."""
 
 import ctypes
+import os
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from deeppre.engines.native.codegen.transfers import write_gather, write_scatter
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import Layouts
+from deeppre.errors import UsageError
 from deeppre.plan.stages import Plan
 
 
@@ -58,6 +60,8 @@ def share_routines(isa: InstructionSet) -> list[int]:
 
 @cache
 def affinity_functions() -> dict[str, int]:
+    if not hasattr(os, "sched_setaffinity"):
+        raise UsageError("This operating system cannot keep a thread on one core. Turn pinning off.")
     library = ctypes.CDLL(None)
     return {"get_affinity": _address(library.sched_getaffinity), "set_affinity": _address(library.sched_setaffinity)}
 

@@ -48,7 +48,7 @@ class NativeSession(Session):
         self.online: OnlinePlan | None = None  # of the main plan; it then holds the variables that this plan uses
         self.lent: set[str] = set()  # those of them that the packed buffers hold too, as they are now
         if way := chosen_way(self.isa, job.plans[main], tuple(job.sizes_in(main).items())):
-            self.online = OnlinePlan(way, self.most_threads, job.exact_threads)
+            self.online = OnlinePlan(way, self.most_threads, job.exact_threads, job.pinned)
             self.bound[main], self.threads = self.online, self.online.threads
 
     @classmethod
@@ -140,8 +140,10 @@ class NativeSession(Session):
     def _bind(self, name: str) -> BoundPlan | OnlinePlan:
         plan = self.job.plans[name]
         layouts = {**needed_layouts(self.isa, [plan]), **self.layouts}
-        threads = self.most_threads, self.job.exact_threads
-        self.bound[name] = BoundPlan(self.isa, plan, layouts, self.buffers, self.job.sizes_in(name), *threads)
+        sizes, threads = self.job.sizes_in(name), (self.most_threads, self.job.exact_threads)
+        self.bound[name] = BoundPlan(
+            self.isa, plan, layouts, self.buffers, sizes, *threads, sharing=self.job.sharing, pinned=self.job.pinned
+        )
         return self.bound[name]
 
     def _vector(self, name: str) -> np.ndarray:

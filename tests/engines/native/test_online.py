@@ -1,5 +1,8 @@
 """Batches of 1 to 15 rows: the online path is held to the reference, and to its own bits however it is run."""
 
+import os
+from dataclasses import replace
+
 import numpy as np
 import plan_forms as forms
 import pytest
@@ -107,6 +110,17 @@ def test_a_session_resumes_to_the_bit_from_its_variables(owning, name):
     for session in (first, second):
         advance(session, arrays, None, 4)
     assert state(first) == state(second)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to confine threads to cores")
+def test_pinned_threads_change_no_bit_and_are_set_free(owning):
+    owning()
+    free, before = begin(NativeSession, "rbm", "float32", 5, 2), os.sched_getaffinity(0)
+    pinned = begin(lambda job: NativeSession(replace(job, pinned=True)), "rbm", "float32", 5, 2)
+    for session in (free, pinned):
+        advance(session, inputs(10), None)
+    assert state(pinned) == state(free)
+    assert len(pinned.online.call(5).cores) == 2 and os.sched_getaffinity(0) == before
 
 
 def test_other_plans_of_the_job_see_and_change_the_same_variables(owning):

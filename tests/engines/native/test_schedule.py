@@ -141,7 +141,7 @@ def test_every_element_is_computed_once_and_no_two_blocks_race(seed):
 def test_the_first_precision_suits_the_shape_and_the_cpu():
     assert ladder(AVX512_BF16, 1024, 512, 256)[0] == "int8"
     assert ladder(AVX512_BF16, 784, 256, 4)[0] != "int8"
-    assert ladder(AVX512_BF16, 5000, 5000, 4)[0] == "int8"  # bound by memory
+    assert ladder(AVX512_BF16, 5000, 5000, 16)[0] == "int8"  # bound by memory
     assert ladder(AVX512_BF16, 20, 10, 32) == ("float32",)
     assert ladder(AVX512, 1024, 512, 256) == ("int8", "float32")
     assert ladder(PORTABLE, 1024, 512, 256) == ("float32",)

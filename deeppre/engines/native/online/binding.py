@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,9 +19,9 @@ from deeppre.engines.native.online.memory import Memory
 from deeppre.engines.native.online.sweeps import write_sweep
 from deeppre.engines.native.online.tails import write_add, write_copy, write_fetch, write_rounding, write_tail
 from deeppre.engines.native.online.tasks import Task, Tasks
-from deeppre.engines.native.routines import runtime
+from deeppre.engines.native.routines import affinity_functions, runtime
 from deeppre.engines.native.table import END, TASK
-from deeppre.engines.native.team import run_on_team
+from deeppre.engines.native.team import cores_for, run_on_team
 from deeppre.plan.graph import ROWS
 
 
@@ -45,10 +46,11 @@ def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hash
 class OnlinePlan:
     """Owns all of a plan's variables and temporaries. Between calls no update is waiting."""
 
-    def __init__(self, way: Way, threads: int, exact_threads: bool) -> None:
+    def __init__(self, way: Way, threads: int, exact_threads: bool, pinned: bool) -> None:
         self.isa, self.lowering, self.sizes, self.plan = way.isa, way.lowering, way.sizes, way.lowering.plan
         self.threads = min(threads, way.blocks) if exact_threads else way.useful_threads(threads)
         self.memory = Memory(self.isa, self.lowering, self.sizes, way.blocks, self.threads)
+        self.pinned = pinned
         self.ports = {node.attr: node for node in self.lowering.inputs}
         self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
         self.calls: dict[int, OnlineCall] = {}
@@ -91,6 +93,9 @@ class OnlineCall:
                 **{("offset", key): start for key, start in memory.starts.items()},
             }
         )
+        self.cores = np.zeros(self.threads * bound.pinned, np.int64)
+        if bound.pinned:
+            self._set({"cores": address(self.cores), **affinity_functions()})
 
     def run(
         self,
@@ -107,6 +112,8 @@ class OnlineCall:
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
         self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
+        if len(self.cores):
+            self.cores[:] = cores_for(self.threads)
         self._launch(self.step, 0, len(keys), address(scalars), keys)
         self._launch(self.ending, len(keys), 1, address(scalars) + len(keys) * self.scalar_bytes, keys)
 
@@ -116,7 +123,7 @@ class OnlineCall:
         )
         run_on_team(self.runtime, self.address, self.threads)
 
-    def _set(self, values: Mapping[Hashable, int]) -> None:
+    def _set(self, values: Mapping[Any, int]) -> None:
         for key, value in values.items():
             self.words[self.keys[key]] = value
 
