@@ -54,6 +54,8 @@ class OnlinePlan:
         self.ports = {node.attr: node for node in self.lowering.inputs}
         self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
         self.calls: dict[int, OnlineCall] = {}
+        if self.threads > 1:
+            self.call(self.sizes[ROWS]).claim_weights()
 
     def call(self, rows: int) -> "OnlineCall":
         """The call for batches of this many rows."""
@@ -70,8 +72,9 @@ class OnlineCall:
         self.runtime, self.threads, self.ports = runtime(bound.isa), bound.threads, bound.ports
         single = lowering.precision == "float32" and all(bound.sizes[axis] == 1 for axis in lowering.short)
         tasks = Tasks(memory, _kernels(bound.isa, lowering, single), sizes)
-        self.step, self.ending = (
-            _TaskLists([of(thread) for thread in range(self.threads)]) for of in (tasks.of_step, tasks.of_ending)
+        self.claiming, self.step, self.ending = (
+            _TaskLists([of(thread) for thread in range(self.threads)])
+            for of in (tasks.of_claiming, tasks.of_step, tasks.of_ending)
         )
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
         self.keys = table_keys(lowering)
@@ -97,6 +100,9 @@ class OnlineCall:
         if bound.pinned:
             self._set({"cores": address(self.cores), **affinity_functions()})
 
+    def claim_weights(self) -> None:
+        self._launch(self.claiming, 0, 1, 0, np.zeros(1, np.uint32))
+
     def run(
         self,
         arrays: Mapping[str, np.ndarray],
@@ -112,8 +118,6 @@ class OnlineCall:
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
         self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
-        if len(self.cores):
-            self.cores[:] = cores_for(self.threads)
         self._launch(self.step, 0, len(keys), address(scalars), keys)
         self._launch(self.ending, len(keys), 1, address(scalars) + len(keys) * self.scalar_bytes, keys)
 
@@ -121,6 +125,8 @@ class OnlineCall:
         self._set(
             {"tasks": tasks.address, "first_row": first, "steps": steps, "scalars": scalars, "keys": address(keys)}
         )
+        if len(self.cores):
+            self.cores[:] = cores_for(self.threads)
         run_on_team(self.runtime, self.address, self.threads)
 
     def _set(self, values: Mapping[Any, int]) -> None:

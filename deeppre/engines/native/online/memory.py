@@ -59,6 +59,12 @@ class Memory:
         first, end = (pieces(size, lanes) * n // self.blocks * lanes for n in (blocks.start, blocks.stop))
         return first, min(end, size)
 
+    def span(self, node: Node, thread: int) -> range:
+        """The addresses of a thread's part of some weights."""
+        first, end = self.units(self.lowering.sides(node.axes)[0], self.blocks_of(thread))
+        start = address(self.buffers[node])
+        return range(start + first * self._row_bytes(node), start + end * self._row_bytes(node))
+
     def subtrees(self, thread: int) -> list[range]:
         """A thread's blocks as the fewest whole branches of the tree of sums."""
         own, found = self.blocks_of(thread), []

@@ -31,6 +31,11 @@ class Tasks:
         late = (sweep for sweep in self.memory.lowering.sweeps if sweep.late)
         return [self._sweep(sweep, self.memory.blocks_of(thread), 0) for sweep in late]
 
+    def of_claiming(self, thread: int) -> list[Task]:
+        """Copying its weights onto themselves, before anything else touches them, puts them on its NUMA node."""
+        spans = (self.memory.span(node, thread) for node in self.memory.lowering.weights)
+        return [(self.kernels["copy"], span.start, span.start, len(span)) for span in spans]
+
     def _level(self, level: Level, thread: int) -> Iterator[Task]:
         memory, blocks = self.memory, self.memory.blocks_of(thread)
         partial = [sweep for sweep in level.sweeps if sweep.partial]
