@@ -3,7 +3,7 @@
 import difflib
 import functools
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, BinaryIO
 
 import click
@@ -11,7 +11,6 @@ import click
 from deeppre.errors import UsageError
 from deeppre.options import Option, StackOptions, options_of
 
-OPTIONS = options_of(StackOptions)
 Decorator = Callable[[Any], Any]
 
 
@@ -29,13 +28,21 @@ class Widths(click.ParamType):
             ) from None
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
 
     return decorate
+
+
+class Declared(click.Option):
+    """The flag of a declared option."""
+
+    def __init__(self, *arguments: Any, option: Option, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.option = option
 
 
 def _flag(name: str, option: Option) -> Decorator:
@@ -47,6 +54,8 @@ def _flag(name: str, option: Option) -> Decorator:
     return click.option(
         f"--{option.flag}/--no-{option.flag}" if kind is bool else f"--{option.flag}",
         name,
+        cls=Declared,
+        option=option,
         type=click.Choice(kind) if isinstance(kind, tuple) else Widths() if kind is list else kind,
         default=option.default,
         show_default="auto,256,128" if kind is list else True,
@@ -55,10 +64,11 @@ def _flag(name: str, option: Option) -> Decorator:
     )
 
 
-def declared(*names: str, without: str = "") -> Decorator:
+def declared(*names: str, of: type = StackOptions, without: Collection[str] = ()) -> Decorator:
     """The flags of these options, or of all that have one. The command gets them under their Python names."""
-    chosen = [name for name in names or OPTIONS if OPTIONS[name].flag and name != without]
-    return _together(*(_flag(name, OPTIONS[name]) for name in chosen))
+    options = options_of(of)
+    chosen = [name for name in names or options if options[name].flag and name not in without]
+    return together(*(_flag(name, options[name]) for name in chosen))
 
 
 def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | None) -> None:
@@ -81,10 +91,10 @@ def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | N
             value = param.type.convert(value, param, ctx)
         if param.multiple or param.nargs < 0:
             value = [str(each) for each in (value if isinstance(value, list) else [value])]
-        elif param.name not in OPTIONS:
+        elif not isinstance(param, Declared):
             value = str(value)  # parsed as if it had been typed
         else:
-            OPTIONS[param.name].require(value, f"{key} in {file.name}")
+            param.option.require(value, f"{key} in {file.name}")
         ctx.default_map[str(param.name)] = value
 
 
@@ -96,7 +106,7 @@ config = click.option(
     callback=_read_config,
     help="A TOML file of these options. Flags override it.",
 )
-array_choice = _together(
+array_choice = together(
     click.option("--key", help="The array to use, where the data file holds several."),
     click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which the samples lie."),
 )

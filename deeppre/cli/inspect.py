@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_json, print_table, remark
+from deeppre.cli.output import print_facts, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from deeppre.data import Intake, Scaling
@@ -48,7 +48,7 @@ def _inspect_model(file: str, as_json: bool) -> None:
         print_json({"kind": "model", **about, **_form(model._intake), "layers": layers})
         return
     click.echo(f"{file}: {description['class']}, input {scaling}")
-    _print_facts(_form(model._intake))
+    print_facts(_form(model._intake))
     click.echo()
     rows = ([*(layer[name] for name in LAYER_COLUMNS), f"{layer['history'][-1]['error']:.4g}"] for layer in layers)
     print_table([*LAYER_COLUMNS, "training error"], rows)
@@ -76,11 +76,7 @@ def _inspect_data(files: tuple[str, ...], reading: dict[str, Any], as_json: bool
     if as_json:
         print_json({"kind": "data", "samples": n_rows, "features": width, "notes": dataset.notes, **facts})
     else:
-        _print_facts(facts)
-
-
-def _print_facts(facts: dict[str, Any]) -> None:
-    print_table([], ((name.replace("_", " "), f"{v:.6g}" if isinstance(v, float) else v) for name, v in facts.items()))
+        print_facts(facts)
 
 
 def _form(intake: Intake) -> dict[str, Any]:

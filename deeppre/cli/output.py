@@ -37,6 +37,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def print_facts(facts: Mapping[str, Any]) -> None:
+    print_table([], ((name.replace("_", " "), f"{v:.6g}" if isinstance(v, float) else v) for name, v in facts.items()))
+
+
 def choose_output(out: str | None, default: str, force: bool, inputs: Iterable[str | None]) -> Path:
     """The path to write, once it is known to be writable. Without `out` it is the first free name like `default`."""
     if out is None:

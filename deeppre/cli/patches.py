@@ -14,7 +14,7 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.output import choose_output, print_json
 from deeppre.errors import UsageError
-from deeppre.options import COUNT, WHITENING_EPSILON
+from deeppre.options import COUNT, WHITENING_EPSILON, CommonOptions, options_of
 
 if TYPE_CHECKING:
     from deeppre.data import Dataset
@@ -67,8 +67,8 @@ def patches(
     from deeppre.training.threads import thread_count
 
     _require_valid(size, count, epsilon, squash, dtype)
-    flags.OPTIONS["n_jobs"].require(n_jobs, "n_jobs")
-    flags.OPTIONS["random_state"].require(random_state, "random_state")
+    options_of(CommonOptions)["n_jobs"].require(n_jobs, "n_jobs")
+    options_of(CommonOptions)["random_state"].require(random_state, "random_state")
     with ExitStack() as files:
         pictures = list(find_pictures(images, files, key, samples))
         if out is not None:

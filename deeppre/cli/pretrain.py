@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from deeppre.cli import flags
+from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag
 from deeppre.cli.output import choose_output, print_json, print_table, remark
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from deeppre.data import Dataset
     from deeppre.estimators.stack import Stack
 
-HELD_OUT = 4096
 COLUMNS = {
     "layer": "{layer}",
     "units": "{visible} > {hidden}",
@@ -36,18 +36,14 @@ COLUMNS = {
 
 @click.command()
 @click.argument("data", nargs=-1)
-@flags.declared(without="patch_input")
+@flags.declared(without=["patch_input"])
 @flags.reading
 @click.option(
     "--patches", type=click.IntRange(1), help="How many patches to cut from images. By default up to 262,144."
 )
 @click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
-@click.option(
-    "--holdout",
-    type=click.IntRange(0),
-    help=f"Rows kept for the closing table. By default a tenth, at most {HELD_OUT}.",
-)
+@holdout_flag
 @click.option("--out", help="The model file to write. By default stack.h5, or stack-2.h5 if that exists, and so on.")
 @flags.force
 @flags.config
@@ -70,7 +66,7 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
-    from deeppre.data import open_data, split_rows
+    from deeppre.data import open_data
     from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
     from deeppre.estimators.stack import Stack
     from deeppre.training.initial import draw_seed
@@ -96,18 +92,11 @@ def pretrain(
         source = open_data(data, **reading, width=first_width)
     with source as dataset:
         n_rows, width = dataset.shape
-        holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
-        remark(dataset.summary())
-        training, held_out = split_rows(dataset, holdout, seed)
-        training.notes = []  # They have just been shown.
-        if holdout:
-            remark(f"{holdout} rows are held out.")
+        training, shown = hold_out(dataset, holdout, seed)
+        holdout = n_rows - len(training)
         stack = Stack(**options, verbose=sys.stderr.isatty()).fit(training)
         stack.set_params(verbose=0).save(path)
-        if not holdout:
-            remark("With no rows held out, the figures are those of training rows.")
-            held_out = dataset.read(0, HELD_OUT)
-        layers = _results(stack, held_out)
+        layers = _results(stack, shown.read(0, len(shown)))
     if as_json:
         about = {"data": dataset.name, "samples": n_rows, "features": width, "held_out": holdout, "seed": seed}
         print_json({"out": str(path), **about, "notes": dataset.notes, "layers": layers})

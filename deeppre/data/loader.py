@@ -35,6 +35,7 @@ class Chunk(NamedTuple):
     order: np.ndarray
     epoch: int
     ends_epoch: bool
+    labels: np.ndarray | None = None  # one for each of `rows`
 
 
 class Loader:
@@ -44,11 +45,19 @@ class Loader:
     `memory` caps the bytes of the buffers; a cap that shrinks them changes the order.
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int, shuffle: bool, seed: int, memory: int | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        memory: int | None = None,
+        labels: np.ndarray | None = None,
+    ) -> None:
         if batch_size < 1:
             raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
         self.wait_seconds = 0.0
-        self._dataset = dataset
+        self._dataset, self._labels = dataset, labels
         self._batch_size = min(batch_size, len(dataset))
         self._resident = dataset.in_place()
         self._memory = memory
@@ -88,9 +97,13 @@ class Loader:
             self._resident = self._dataset.read(0, len(self._dataset)), None
             self.wait_seconds += time.perf_counter() - began
         rows, kept = self._resident
+        labels = self._labels
+        if labels is not None and kept is not None:
+            labels = np.zeros((len(rows), *labels.shape[1:]), labels.dtype)
+            labels[kept] = self._labels
         for epoch in epochs:
             order = self._order.whole(epoch)
-            yield Chunk(rows, order if kept is None else kept[order], epoch, True)
+            yield Chunk(rows, order if kept is None else kept[order], epoch, True, labels)
 
     def _timed(self, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
         with closing(chunks):
@@ -111,17 +124,20 @@ class Loader:
         rows, spare = self._buffers
         for epoch in epochs:
             unread = n_rows
-            order = np.arange(0)
+            order = sources = np.arange(0)  # of the rows in the buffer: the order to visit them in, and their numbers
             for window in self._order.windows(epoch):
                 self._read_blocks(window.starts, rows[len(order) :], stop)
                 order = np.concatenate([order, window.order + len(order)])
+                numbers = np.add.outer(window.starts, np.arange(self._order.block_rows)).ravel()
+                sources = np.concatenate([sources, numbers[: len(window.order)]])
                 unread -= len(window.order)
                 usable = len(order) - len(order) % self._batch_size if unread else len(order)
                 if usable:
-                    yield Chunk(rows[: len(order)], order[:usable], epoch, unread == 0)
+                    labels = None if self._labels is None else self._labels[sources]
+                    yield Chunk(rows[: len(order)], order[:usable], epoch, unread == 0, labels)
                     left_over = order[usable:]
                     rows.take(left_over, axis=0, out=spare[: len(left_over)], mode="clip")
-                    rows, spare, order = spare, rows, np.arange(len(left_over))
+                    rows, spare, order, sources = spare, rows, np.arange(len(left_over)), sources[left_over]
 
     def _read_blocks(self, starts: np.ndarray, out: np.ndarray, stop: threading.Event) -> None:
         block_rows = self._order.block_rows

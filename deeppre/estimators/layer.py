@@ -9,11 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
-from deeppre.estimators.base import Encoder
+from deeppre.estimators.encoder import Encoder
 from deeppre.options import LayerOptions
-from deeppre.training.layer import Layer, Record
-from deeppre.training.loop import Effort, train_layer
+from deeppre.store.model_file import SavedModel
+from deeppre.training.fitting import train
+from deeppre.training.layer import Layer
+from deeppre.training.pretraining import layer_task
 from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Effort, Examples
 
 
 class Parameter:
@@ -28,7 +31,7 @@ class Parameter:
     def __get__(self, estimator: "LayerEstimator | None", owner: type) -> Any:
         if estimator is None:
             return self
-        layer = estimator._trained
+        layer = estimator._progress
         values = (layer.centred_on(0) if self.variable == "hidden_bias" else layer).variables[self.variable]
         view = values.T if self.transposed else values.view()
         view.flags.writeable = False
@@ -38,7 +41,7 @@ class Parameter:
         shape, value = getattr(estimator, self.name).shape, np.asarray(value, np.float64)
         if value.shape != shape or not is_finite(value):
             raise UsageError(f"{self.name} takes finite values of shape {shape}. These have shape {value.shape}.")
-        layer = estimator._trained.centred_on(0)
+        layer = estimator._progress.centred_on(0)
         values = np.array(value.T if self.transposed else value, layer.weights.dtype, order="C")
         estimator._adopt(replace(layer, variables={**layer.parameters, self.variable: values}, optimizer=""))
 
@@ -53,43 +56,39 @@ class LayerEstimator(LayerOptions, Encoder):
     _training: SessionCache
 
     @property
-    def engine_(self) -> str:
-        return self._trained.engine
-
-    @property
-    def precision_(self) -> str:
-        return self._trained.precision
-
-    @property
-    def n_steps_(self) -> int:
-        return self._trained.steps
-
-    @property
-    def seed_(self) -> int:
-        return self._trained.seed
-
-    @property
-    def history_(self) -> list[Record]:
-        return [record.copy() for record in self._trained.history]
-
-    @property
-    def _trained(self) -> Layer:
+    def _progress(self) -> Layer:
         check_is_fitted(self)
         return self._layer
 
     def _layers(self) -> tuple[Layer, ...]:
         return (self._layer,)
 
-    def _train(self, dataset: Dataset, fresh: bool, one_pass: bool, depth: int = 0) -> None:
+    def _train(self, dataset: Dataset, fresh: bool, call: Call, depth: int = 0, seed: int | None = None) -> None:
+        """In a stack a layer has a `depth` and a `seed` of its own."""
         layer, cache = (None, SessionCache()) if fresh else (self._layer, self._training)
         if layer and layer.weights.shape[1] != self.n_components:
             raise UsageError(
                 f"n_components is {self.n_components}, but the model has {layer.weights.shape[1]} hidden units. "
                 "Set it back, or call fit to start again."
             )
-        layer, self._effort = train_layer(self, dataset, layer, layer.depth if layer else depth, cache, one_pass)
-        self._adopt(layer, cache)
+        examples = Examples(dataset).split(self, call)
+        task = layer_task(
+            self, examples.dataset, layer, layer.depth if layer else depth, call.seed if seed is None else seed
+        )
+
+        def adopt(trained: Layer, effort: Effort) -> None:
+            self._effort = effort
+            self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)), cache)
+
+        train(task, self, examples, call, cache, adopt)
+
+    def _restore(self, saved: SavedModel) -> None:
+        (layer,) = saved.layers
+        if layer.model != self.model:
+            raise ValueError("its layers are not of the kinds that it describes")
+        self._adopt(layer)
 
     def _adopt(self, layer: Layer, training: SessionCache | None = None) -> None:
         self._layer, self._training = layer, training or SessionCache()
+        self.n_features_in_ = len(layer.weights)
         self._fitted()

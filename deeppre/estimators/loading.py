@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
+import deeppre
 from deeppre.errors import UsageError
-from deeppre.estimators.base import Encoder
-from deeppre.estimators.stack import KINDS, Stack
 from deeppre.options import options_of
 from deeppre.store.model_file import damaged, read_model
-
-CLASSES: dict[str, type[Encoder]] = {"Stack": Stack, **{kind.__name__: kind for kind in KINDS.values()}}
 
 
 class UnknownOptionError(Exception):
@@ -19,34 +16,33 @@ class UnknownOptionError(Exception):
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `Stack`, `SparseAutoencoder` or `RBM` that `save` or `deeppre pretrain` wrote. No code in it can run."""
+    """The estimator that `save` or a command wrote. No code in the file can run."""
     saved = read_model(path)
     try:
-        model = _build(saved.description)
-        parts = [model]
-        if isinstance(model, Stack):
-            parts = model.layers_ = [_build(part) for part in saved.description["fitted_layers"]]
-        for part, layer in zip(parts, saved.layers, strict=True):
-            if part.model != layer.model:
-                raise ValueError("its layers are not of the kinds that it describes")
-            part._adopt(layer)
+        model = build(saved.description)
+        model._restore(saved)
     except UnknownOptionError as error:
         raise UsageError(f"{path} uses {error}, which this release does not have. Upgrade deeppre.") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
-    model._fitted()
     model._remember(saved.intake)
     if saved.feature_names is not None:
         model.feature_names_in_ = np.array(saved.feature_names, object)
     return model
 
 
-def _build(description: dict[str, Any]) -> Any:
-    name, options = description["class"], dict(description["options"])
-    if unknown := options.keys() - options_of(CLASSES[name]) if name in CLASSES else {name}:
+def build(description: Any) -> Any:
+    """The unfitted estimator of a description. Any other value stays as it is."""
+    if isinstance(description, list):
+        return [build(each) for each in description]
+    if not isinstance(description, dict):
+        return description
+    name, options = description["class"], description["options"]
+    kind = getattr(deeppre, name) if name in deeppre.__all__ else None
+    if kind is None or not hasattr(kind, "_restore"):
+        raise UnknownOptionError(name)
+    if unknown := options.keys() - options_of(kind):
         raise UnknownOptionError(", ".join(sorted(unknown)))
-    if "layers" in options:
-        options["layers"] = [_build(entry) if isinstance(entry, dict) else entry for entry in options["layers"]]
-    estimator = CLASSES[name](**options)
+    estimator = kind(**{name: build(value) for name, value in options.items()})
     estimator.check_options()
     return estimator

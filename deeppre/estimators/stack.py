@@ -1,9 +1,12 @@
 """A stack of layers, trained greedily, as a scikit-learn estimator."""
 
 import copy
+import logging
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,14 +14,25 @@ from deeppre.data import CodeStore, Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.estimators.autoencoder import SparseAutoencoder
-from deeppre.estimators.base import Encoder
+from deeppre.estimators.encoder import Encoder
 from deeppre.estimators.layer import LayerEstimator
+from deeppre.estimators.loading import build
 from deeppre.estimators.rbm import RBM
 from deeppre.options import SparsityOptions, StackOptions, options_of
+from deeppre.options.networks import FinetuningOptions
+from deeppre.store.arrays import progress_facts, progress_from
+from deeppre.store.model_file import SavedModel
+from deeppre.training.fitting import train
 from deeppre.training.inference import Chain
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
+from deeppre.training.learned import Learned
+from deeppre.training.links import links_down, links_up, with_links
+from deeppre.training.network import Network, first_network, network_task
+from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Effort, Examples
 
+logger = logging.getLogger("deeppre")
 KINDS: dict[str, type[LayerEstimator]] = {"autoencoder": SparseAutoencoder, "rbm": RBM}
 
 
@@ -37,6 +51,7 @@ class Stack(StackOptions, Encoder):
     layers_ : the fitted layers, bottom first
     engine_, precision_ : what the layers ended in; where they differ, their names joined by "+"
     n_steps_, history_ : of all the layers together
+    finetuning_ : after `finetune`, a dictionary of its "engine", "precision", "steps", "epochs", "seed" and "history"
 
     Examples
     --------
@@ -46,6 +61,51 @@ class Stack(StackOptions, Encoder):
     """
 
     layers_: list[LayerEstimator]
+    finetuning_: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Any, name: str) -> "Stack":
+        """A fitted stack as it is, or a fitted layer as a stack of one."""
+        if isinstance(model, Stack):
+            return model
+        if type(model) not in KINDS.values():
+            raise UsageError(
+                f"{name} is a {type(model).__name__}. Give a stack or a layer, as from `deeppre pretrain`."
+            )
+        stack = cls([clone(model)])
+        stack._adopt([model])
+        stack._remember(model._intake)
+        return stack
+
+    def finetune(self, X: Any, **options: Any) -> Self:
+        """Train the fitted layers together, as one deep autoencoder whose decoders are free of their encoders.
+
+        It heeds the stack's `loss` and training options. Those given here, such as `n_iter=100`, take their place.
+        """
+        check_is_fitted(self)
+        if unknown := options.keys() - options_of(FinetuningOptions):
+            raise UsageError(
+                f"finetune has no option {min(unknown)}. It takes {', '.join(options_of(FinetuningOptions))}."
+            )
+        chosen = copy.copy(self).set_params(**options)
+        layers, seed = self._layers(), chosen._seed()
+        with self._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:
+            examples = Examples(dataset).split(chosen, call)
+            links = [*links_up(layers), *links_down(layers)]
+            network = first_network(links, layers[0].scaling, chosen, examples, seed)
+            task = network_task("Fine-tuning", network, chosen, examples, chosen.loss)
+            train(task, chosen, examples, call, SessionCache(), self._adopt_unrolled)
+        return self
+
+    def _adopt_unrolled(self, network: Network, effort: Effort) -> None:
+        layers, links = self._layers(), network.links
+        self.layers_ = [copy.copy(estimator) for estimator in self.layers_]
+        for estimator, layer in zip(
+            self.layers_, with_links(layers, links[: len(layers)], links[len(layers) :]), strict=True
+        ):
+            estimator._adopt(layer)
+        self.finetuning_, self._effort = progress_facts(network), effort
+        self._fitted()
 
     @property
     def engine_(self) -> str:
@@ -60,7 +120,11 @@ class Stack(StackOptions, Encoder):
         return sum(layer.steps for layer in self._trained)
 
     @property
-    def history_(self) -> list[dict[str, Any]]:
+    def _progress(self) -> Learned:
+        return self._trained[0]
+
+    @property
+    def history_(self) -> list[Any]:
         return [{"layer": layer.depth + 1, **record} for layer in self._trained for record in layer.history]
 
     @property
@@ -85,8 +149,8 @@ class Stack(StackOptions, Encoder):
     def _layers(self) -> tuple[Layer, ...]:
         return tuple([estimator._layer for estimator in self.layers_])
 
-    def _train(self, dataset: Dataset, fresh: bool, one_pass: bool) -> None:
-        estimators = self._new_layers(dataset, draw_seed(self.random_state) if fresh else self._layers()[0].seed)
+    def _train(self, dataset: Dataset, fresh: bool, call: Call) -> None:
+        estimators = self._new_layers(dataset, call.seed)
         if not fresh:
             if [type(new) for new in estimators] != [type(old) for old in self.layers_]:
                 raise UsageError(
@@ -94,21 +158,34 @@ class Stack(StackOptions, Encoder):
                 )
             pairs = zip(self.layers_, estimators, strict=True)
             estimators = [copy.copy(old).set_params(**new.get_params()) for old, new in pairs]
-        source = dataset
+        try:
+            self._train_in_turn(estimators, dataset, fresh, call)
+        except KeyboardInterrupt:
+            if not call.one_pass and (trained := [each for each in estimators if each.__sklearn_is_fitted__()]):
+                logger.warning("Interrupted: the stack has %d of its %d layers.", len(trained), len(estimators))
+                self._adopt(trained)
+            raise
+        self._adopt(estimators)
+
+    def _train_in_turn(self, estimators: list[LayerEstimator], source: Dataset, fresh: bool, call: Call) -> None:
+        dataset = source
         with ExitStack() as below:
             for depth, estimator in enumerate(estimators):
-                estimator._train(dataset, fresh, one_pass, depth)
+                estimator._train(dataset, fresh, call, depth, draw_seed(estimator.random_state))
                 if estimator is not estimators[-1]:
                     with ExitStack() as above:
                         budget = code_budget(source, estimator._code_bytes)
                         codes = above.enter_context(CodeStore(len(dataset), estimator.n_components, budget))
-                        settings = estimator.engine, estimator.n_jobs, estimator._buffer_bytes
-                        Chain(estimator._layers(), False, *settings).store(dataset, codes)
+                        Chain.of(estimator._layers(), False, estimator).store(dataset, codes)
                         below.close()
                         below.push(above.pop_all())
                     dataset = codes.dataset()
                     dataset.codes_of_whitened = estimator._layer.whitened
+
+    def _adopt(self, estimators: list[LayerEstimator]) -> None:
         self.layers_ = estimators
+        self.__dict__.pop("finetuning_", None)
+        self._fitted()
 
     def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
         """Unfitted layers with all their options set and checked, so that no mistake waits for its layer's turn."""
@@ -130,13 +207,19 @@ class Stack(StackOptions, Encoder):
             estimator.check_options()
             shared = {**self.get_params(deep=False), "random_state": (seed + depth) % 2**63}
             for name, option in options_of(estimator).items():
-                if name in shared and getattr(estimator, name) == option.default:
+                if name in shared and option.lasting != "call" and getattr(estimator, name) == option.default:
                     setattr(estimator, name, shared[name])
+            estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
             choose_engine(estimator.engine, estimator.precision)
         return estimators
 
-    def _description(self) -> dict[str, Any]:
-        description = super()._description()
-        if self._given_layers:
-            description["options"]["layers"] = [layer._description() for layer in self.layers]
-        return {**description, "fitted_layers": [layer._description() for layer in self.layers_]}
+    def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        layers = [layer._description() for layer in self.layers_]
+        return {"layers": layers, "finetuning": getattr(self, "finetuning_", None)}, {}
+
+    def _restore(self, saved: SavedModel) -> None:
+        self._adopt([build(part) for part in saved.facts["layers"]])
+        for estimator, layer in zip(self.layers_, saved.layers, strict=True):
+            estimator._restore(replace(saved, layers=(layer,)))
+        if facts := saved.facts["finetuning"]:
+            self.finetuning_ = progress_from(facts)

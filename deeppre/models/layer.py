@@ -37,3 +37,4 @@ class Lesson:
     residual: Node  # of the step's own reconstruction; its squares are the error that training reports
     probe: Probe
     state: dict[Node, Node] = field(default_factory=dict)
+    costs: tuple[Node, ...] = ()  # vectors whose entries add up to the cost per row, where the model has one

@@ -34,6 +34,16 @@ class SparsityOptions:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class LossOptions:
+    loss: str = declare(
+        "squared",
+        one_of("squared", "cross_entropy"),
+        "loss",
+        "How an autoencoder, or a stack being fine-tuned, compares its reconstruction with the data.",
+    )
+
+
 @dataclass(eq=False, repr=False)
 class LayerOptions(TrainingOptions):
     model: ClassVar[str]
@@ -51,7 +61,7 @@ class RBMOptions(LayerOptions):
 
 
 @dataclass(eq=False, repr=False)
-class StackOptions(SparsityOptions, TrainingOptions):
+class StackOptions(LossOptions, SparsityOptions, TrainingOptions):
     layers: Any = declare(  # noqa: RUF009
         (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from deeppre.errors import UsageError
 
@@ -46,7 +46,12 @@ def is_seed(value: Any) -> bool:
 
 COUNT = Rule("a whole number of at least 1", lambda v: is_whole(v) and v >= 1, int)
 SIZE = number("of at least 0", lambda v: 0 <= v < math.inf)
+FRACTION = number("from 0 to below 1", lambda v: 0 <= v < 1)
 SWITCH = Rule("True or False", lambda v: isinstance(v, Integral) or type(v).__name__ == "bool", bool)
+
+
+# "result": a resumed run must have the same value. "saved": it may differ, and a model file keeps it. "call": neither.
+Lasting = Literal["result", "saved", "call"]
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,15 @@ class Option:
     rule: Rule
     help: str
     flag: str | None  # without its dashes; also the key in a config file
+    lasting: Lasting
 
     def require(self, value: Any, name: str) -> None:
         if not ((value is None and self.default is None) or self.rule.accepts(value)):
             raise UsageError(f"{name} must be {self.rule.wording}, not {value!r}.")
 
 
-def declare(default: Any, rule: Rule, flag: str | None, help: str) -> Any:
-    return field(default=default, metadata={"option": Option(default, rule, help, flag)})
+def declare(default: Any, rule: Rule, flag: str | None, help: str, lasting: Lasting = "result") -> Any:
+    return field(default=default, metadata={"option": Option(default, rule, help, flag, lasting)})
 
 
 def options_of(declaration: Any) -> dict[str, Option]:

@@ -1,30 +1,33 @@
 """The options that every gradient-trained model has."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from deeppre.engines import ENGINES
+from deeppre.options.common import CommonOptions
 from deeppre.options.rules import (
     COUNT,
+    FRACTION,
     SIZE,
     SWITCH,
     Rule,
-    as_bytes,
     declare,
-    is_seed,
-    is_whole,
-    number,
     one_of,
-    options_of,
 )
 
 PRECISIONS = ("int8", "bfloat16", "float32", "float64")  # narrowest first
+FULL_BATCH = ("lbfgs", "cg")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TrainingOptions:
+class TrainingOptions(CommonOptions):
     n_iter: int | None = declare(
-        None, COUNT, "epochs", "Passes over the data, per layer. By default, enough for the data's size."
+        None,
+        COUNT,
+        "epochs",
+        "Passes over the data, per layer (iterations, for lbfgs and cg). By default, enough for the data's size.",
     )
     max_steps: int | None = declare(
         None, COUNT, "steps", "The most updates, per layer. Given alone, it sets the length of training."
@@ -37,34 +40,37 @@ class TrainingOptions:
     )
     shuffle: bool = declare(True, SWITCH, "shuffle", "Visit the rows in a new order on every pass.")
     optimizer: str = declare(
-        "auto", one_of("auto", "sgd", "adam"), "optimizer", "auto is sgd if a learning rate is given, else adam."
+        "auto",
+        one_of("auto", "sgd", "adam", *FULL_BATCH),
+        "optimizer",
+        "auto is sgd if a learning rate is given, else adam. lbfgs and cg take all the rows at once.",
     )
     learning_rate: float | None = declare(
         None, SIZE, "learning-rate", "Multiplies the gradient of the batch mean. Adam's default rate decays."
     )
-    momentum: float = declare(
-        0.0, number("from 0 to below 1", lambda v: 0 <= v < 1), "momentum", "Of sgd; adam has its own."
+    rate_schedule: str = declare(
+        "auto",
+        one_of("auto", "constant", "inverse", "linear", "cosine"),
+        "rate-schedule",
+        "How the learning rate falls. Under auto a rate that you give stays constant.",
     )
+    momentum: float = declare(0.0, FRACTION, "momentum", "Of sgd; adam has its own.")
+    initial_momentum: float | None = declare(
+        None, FRACTION, "initial-momentum", "The momentum of the first passes. By default it is the same throughout."
+    )
+    initial_epochs: int = declare(5, COUNT, "initial-epochs", "How many passes have the initial momentum.")
     weight_decay: float | None = declare(
         None, SIZE, "weight-decay", "The penalty on half the squared weights. The default follows the data's variance."
     )
     scaling: str = declare(
         "auto", one_of("auto", "none"), "scaling", "auto brings data into [0, 1]; none refuses data outside it."
     )
-    patch_input: str = declare(
-        "auto",
-        one_of("auto", "raw", "prepared"),
-        "patch-input",
-        "What plain arrays are to a model that was trained on patches. auto tells by their values, or refuses.",
-    )
-    memory: int | str | None = declare(
-        None,
-        Rule("a number of bytes, or a size such as 512M or 2G", lambda v: as_bytes(v) >= 1, str),
-        "memory",
-        "Caps the loader's buffers and the codes kept in memory, together, as in 512M.",
-    )
     engine: str = declare(
-        "auto", one_of("auto", *ENGINES), "engine", "What runs the maths. auto is native, or reference for float64."
+        "auto",
+        one_of("auto", *ENGINES),
+        "engine",
+        "What runs the maths. auto is native, or reference for float64.",
+        lasting="saved",
     )
     precision: str = declare(
         "auto",
@@ -72,31 +78,47 @@ class TrainingOptions:
         "precision",
         "Of the products in training. auto starts with the fastest and widens it if rounding would cost quality.",
     )
-    n_jobs: int | None = declare(
-        None,
-        Rule("a whole number other than 0", lambda v: is_whole(v) and v != 0, int),
-        "threads",
-        "Threads; -1 is all CPUs. By default, as many as help this job.",
+    schedule: str = declare(
+        "auto",
+        one_of("auto", "static", "queue", "steal"),
+        "schedule",
+        "How the native engine's threads share a batch's rows. It changes no result.",
+        lasting="saved",
     )
-    random_state: Any = declare(  # noqa: RUF009
-        None,
-        Rule("a whole number from 0 to below 2**63 (in Python also a NumPy generator)", is_seed, int),
-        "seed",
-        "Fixes the first weights, the order of the rows and every draw. By default a new one.",
+    pin_threads: bool = declare(
+        False, SWITCH, "pin-threads", "Keep each of the native engine's threads on one core.", lasting="saved"
     )
-    verbose: int = declare(0, SWITCH, None, "Show a progress bar on standard error.")
-
-    @property
-    def _buffer_bytes(self) -> int | None:
-        """Half of `memory` is for reading."""
-        return None if self.memory is None else as_bytes(self.memory) // 2
-
-    @property
-    def _code_bytes(self) -> int | None:
-        """The other half is for two sets of codes: those being read and those being made."""
-        return None if self.memory is None else as_bytes(self.memory) // 4
-
-    def check_options(self) -> None:
-        """Raise `UsageError` for the first option with a value that it does not take."""
-        for name, option in options_of(self).items():
-            option.require(getattr(self, name), name)
+    validation_fraction: float | None = declare(
+        None,
+        FRACTION,
+        "validation-fraction",
+        "The share of rows held out and measured after each pass. By default 0, or 0.1 with early stopping.",
+    )
+    early_stopping: bool = declare(
+        False, SWITCH, "early-stopping", "Stop when the validation error no longer falls, and keep the best weights."
+    )
+    n_iter_no_change: int = declare(10, COUNT, "patience", "How many measurements early stopping waits for a new best.")
+    callback: Callable[[dict[str, Any]], Any] | None = declare(  # noqa: RUF009
+        None,
+        Rule("a function", callable, object),
+        None,
+        "Called with each record of the history as it is made. Returning True ends that layer's training.",
+        lasting="call",
+    )
+    checkpoint: str | os.PathLike[str] | None = declare(  # noqa: RUF009
+        None,
+        Rule("a path", lambda v: isinstance(v, str | os.PathLike), str),
+        "checkpoint",
+        "The file in which a run keeps its progress. The command line's default lies beside --out.",
+        lasting="call",
+    )
+    checkpoint_seconds: float = declare(
+        60.0, SIZE, "checkpoint-seconds", "The time between checkpoints. Each layer's end has one too.", lasting="call"
+    )
+    resume: bool = declare(
+        False,
+        SWITCH,
+        "resume",
+        "Go on from the checkpoint if there is one, and start if there is none.",
+        lasting="call",
+    )

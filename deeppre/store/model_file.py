@@ -1,10 +1,8 @@
 """The model file: one HDF5 file of plain arrays and JSON text, laid out as docs/model-file.md says."""
 
-import json
 import math
 import os
-import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,21 @@ import numpy as np
 import deeppre
 from deeppre.data import Intake, PatchPreparation, Scaling, Statistics, TableEncoding
 from deeppre.errors import UsageError
+from deeppre.store.arrays import (
+    UNREADABLE,
+    progress_facts,
+    progress_from,
+    read_about,
+    read_array,
+    write_about,
+    write_array,
+)
 from deeppre.store.atomic import replacing
-from deeppre.training.layer import PARAMETERS, Layer
+from deeppre.training.layer import Layer
 
 MARK = "deeppre_format"
 FORMAT = 1  # raise it when an earlier release would misread a file, and keep reading the old ones
-FACTS = ("model", "seed", "engine", "precision", "steps", "epochs")
+FORM = ("model", "hidden_units", "visible_units", "top_k", "finetuned")
 COLUMN_STATISTICS = ("low", "high", "mean", "variance")
 
 
@@ -29,21 +36,20 @@ class SavedModel:
     layers: tuple[Layer, ...]
     feature_names: list[str] | None
     intake: Intake
+    facts: dict[str, Any] = field(default_factory=dict)  # what else its class needs, as plain values
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # and as arrays
 
 
 def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
     with replacing(path) as draft, h5py.File(draft, "w") as file:
         file.attrs[MARK], file.attrs["deeppre_version"] = FORMAT, np.bytes_(deeppre.__version__)
         about = {"estimator": model.description, "n_layers": len(model.layers), "feature_names": model.feature_names}
-        _write(file, "about", _as_json(about))
+        write_about(file, about | {"facts": model.facts, "arrays": list(model.arrays)})
         _write_intake(file.create_group("input"), model.intake)
+        for name, values in model.arrays.items():
+            write_array(file, f"arrays/{name}", values)
         for number, layer in enumerate(model.layers, 1):
-            facts = {name: getattr(layer, name) for name in (*FACTS, "history")} | {"rows": layer.statistics.count}
-            arrays = {**layer.parameters, "centre": layer.centre, **vars(layer.scaling), "about": _as_json(facts)}
-            for name, values in (
-                arrays | {name: getattr(layer.statistics, name) for name in COLUMN_STATISTICS}
-            ).items():
-                _write(file, f"layer{number}/{name}", values)
+            _write_layer(file.create_group(f"layer{number}"), layer)
 
 
 def is_model(path: str | os.PathLike[str]) -> bool:
@@ -64,16 +70,19 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
                 raise UsageError(f"{path} is not a deeppre model. Give a file from `deeppre pretrain` or `save`.")
             if (found := int(file.attrs[MARK])) > FORMAT:
                 raise UsageError(f"{path} has model format {found}, and this release reads {FORMAT}. Upgrade deeppre.")
-            about = json.loads(_read(file, "about").item())
+            about = read_about(file)
             layers = tuple(_read_layer(file[f"layer{depth + 1}"], depth) for depth in range(about["n_layers"]))
-            intake = _read_intake(file["input"], len(layers[0].weights))
+            intake = _read_intake(file["input"])
+            if layers and math.prod(intake.sample_shape) != len(layers[0].weights):
+                raise ValueError("its samples do not fit its first layer")
             layers = tuple(replace(layer, whitened=intake.is_whitened) for layer in layers)
-            return SavedModel(about["estimator"], layers, about["feature_names"], intake)
+            arrays = {name: read_array(file, f"arrays/{name}") for name in about["arrays"]}
+            return SavedModel(about["estimator"], layers, about["feature_names"], intake, about["facts"], arrays)
     except UsageError:
         raise
     except PermissionError as error:
         raise UsageError(f"{path} cannot be read. Check its permissions.") from error
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except UNREADABLE as error:
         raise damaged(path, error) from error
 
 
@@ -90,15 +99,14 @@ def _write_intake(group: h5py.Group, intake: Intake) -> None:
         "preparation": preparation and preparation.fields(),
         "arrays": list(arrays),
     }
-    for name, values in {"about": _as_json(about), **arrays}.items():
-        _write(group, name, values)
+    write_about(group, about)
+    for name, values in arrays.items():
+        write_array(group, name, values)
 
 
-def _read_intake(group: h5py.Group, width: int) -> Intake:
-    about = json.loads(_read(group, "about").item())
-    if math.prod(about["sample_shape"]) != width:
-        raise ValueError("its samples do not fit its first layer")
-    arrays = {name: _read(group, name) for name in about["arrays"]}
+def _read_intake(group: h5py.Group) -> Intake:
+    about = read_about(group)
+    arrays = {name: read_array(group, name) for name in about["arrays"]}
     return Intake(
         tuple(about["sample_shape"]),
         about["encoding"] and TableEncoding.from_json(about["encoding"]),
@@ -106,39 +114,30 @@ def _read_intake(group: h5py.Group, width: int) -> Intake:
     )
 
 
+def _write_layer(group: h5py.Group, layer: Layer) -> None:
+    form = {name: getattr(layer, name) for name in FORM} | {"parameters": list(layer.parameters)}
+    write_about(group, form | progress_facts(layer) | {"rows": layer.statistics.count})
+    statistics = {name: getattr(layer.statistics, name) for name in COLUMN_STATISTICS}
+    for name, values in {**layer.parameters, "centre": layer.centre, **vars(layer.scaling), **statistics}.items():
+        write_array(group, name, values)
+
+
 def _read_layer(group: h5py.Group, depth: int) -> Layer:
-    facts = json.loads(_read(group, "about").item())
+    facts = read_about(group)
     visible, hidden = group["weights"].shape
     shapes = {"weights": (visible, hidden), "decoder": (hidden, visible), "hidden_bias": (hidden,)}
 
     def array(name: str) -> np.ndarray:
         if group[name].shape != shapes.get(name, (visible,)):
             raise ValueError(f"{group[name].name} has the wrong shape")
-        return _read(group, name)
+        return read_array(group, name)
 
     return Layer(
         scaling=Scaling(array("factor"), array("offset")),
         statistics=Statistics(facts["rows"], *map(array, COLUMN_STATISTICS)),
         centre=array("centre"),
-        variables={name: array(name) for name in PARAMETERS[facts["model"]]},
+        variables={name: array(name) for name in facts["parameters"]},
         depth=depth,
-        history=tuple(facts["history"]),
-        **{name: facts[name] for name in FACTS},
+        **progress_from(facts),
+        **{name: facts[name] for name in FORM},
     )
-
-
-def _as_json(value: Any) -> np.ndarray:
-    return np.array(json.dumps(value, default=lambda number: number.item()).encode())
-
-
-def _write(group: h5py.Group, name: str, values: np.ndarray) -> None:
-    values = np.asarray(values, order="C")
-    group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values.data)
-
-
-def _read(group: h5py.Group, name: str) -> np.ndarray:
-    stored = group[name]
-    values = np.asarray(stored[()])
-    if zlib.crc32(values.data) != stored.attrs["crc32"]:
-        raise ValueError(f"{stored.name} fails its checksum")
-    return values

@@ -1,12 +1,11 @@
 """The values of the options that the user leaves open. They follow the data, so that faint and bold data both learn."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from deeppre.data import Statistics
-from deeppre.options import LayerOptions
+from deeppre.options import FULL_BATCH, LayerOptions, RBMOptions, TrainingOptions
 from deeppre.training.layer import PARAMETERS
 
 BATCH_SIZES = 16, 256  # the smallest and the largest
@@ -14,9 +13,9 @@ BERNOULLI_RBM_BATCH = 10  # a rate given to an RBM with no optimizer was most li
 BATCHES_PER_EPOCH = 32  # what small data is cut into
 STEPS = 4000  # training goes on for whole epochs until it has made this many updates,
 MOST_EPOCHS = 200  # or this many passes
+ITERATIONS = 200  # of lbfgs and cg
 SGD_RATE = 0.1
 ADAM_RATE = 0.004
-DECAY_STEPS = 1500  # the rate is about level for this long, and then falls as 1 / step
 SPREAD = 0.125  # Adam trains as if the input's columns had this deviation, on average
 WEIGHT_DECAY = 1e-5  # times the input's total variance
 WHITENED_COLUMNS = 32  # or, of whitened input, the variance of this many columns
@@ -25,41 +24,38 @@ ACTIVE_SHARES = 0.02, 0.3  # within these shares of them
 FAINTEST = 1e-6  # a spread below this is rounding noise, or that of a single row
 
 
-def batch_size(options: LayerOptions, n_rows: int) -> int:
-    if options.model == "rbm" and options.optimizer == "auto" and options.learning_rate is not None:
+def batch_size(options: TrainingOptions, n_rows: int) -> int:
+    if isinstance(options, RBMOptions) and options.optimizer == "auto" and options.learning_rate is not None:
         return min(n_rows, int(options.batch_size or BERNOULLI_RBM_BATCH))
     fitting = 2 ** int(math.log2(max(1, n_rows // BATCHES_PER_EPOCH)))
     return min(n_rows, int(options.batch_size or np.clip(fitting, *BATCH_SIZES)))
 
 
-def total_steps(options: LayerOptions, steps_per_epoch: int) -> int:
+def total_steps(options: TrainingOptions, steps_per_epoch: int, usual: int = STEPS) -> int:
+    if options.optimizer in FULL_BATCH:
+        return int(min(filter(None, (options.n_iter, options.max_steps)), default=ITERATIONS))
     if options.n_iter is None:
-        return int(options.max_steps or steps_per_epoch * min(MOST_EPOCHS, -(-STEPS // steps_per_epoch)))
+        return int(options.max_steps or steps_per_epoch * min(MOST_EPOCHS, -(-usual // steps_per_epoch)))
     return int(min(options.n_iter * steps_per_epoch, options.max_steps or math.inf))
 
 
-def optimizer(options: LayerOptions) -> str:
-    """A key of `OPTIMIZERS`."""
-    if options.optimizer == "adam" or (options.optimizer == "auto" and options.learning_rate is None):
-        return "adam"
-    return "momentum" if options.momentum else "sgd"
+def optimizer(options: TrainingOptions) -> str:
+    """A key of `OPTIMIZERS`, or one of `FULL_BATCH`."""
+    if options.optimizer == "sgd" or (options.optimizer == "auto" and options.learning_rate is not None):
+        return "momentum" if options.momentum or options.initial_momentum else "sgd"
+    return "adam" if options.optimizer == "auto" else options.optimizer
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """The numbers that a layer's steps take."""
-
-    settings: dict[str, float]
-    rate_decays: bool
-
-    def settings_at(self, steps: np.ndarray) -> dict[str, float | np.ndarray]:
-        """The rate depends on the step's number alone, so that `partial_fit` follows the same course as `fit`."""
-        slowing = np.hypot(1, steps / DECAY_STEPS) if self.rate_decays else 1.0
-        return {**self.settings, "learning_rate": self.settings["learning_rate"] / slowing}
+def preconditions(options: TrainingOptions) -> bool:
+    """Whether inputs are centred and weights paced. sgd makes the textbook's updates."""
+    return optimizer(options) not in ("sgd", "momentum")
 
 
-def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False) -> Tuning:
-    """`statistics` are those of the scaled input, and `depth` is the number of layers below."""
+def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False) -> dict[str, float]:
+    """The numbers that a layer's steps take.
+
+    `statistics` are those of the scaled input, and `depth` is the number of layers below.
+    """
     adam, hidden = optimizer(options) == "adam", int(options.n_components)
     variance, spread = float(statistics.variance.sum()), math.sqrt(statistics.variance.mean())
     rate, sparsity = ADAM_RATE, {}
@@ -73,7 +69,9 @@ def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bo
         variance *= min(1, WHITENED_COLUMNS / len(statistics.variance))
     chosen = {"learning_rate": rate if adam else SGD_RATE, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
     given = {name: float(value) for name in chosen | sparsity if (value := getattr(options, name)) is not None}
-    paces = {f"pace.{name}": 1.0 for name in PARAMETERS[options.model]}
-    if adam and spread > FAINTEST and options.model == "autoencoder":  # an RBM's weights also decode, unscaled
+    paces = {f"pace.{name}": 1.0 for name in PARAMETERS}
+    if (
+        preconditions(options) and spread > FAINTEST and options.model == "autoencoder"
+    ):  # an RBM's weights also decode, unscaled
         paces["pace.weights"] = SPREAD / spread
-    return Tuning(chosen | sparsity | given | paces, adam and options.learning_rate is None)
+    return chosen | sparsity | given | paces

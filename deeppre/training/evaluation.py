@@ -37,16 +37,14 @@ def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.nd
     inputs = data = as_dataset(rows)
     for top, (layer, chosen) in enumerate(zip(layers, options, strict=True), 1):
         up, down, stack_up, stack_down = (
-            Chain(part, downwards, chosen.engine, chosen.n_jobs)
-            for part in ([layer], layers[:top])
-            for downwards in (False, True)
+            Chain.of(part, downwards, chosen) for part in ([layer], layers[:top]) for downwards in (False, True)
         )
         cost = _squared_error(up, down, inputs)[0] / 2
         inputs = as_dataset(up(inputs))
         codes = measure(inputs)
         if layer.model == "autoencoder":
-            tuning = defaults.tune(chosen, layer.statistics, layer.depth, layer.whitened)
-            cost += _penalties(layer, tuning.settings, codes.mean)
+            settings = defaults.tune(chosen, layer.statistics, layer.depth, layer.whitened)
+            cost += _penalties(layer, settings, codes.mean)
         ranges = codes.high - codes.low
         dead = int((ranges <= DEAD_RANGE * ranges.max()).sum())
         yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead)

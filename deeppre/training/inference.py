@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,9 @@ from deeppre.engines import choose_engine
 from deeppre.engines.base import Job, Session, Steps
 from deeppre.errors import UsageError
 from deeppre.models.feedforward import chain_plan
+from deeppre.options import TrainingOptions
 from deeppre.training.layer import Layer
+from deeppre.training.links import Link, links_down, links_up
 from deeppre.training.sessions import SessionCache, needs_host, scaled_on_host
 from deeppre.training.threads import thread_count
 
@@ -23,16 +24,6 @@ ROWS_PER_THREAD = 256
 FEW_ROWS = 16  # jobs this small get a session of their own, with small buffers and fewer threads
 PIECE_VALUES_PER_THREAD = 2**23  # of the widest layer in one call, which bounds buffers and the wait for Ctrl-C
 PIECE_BYTES = 2**28  # of results, however many threads there are
-NO_STEPS = Steps()
-
-
-@dataclass(frozen=True)
-class Link:
-    """`sigmoid((x - centre) @ weights + bias)`."""
-
-    centre: np.ndarray | float
-    weights: np.ndarray
-    bias: np.ndarray
 
 
 def came_from_finite_rows(result: np.ndarray) -> bool:
@@ -41,21 +32,27 @@ def came_from_finite_rows(result: np.ndarray) -> bool:
 
 
 class Chain:
-    """Layers, bottom first, as one fused pass in either direction. Any thread may call it."""
+    """Links as one fused pass. Any thread may call it."""
 
     def __init__(
-        self, layers: Sequence[Layer], downwards: bool, engine: str, n_jobs: int | None, memory: int | None = None
+        self,
+        links: Sequence[Link],
+        scaling: Scaling,
+        downwards: bool,
+        engine: str,
+        n_jobs: int | None,
+        memory: int | None = None,
     ) -> None:
-        """`memory` caps the bytes of the buffers that data is read into, and a piece of results at half as many."""
-        self.memory = memory
-        self.precision = "float64" if any(layer.weights.dtype == np.float64 for layer in layers) else "float32"
+        """`scaling` is applied first, or `downwards` undone last.
+
+        `memory` caps the bytes of the buffers that data is read into, and a piece of results at half as many.
+        """
+        self.links, self.scaling, self.downwards, self.memory = links, scaling, downwards, memory
+        self.precision = "float64" if any(link.weights.dtype == np.float64 for link in links) else "float32"
         self.engine, self.threads = engine, min(thread_count(n_jobs), available_cpus())
-        self.downwards, self.scaling = downwards, layers[0].scaling
-        self.on_host = needs_host(self.scaling)
-        if downwards:
-            self.links = [Link(0.0, layer.decoder, layer.variables["visible_bias"]) for layer in reversed(layers)]
-        else:
-            self.links = [Link(layer.centre, layer.weights, layer.variables["hidden_bias"]) for layer in layers]
+        self.on_host = needs_host(scaling)
+        self.top_k = {n: link.top_k for n, link in enumerate(links) if link.top_k}
+        self.steps = Steps(settings={f"top_k{n}": k for n, k in self.top_k.items()})
         self.widths = [len(self.links[0].weights), *(len(link.bias) for link in self.links)]
         self.dtype = np.dtype(np.float64 if downwards and self.on_host else self.precision)
         batch_size = ROWS_PER_THREAD * self.threads
@@ -63,6 +60,12 @@ class Chain:
         most_bytes = PIECE_BYTES if memory is None else memory // 2
         self.piece_rows = min(self.piece_rows, max(1, most_bytes // (self.widths[-1] * self.dtype.itemsize)))
         self._cache = SessionCache()
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer], downwards: bool, options: TrainingOptions) -> "Chain":
+        """Through layers, which are given bottom first."""
+        links = links_down(layers) if downwards else links_up(layers)
+        return cls(links, layers[0].scaling, downwards, options.engine, options.n_jobs, options._buffer_bytes)
 
     def __call__(self, dataset: Dataset) -> np.ndarray:
         result = np.empty((len(dataset), self.widths[-1]), self.dtype)
@@ -92,7 +95,7 @@ class Chain:
             if self.on_host and not self.downwards:
                 rows = scaled_on_host(rows, None, self.scaling, session)
             result = out if out.dtype == session.dtype else np.empty(out.shape, session.dtype)
-            session.run("chain", {"data": rows, "result": result}, None, NO_STEPS)
+            session.run("chain", {"data": rows, "result": result}, None, self.steps)
         if self.on_host and self.downwards:
             out[...] = self.scaling.invert(result)
         elif result is not out:
@@ -129,7 +132,8 @@ class Chain:
         return out
 
     def _open(self, batch_size: int) -> Session:
-        plans = {"chain": chain_plan(len(self.links), self.precision)}
+        units = tuple(link.units for link in self.links)
+        plans = {"chain": chain_plan(len(units), self.precision, units, tuple(self.top_k))}
         sizes = {f"units{n}": width for n, width in enumerate(self.widths)}
         job = Job(plans, {"chain": batch_size}, sizes, self.precision, self.threads)
         session = self.engine_class(job)
@@ -139,6 +143,6 @@ class Chain:
         for name, value in zip(("factor", "offset", "result_factor", "result_offset"), (*before, *after), strict=True):
             session.write(name, value)
         for n, link in enumerate(self.links):
-            for name, value in vars(link).items():
-                session.write(f"{name}{n}", value)
+            for name in "centre", "weights", "bias":
+                session.write(f"{name}{n}", getattr(link, name))
         return session

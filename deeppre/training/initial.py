@@ -24,16 +24,16 @@ def draw_seed(random_state: Any) -> int:
     return int.from_bytes(source.bytes(4), "little")
 
 
-def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics, depth: int) -> Layer:
+def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics, depth: int, seed: int) -> Layer:
     """Small random weights, with biases that give the target activation and the data's mean."""
-    seed, tuning = draw_seed(options.random_state), defaults.tune(options, statistics, depth)
+    settings = defaults.tune(options, statistics, depth)
     visible, hidden, threads = len(statistics.mean), int(options.n_components), thread_count(options.n_jobs)
     random = np.random.default_rng(seed)
     of_visible, of_hidden = (random.integers(-(2**31), 2**31, n, np.int32) | 1 for n in (visible, hidden))
     limit = GLOROT_SHARE * math.sqrt(6 / (visible + hidden))
-    activation = np.full(hidden, tuning.settings.get("sparsity_target", RBM_ACTIVATION))
+    activation = np.full(hidden, settings.get("sparsity_target", RBM_ACTIVATION))
     variables = {
-        "weights": _uniform(of_visible, of_hidden, limit * tuning.settings["pace.weights"], threads),
+        "weights": _uniform(of_visible, of_hidden, limit * settings["pace.weights"], threads),
         "hidden_bias": _logit(activation),
         "visible_bias": _logit(statistics.mean),
     }
@@ -41,8 +41,16 @@ def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics,
         variables["decoder"] = _uniform(of_hidden, of_visible, limit, threads)
     dtype = np.float64 if options.precision == "float64" else np.float32
     variables = {name: value.astype(dtype, copy=False) for name, value in variables.items()}
-    centre = statistics.mean * (defaults.optimizer(options) == "adam")
-    return Layer(options.model, scaling, statistics, centre.astype(dtype), variables, seed, depth)
+    centre = statistics.mean * defaults.preconditions(options)
+    return Layer(
+        model=options.model,
+        scaling=scaling,
+        statistics=statistics,
+        centre=centre.astype(dtype),
+        variables=variables,
+        seed=seed,
+        depth=depth,
+    )
 
 
 def _uniform(of_rows: np.ndarray, of_columns: np.ndarray, limit: float, threads: int) -> np.ndarray:

@@ -1,47 +1,31 @@
 """A trained layer: all that encodes, decodes, is saved, or lets training go on."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypedDict
+from typing import Self
 
 import numpy as np
 
 from deeppre.data import Scaling, Statistics
+from deeppre.training.learned import Learned
 
-PARAMETERS = {
-    "autoencoder": ("weights", "decoder", "hidden_bias", "visible_bias"),
-    "rbm": ("weights", "hidden_bias", "visible_bias"),
-}
-
-
-class Record(TypedDict):
-    """A stretch of training that ends at `step`."""
-
-    step: int
-    error: float  # half the squared reconstruction error per row, in the units' range
-    precision: str
-    note: str  # why the precision changed as the stretch began, or ""
+# A layer with no "decoder" decodes with its weights' transpose; one with no "visible_bias" does not decode.
+PARAMETERS = ("weights", "decoder", "hidden_bias", "visible_bias")
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """Its codes are `sigmoid((scaling.apply(x) - centre) @ weights + hidden_bias)`. Its arrays never change."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer(Learned):
+    """Its codes are `hidden_units((scaling.apply(x) - centre) @ weights + hidden_bias)`."""
 
-    model: str
+    model: str  # "autoencoder", "rbm", or "dense" for a layer of a network that was trained whole
     scaling: Scaling
     statistics: Statistics  # of the scaled rows trained on
     centre: np.ndarray
-    variables: Mapping[str, np.ndarray]  # the parameters, and any other state of the float32 plan
-    seed: int
     depth: int = 0  # how many layers lie below it
     whitened: bool = False  # whether the bottom layer's input is
-    engine: str = ""
-    precision: str = ""
-    steps: int = 0
-    epochs: int = 0
-    history: tuple[Record, ...] = ()
-    optimizer: str = ""  # whose state `variables` holds
-    optimizer_start: int = 0  # the step at which that state was zero
+    hidden_units: str = "sigmoid"  # keys of UNITS
+    visible_units: str = "sigmoid"
+    top_k: int = 0  # how many of a row's codes are kept, or 0 for all
+    finetuned: bool = False  # it has been trained with its stack, and is no longer a model of its own input
 
     @property
     def weights(self) -> np.ndarray:
@@ -55,13 +39,18 @@ class Layer:
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
-        return {name: self.variables[name] for name in PARAMETERS[self.model]}
+        return {name: self.variables[name] for name in PARAMETERS if name in self.variables}
 
     def centred_on(self, centre: np.ndarray | float) -> Self:
         """The same function of the data, with another centre and the hidden bias that goes with it."""
         centre = np.broadcast_to(centre, self.centre.shape).astype(self.centre.dtype)
         if (centre == self.centre).all():
             return self
-        shift = np.einsum("v,vh->h", centre.astype(np.float64) - self.centre, self.weights)  # einsum wakes no BLAS
-        bias = (self.variables["hidden_bias"] + shift).astype(self.weights.dtype)
+        bias = moved_bias(self.variables["hidden_bias"], self.weights, self.centre, centre)
         return replace(self, centre=centre, variables={**self.variables, "hidden_bias": bias})
+
+
+def moved_bias(bias: np.ndarray, weights: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The bias that gives the same result when the centre `new` is subtracted from the input instead of `old`."""
+    shift = np.einsum("v,vh->h", new.astype(np.float64) - old, weights)  # einsum wakes no BLAS
+    return (bias + shift).astype(weights.dtype)

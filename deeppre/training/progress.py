@@ -7,7 +7,7 @@ Report = Callable[[int, float, str], None]  # steps done, the latest error, the 
 
 
 @contextmanager
-def progress_bar(title: str, total_steps: int, rows_per_step: float, shown: bool) -> Iterator[Report]:
+def progress_bar(title: str, total_steps: int, rows_per_step: float, shown: int) -> Iterator[Report]:
     if not shown:
         yield lambda *_: None
         return

@@ -1,12 +1,9 @@
 """When `precision="auto"` compares itself with float32, and what it accepts."""
 
-import numpy as np
-
-from deeppre.data import Dataset
-from deeppre.data.split import spread_rows
 from deeppre.engines.base import Session
-from deeppre.options import PRECISIONS, LayerOptions
-from deeppre.training.layer import Layer
+from deeppre.options import PRECISIONS, TrainingOptions
+from deeppre.training.learned import Learned
+from deeppre.training.task import Task
 
 CHECK_ROWS = 128
 TOLERANCE = 0.002  # of the squared rounding error, as a share of the squared reconstruction error
@@ -16,17 +13,15 @@ SHORTEST_GAP_ROWS = 2**14
 GROWTH = 1.3
 
 
-def precisions_to_try(engine: type[Session], options: LayerOptions, layer: Layer, batch_size: int) -> tuple[str, ...]:
-    """The precision asked for, or those of "auto" that this layer has not yet found too coarse."""
+def precisions_to_try(engine: type[Session], options: TrainingOptions, task: Task, place: Learned) -> tuple[str, ...]:
+    """The precision asked for, or those of "auto" that training has not yet found too coarse."""
     if options.precision != "auto":
         return (options.precision,)
-    visible, hidden = layer.weights.shape
-    ladder = engine.ladder({"visible": visible, "hidden": hidden}, batch_size)
-    if not any(record["note"] for record in layer.history):
+    ladder = engine.ladder(task.shape, task.batch_size)
+    if not place.note and not any(record["note"] for record in place.history):
         return ladder
-    return tuple(
-        name for name in ladder if name == ladder[-1] or name in PRECISIONS[PRECISIONS.index(layer.precision) :]
-    )
+    wide_enough = PRECISIONS[PRECISIONS.index(place.precision) :]
+    return tuple(name for name in ladder if name == ladder[-1] or name in wide_enough)
 
 
 def next_check(step: int, batch_size: int) -> int:
@@ -36,8 +31,3 @@ def next_check(step: int, batch_size: int) -> int:
     while due <= step:
         due = max(due + gap, int(due * GROWTH))
     return due
-
-
-def sample_rows(dataset: Dataset, seed: int) -> np.ndarray:
-    """The rows that priming and checks use: one from each of as many equal parts of the data, however it is stored."""
-    return dataset.take(spread_rows(len(dataset), min(CHECK_ROWS, len(dataset)), seed))

@@ -21,6 +21,7 @@ class SessionCache:
     """Live sessions, closed when it is dropped. A copy, a pickle and a forked child all find it empty."""
 
     owner: object
+    ranges = b""  # of the data that its 8-bit scales were made for
     _process: int
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class SessionCache:
 
     def keep_for(self, owner: object) -> None:
         """Close the sessions unless they were made for an equal `owner`."""
-        if owner != self.owner:
+        if owner is None or owner != self.owner:
             _close(self.sessions, self._process)
             self.owner = owner
 

@@ -35,7 +35,7 @@ def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2
     """Each epoch's row numbers, checking every promise about a chunk on the way."""
     epochs, current = [], []
     with Loader(dataset, batch_size, shuffle, seed, memory) as loader:
-        for rows, order, epoch, ends_epoch in loader.chunks(first_epoch, n_epochs):
+        for rows, order, epoch, ends_epoch, _ in loader.chunks(first_epoch, n_epochs):
             assert rows.flags.c_contiguous and rows.dtype in (np.uint8, np.float32, np.float64)
             assert order.flags.c_contiguous and order.dtype == np.int64 and len(order)
             assert epoch == first_epoch + len(epochs)

@@ -63,7 +63,7 @@ def test_a_later_format_is_refused(path):
 
 def test_an_option_of_a_later_release_is_named(path):
     saved = model_file.read_model(path)
-    saved.description["fitted_layers"][0]["options"]["novelty"] = 1
+    saved.facts["layers"][0]["options"]["novelty"] = 1
     model_file.write_model(path, saved)
     with pytest.raises(UsageError, match=r"uses novelty.*Upgrade"):
         deeppre.load(path)
@@ -87,7 +87,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = path.read_bytes()
-    monkeypatch.setattr(model_file, "_write", disk_full)
+    monkeypatch.setattr(model_file, "write_array", disk_full)
     with pytest.raises(UsageError, match="No space left"):
         deeppre.load(path).save(path)
     assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]

@@ -4,7 +4,7 @@ from engine_jobs import make_rows
 
 from deeppre import RBM, DivergenceError, SparseAutoencoder, UsageError
 from deeppre.data import order
-from deeppre.training import loop
+from deeppre.training import learned, loop
 from deeppre.training.initial import _uniform
 from deeppre.training.trainer import Trainer
 
@@ -50,7 +50,7 @@ def test_slices_threads_and_storage_change_no_bit(kind, monkeypatch, tmp_path):
 
 
 def test_history_holds_the_reconstruction_error_and_stays_bounded(monkeypatch):
-    monkeypatch.setattr(loop, "MOST_RECORDS", 8)
+    monkeypatch.setattr(learned, "MOST_RECORDS", 8)
     model = SparseAutoencoder(5, batch_size=10, learning_rate=0, precision="float32")
     for _ in range(20):
         model.partial_fit(X)

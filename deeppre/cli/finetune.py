@@ -1,0 +1,49 @@
+"""`deeppre finetune`: train a pretrained stack whole, to rebuild its input or to give labels."""
+
+from typing import Any
+
+import click
+
+from deeppre.cli import flags
+from deeppre.cli.fitting import common_flags, fit_and_save
+from deeppre.errors import UsageError
+from deeppre.options import options_of
+from deeppre.options.networks import FinetuningOptions, StackClassifierOptions
+
+OUT = "finetuned.h5"
+
+
+@click.command()
+@click.argument("model")
+@common_flags(OUT)
+@click.option(
+    "--task",
+    type=click.Choice(["auto", "classify", "reconstruct"]),
+    default="auto",
+    help="auto classifies if --label is given, and otherwise trains the unrolled autoencoder.",
+)
+@flags.declared(of=FinetuningOptions, without=["scaling"])
+@flags.declared("dropout", "freeze", of=StackClassifierOptions)
+def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given: Any) -> None:
+    """Fine-tune the stack in MODEL on DATA, and save the result as a new model.
+
+    With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
+    into one deep autoencoder. The options with which the stack was pretrained play no part.
+    """
+    from deeppre.estimators.loading import load
+    from deeppre.estimators.stack import Stack
+    from deeppre.estimators.stack_classifier import StackClassifier
+
+    options = {name: given.pop(name) for name in options_of(FinetuningOptions) if name in given}
+    stack = Stack.of(load(model), model)
+    stack.set_params(patch_input=options["patch_input"])
+    if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
+        del options["loss"]
+        classifier = StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
+        fit_and_save(classifier, OUT, **given, start=(model, stack))
+        return
+    if dropout is not None or freeze:
+        raise UsageError("--dropout and --freeze are for a classifier. Give --label, or leave them out.")
+    run = {name: options.pop(name) for name in ("random_state", "checkpoint", "checkpoint_seconds", "resume")}
+    stack.set_params(**run)
+    fit_and_save(stack, OUT, **given, fit=lambda rows: stack.finetune(rows, **options), start=(model, stack))

@@ -1,0 +1,100 @@
+"""What the commands that train one model have in common: hold rows out, fit, save, and say how it went."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from deeppre.cli import flags
+from deeppre.cli.output import choose_output, print_facts, print_json, remark
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from deeppre.data import Dataset
+
+HELD_OUT = 4096
+holdout_flag = click.option(
+    "--holdout",
+    type=click.IntRange(0),
+    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
+)
+
+
+def common_flags(default_out: str) -> flags.Decorator:
+    """The command gets `data`, `reading`, `holdout`, `out`, `force` and `as_json`."""
+    out = click.option(
+        "--out", help=f"The model file to write. By default {default_out}, or the next free name like it."
+    )
+    data = click.argument("data", nargs=-1, required=True)
+    return flags.together(data, flags.reading, holdout_flag, out, flags.force, flags.config, flags.as_json)
+
+
+def hold_out(dataset: Dataset, holdout: int | None, seed: int) -> tuple[Dataset, Dataset]:
+    """The training rows, and those for the closing figures, each with their labels."""
+
+    from deeppre.data import as_dataset, split_rows
+    from deeppre.data.split import spread_rows
+
+    remark(dataset.summary())
+    holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
+    training, rows = split_rows(dataset, holdout, seed)
+    training.notes = []  # They have just been shown.
+    if holdout:
+        remark(f"{holdout} rows are held out.")
+        numbers: np.ndarray = spread_rows(len(dataset), holdout, seed)
+    else:
+        remark("With no rows held out, the figures are those of training rows.")
+        numbers = spread_rows(len(dataset), min(HELD_OUT, len(dataset)), seed)
+        rows = dataset.take(numbers)
+    shown = as_dataset(rows)
+    shown.labels = None if dataset.labels is None else dataset.labels[numbers]
+    shown.encoding, shown.preparation = dataset.encoding, dataset.preparation
+    return training, shown
+
+
+def fit_and_save(
+    model: Any,
+    default_out: str,
+    data: Sequence[str],
+    reading: dict[str, Any],
+    holdout: int | None,
+    out: str | None,
+    force: bool,
+    as_json: bool,
+    fit: Callable[[Dataset], Any] | None = None,
+    start: tuple[str, Any] | None = None,
+) -> None:
+    """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
+    from deeppre.data import open_data
+    from deeppre.training.initial import draw_seed
+
+    path = choose_output(out, default_out, force, [*data, *flags.label_files(reading), start and start[0]])
+    seed = draw_seed(model.random_state)
+    model.set_params(random_state=seed, verbose=sys.stderr.isatty())
+    form = {"width": start[1].n_features_in_, "encoding": start[1].encoding_} if start else {}
+    with open_data(data, **reading, **form) as dataset:
+        training, shown = hold_out(dataset, holdout, seed)
+        measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
+        before = {f"{measure}_before": model.score(shown)} if model.__sklearn_is_fitted__() else {}
+        began = time.perf_counter()
+        (fit or model.fit)(training)
+        seconds = time.perf_counter() - began
+        model.set_params(verbose=0).save(path)
+        ran = getattr(model, "finetuning_", None) or {
+            name: getattr(model, fitted)
+            for name, fitted in {"engine": "engine_", "precision": "precision_", "steps": "n_steps_"}.items()
+            if hasattr(model, fitted)
+        }
+        facts = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}
+        facts |= {"seconds": seconds, "seed": seed, **before, measure: model.score(shown)}
+    if as_json:
+        about = {"data": dataset.name, "samples": len(dataset), "features": dataset.shape[1], "notes": dataset.notes}
+        print_json({"out": str(path), **about, "held_out": len(dataset) - len(training), **facts})
+    else:
+        print_facts(facts)
+        click.echo(f"Saved {path}.")

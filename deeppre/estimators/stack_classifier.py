@@ -1,0 +1,130 @@
+"""A pretrained stack with a softmax on top, as a scikit-learn classifier."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from deeppre.data import CodeStore, Dataset, Intake, Scaling, code_budget
+from deeppre.estimators.network_classifier import NetworkClassifier
+from deeppre.estimators.stack import Stack
+from deeppre.options import options_of
+from deeppre.options.networks import StackClassifierOptions
+from deeppre.training.fitting import train
+from deeppre.training.inference import Chain
+from deeppre.training.layer import Layer
+from deeppre.training.links import Link, links_up
+from deeppre.training.network import Network, first_network, network_task
+from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Effort, Examples
+
+HANDED_DOWN = ("engine", "n_jobs", "memory", "verbose", "callback", "comm")  # to a stack that leaves them open
+
+
+class StackClassifier(StackClassifierOptions, NetworkClassifier):
+    """A stack's encoder with a softmax on top, trained together on the cross-entropy of the labels.
+
+    The training options are those of the fine-tuning; the stack has its own for pretraining. `clone`, and so a grid
+    search, forgets that a stack was fitted unless it is wrapped in scikit-learn's `FrozenEstimator`.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted
+    coefs_, intercepts_ : each layer's weights (inputs, units) and biases, the softmax's last
+    engine_, precision_, seed_, n_steps_, history_ : what fine-tuning really used and did
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> StackClassifier(Stack([64, 32]), random_state=0).fit(X, y).score(X, y) > 0.95
+    True
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Without `y`, the labels are those that came with `X`, as from `open_data(path, label=...)`."""
+        seed, given = self._seed(), self._fitted_stack
+        with self._fitting(X, True, seed) as dataset, ExitStack() as opened:
+            classes, examples = self._examples(dataset, y)
+            call = opened.enter_context(self._calling(seed, examples, given._layers() if given else ()))
+            layers = given._layers() if given else self._pretrained(examples.split(self, call).dataset, call)
+            self._fine_tune(layers, examples, classes, call)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Make one pass of fine-tuning over `X`. The first call pretrains an unfitted stack, and fixes the classes."""
+        if not self.__sklearn_is_fitted__():
+            seed, given = self._seed(), self._fitted_stack
+            with self._fitting(X, True, seed) as dataset:
+                classes, examples = self._examples(dataset, y, classes)
+                layers = given._layers() if given else self._pretrained(dataset, Call(seed))
+                self._fine_tune(layers, examples, classes, Call(seed, one_pass=True))
+            return self
+        with self._fitting(X, False) as dataset:
+            classes, examples = self._examples(dataset, y, self.classes_)
+            self._fine_tune(self._dense[:-1], examples, classes, Call(self.seed_, one_pass=True), self._dense[-1])
+        return self
+
+    @property
+    def _fitted_stack(self) -> Any:
+        stack = getattr(self.stack, "estimator", self.stack)  # of a FrozenEstimator
+        return stack if stack is not None and stack.__sklearn_is_fitted__() else None
+
+    def _training_data(self, X: Any, seed: int) -> Dataset:
+        """A fitted stack has fixed the data's form."""
+        if (given := self._fitted_stack) is None:
+            return super()._training_data(X, seed)
+        with ExitStack() as opened:
+            dataset = opened.enter_context(given._checked(X)).borrowed()
+            dataset.on_close = opened.pop_all().close
+        return dataset
+
+    def _intake_of(self, dataset: Dataset) -> Intake:
+        return given._intake if (given := self._fitted_stack) else Intake.of(dataset)
+
+    def _pretrained(self, dataset: Dataset, call: Call) -> tuple[Layer, ...]:
+        stack = Stack() if self.stack is None else clone(self.stack)
+        for name in HANDED_DOWN:
+            if getattr(stack, name) == options_of(stack)[name].default:
+                setattr(stack, name, getattr(self, name))
+        stack.check_options()
+        stack._train(dataset, True, call if stack.random_state is None else replace(call, seed=stack._seed()))
+        return stack._layers()  # type: ignore[no-any-return]
+
+    def _fine_tune(
+        self, layers: tuple[Layer, ...], examples: Examples, classes: np.ndarray, call: Call, top: Layer | None = None
+    ) -> None:
+        """`top` is the softmax of an earlier call."""
+        frozen, width = layers if self.freeze else (), layers[-1].weights.shape[1]
+        head = links_up([top])[0] if top else _blank_softmax(width, len(classes))
+
+        def adopt(network: Network, effort: Effort) -> None:
+            above = [replace(layer, depth=layer.depth + len(frozen)) for layer in network.dense_layers()]
+            self._effort = effort
+            self._adopt((*frozen, *above), network, classes)
+
+        with ExitStack() as opened:
+            if frozen:
+                budget = code_budget(examples.dataset, self._code_bytes)
+                codes = opened.enter_context(CodeStore(len(examples.dataset), width, budget))
+                Chain.of(layers, False, self).store(examples.dataset, codes)
+                examples, links, scaling = replace(examples, dataset=codes.dataset()), [head], Scaling.identity(width)
+            else:
+                links, scaling = [*links_up(layers), head], layers[0].scaling
+            examples = examples.split(self, call)
+            network = first_network(links, scaling, self, examples, call.seed, earlier=self._learned if top else None)
+            dropout = 0.0 if frozen else self.dropout or 0.0
+            task = network_task("Fine-tuning", network, self, examples, "cross_entropy", dropout)
+            train(task, self, examples, call, SessionCache(), adopt)
+
+
+def _blank_softmax(width: int, classes: int) -> Link:
+    """Weights of zero send no noise down to the pretrained layers."""
+    weights = np.zeros((width, classes), np.float32)
+    return Link(weights[:, 0], weights, weights[0], "softmax")

@@ -1,0 +1,128 @@
+"""What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data import Dataset, as_dataset
+from deeppre.engines.base import INPUT_TYPES
+from deeppre.estimators.model import Model
+from deeppre.options import TrainingOptions, options_of
+from deeppre.store.checkpoint import Identity, checksum, data_identity, open_checkpoint, seed_of_run
+from deeppre.training.inference import Chain, came_from_finite_rows
+from deeppre.training.interrupts import termination_raised
+from deeppre.training.layer import Layer
+from deeppre.training.learned import Learned, Record
+from deeppre.training.task import Call, Examples
+
+logger = logging.getLogger("deeppre")
+UNIT_CHECK_VALUES = 2**16
+
+
+class Trained(TrainingOptions, Model):
+    @property
+    def engine_(self) -> str:
+        return self._progress.engine
+
+    @property
+    def precision_(self) -> str:
+        return self._progress.precision
+
+    @property
+    def n_steps_(self) -> int:
+        return self._progress.steps
+
+    @property
+    def n_iter_(self) -> int:
+        return self._progress.epochs
+
+    @property
+    def seed_(self) -> int:
+        return self._progress.seed
+
+    @property
+    def history_(self) -> list[Record]:
+        return [record.copy() for record in self._progress.history]
+
+    @property
+    def _progress(self) -> Learned:
+        """Raises `NotFittedError` before there is any."""
+        raise NotImplementedError
+
+    def _seed(self) -> int:
+        self.check_options()
+        return seed_of_run(self.random_state, self.checkpoint if self.resume else None)
+
+    @contextmanager
+    def _calling(self, seed: int, examples: Examples, start: Sequence[Layer] = ()) -> Iterator[Call]:
+        """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
+        if self.checkpoint is None:
+            yield Call(seed)
+            return
+        identity = _settings(self) | data_identity(examples.dataset)
+        identity["the checksum of the labels"] = checksum([] if examples.labels is None else [examples.labels])
+        identity["the checksum of the first weights"] = checksum(layer.weights for layer in start)
+        wishes = self.checkpoint, self.checkpoint_seconds, bool(self.resume)
+        journal = open_checkpoint(*wishes, identity, seed)
+        with termination_raised(then_die=True):
+            yield Call(seed, journal=journal)
+        journal.close()
+
+    def _encode(self, X: Any) -> np.ndarray:
+        chain = self._chain(downwards=False)
+        if (  # a few rows take microseconds, so a plain array goes straight to the engine
+            type(X) is np.ndarray
+            and X.shape[1:] == (self.n_features_in_,)
+            and X.dtype in INPUT_TYPES
+            and 0 < X.size < 2**20
+            and X.flags.c_contiguous
+            and X.flags.aligned
+            and "feature_names_in_" not in self.__dict__
+            and (self._intake.preparation is None or self.patch_input == "prepared")
+        ):
+            codes = chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
+            if came_from_finite_rows(codes):
+                if X.dtype not in self._derived:  # small arrays have no time for this check on every call
+                    self._derived[X.dtype] = True
+                    self._warn_of_other_units(as_dataset(X))
+                return codes
+        with self._checked(X) as dataset:
+            self._warn_of_other_units(dataset)
+            return chain(dataset)
+
+    def _warn_of_other_units(self, dataset: Dataset) -> None:
+        """Of data in the form of the training data, judged by its first rows."""
+        rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
+        if doubt := self._layers()[0].scaling.doubt_about(rows):
+            logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
+
+    def _chain(self, downwards: bool) -> Chain:
+        if "_derived" not in self.__dict__:
+            check_is_fitted(self)
+        source = (self._layers(), self.engine, self.n_jobs, self.memory)
+        cached = self._derived.get(downwards)
+        if cached is None or cached[0] != source:
+            self.check_options()
+            cached = self._derived[downwards] = source, Chain.of(source[0], downwards, self)
+        return cached[1]  # type: ignore[no-any-return]
+
+
+def _settings(options: Any, prefix: str = "") -> Identity:
+    """The options that decide the result, those of the estimators within them too. The seed is compared by itself."""
+    found: Identity = {f"{prefix}the model": type(options).__name__}
+    for name, option in options_of(options).items():
+        value = getattr(options, name)
+        parts = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+        if option.lasting != "result" or (name == "random_state" and not (prefix and isinstance(value, int))):
+            continue
+        if parts and hasattr(parts[0], "_layers"):
+            found[prefix + name] = f"{len(parts)} estimator(s)"
+            for n, part in enumerate(parts):
+                found |= _settings(getattr(part, "estimator", part), f"{prefix}{name}[{n}]: ")
+        else:
+            found[prefix + name] = parts if np.ndim(value) else value
+    return found

@@ -1,0 +1,58 @@
+"""The options that every estimator has."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from deeppre.options.rules import SWITCH, Rule, as_bytes, declare, is_seed, is_whole, one_of, options_of
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CommonOptions:
+    patch_input: str = declare(
+        "auto",
+        one_of("auto", "raw", "prepared"),
+        "patch-input",
+        "What plain arrays are to a model that was trained on patches. auto tells by their values, or refuses.",
+    )
+    memory: int | str | None = declare(
+        None,
+        Rule("a number of bytes, or a size such as 512M or 2G", lambda v: as_bytes(v) >= 1, str),
+        "memory",
+        "Caps the loader's buffers and the codes kept in memory, together, as in 512M.",
+    )
+    n_jobs: int | None = declare(
+        None,
+        Rule("a whole number other than 0", lambda v: is_whole(v) and v != 0, int),
+        "threads",
+        "Threads; -1 is all CPUs. By default, as many as help this job.",
+        lasting="saved",
+    )
+    random_state: Any = declare(  # noqa: RUF009
+        None,
+        Rule("a whole number from 0 to below 2**63 (in Python also a NumPy generator)", is_seed, int),
+        "seed",
+        "Fixes the first weights, the order of the rows and every draw. By default a new one.",
+    )
+    verbose: int = declare(0, SWITCH, None, "Show a progress bar on standard error.", lasting="saved")
+    comm: Any = declare(  # noqa: RUF009
+        None,
+        Rule("an mpi4py communicator", lambda v: hasattr(v, "Allreduce"), object),
+        None,
+        "Train on all the ranks of this communicator together. Each makes the same call.",
+        lasting="call",
+    )
+
+    @property
+    def _buffer_bytes(self) -> int | None:
+        """Half of `memory` is for reading."""
+        return None if self.memory is None else as_bytes(self.memory) // 2
+
+    @property
+    def _code_bytes(self) -> int | None:
+        """The other half is for two sets of codes: those being read and those being made."""
+        return None if self.memory is None else as_bytes(self.memory) // 4
+
+    def check_options(self) -> None:
+        """Raise `UsageError` for the first option with a value that it does not take."""
+        for name, option in options_of(self).items():
+            option.require(getattr(self, name), name)

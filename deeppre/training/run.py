@@ -1,0 +1,32 @@
+"""What the two kinds of training share: by batches, and on all the rows at once."""
+
+from abc import ABC, abstractmethod
+
+from deeppre.engines import choose_engine
+from deeppre.options import TrainingOptions
+from deeppre.training.journal import Entry
+from deeppre.training.learned import Learned
+from deeppre.training.monitor import Monitor
+from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Examples, Task
+
+
+class Run(ABC):
+    """One task of one call. Steps are counted over the model's whole life."""
+
+    def __init__(
+        self, task: Task, options: TrainingOptions, examples: Examples, call: Call, cache: SessionCache, left: Entry
+    ) -> None:
+        """`left` is what an earlier run left of the task in the journal."""
+        self.task, self.options, self.examples, self.call, self.cache = task, options, examples, call, cache
+        self.left, self.n_rows = left, len(examples.dataset)
+        self.engine = choose_engine(options.engine, options.precision)
+        self.monitor = Monitor(task, options, examples.held_out, left.get("best"))
+        self.rows_trained, self.wait_seconds = 0, 0.0
+
+    @abstractmethod
+    def finish(self) -> Learned: ...
+
+    @abstractmethod
+    def salvage(self) -> Learned | None:
+        """After an interruption: write to the journal, and give the model so far if it is whole and finite."""
