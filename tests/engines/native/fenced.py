@@ -5,23 +5,29 @@ import json
 import mmap
 import os
 import sys
+from contextlib import ExitStack
+from functools import partial
+from unittest import mock
 
 import numpy as np
+import plan_forms as forms
 from engine_jobs import SETTINGS, make_rows, start
-from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, state
+from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, sharing_by, state
 
+import deeppre
 from deeppre.engines.base import INPUT_TYPES, Job, Steps
-from deeppre.engines.native import binding, session
-from deeppre.engines.native.memory import address, allocate
+from deeppre.engines.native import binding, session, sharing
+from deeppre.engines.native.memory import address
 from deeppre.models.feedforward import chain_plan
+from deeppre.plan.graph import ROWS
 
 PAGE = mmap.PAGESIZE
 mprotect = ctypes.CDLL(None).mprotect
 mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def fenced(array, side):
-    """A copy that touches a forbidden page on that side."""
+def fenced(array, side, writable=True):
+    """A copy that touches a forbidden page on that side. If it is not writable, the operating system sees to that."""
     span = -(-array.nbytes // PAGE) * PAGE
     block = np.frombuffer(mmap.mmap(-1, span + 2 * PAGE), np.uint8)
     for offset in (0, PAGE + span):
@@ -29,14 +35,42 @@ def fenced(array, side):
     first = PAGE + (span - array.nbytes if side == "after" else 0)
     copy = block[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
+    if not writable:
+        assert mprotect(address(block) + PAGE, span, mmap.PROT_READ) == 0
+        copy.flags.writeable = False
     return copy
 
 
-def fenced_allocate(side):
+def fenced_allocate(side, filler=255):
     """All that is kept for a node starts as NaNs, or as levels of -1. The barrier's flags must start at zero."""
     return lambda sizes: {
-        owner: fenced(np.full(size, 255 * isinstance(owner, tuple), np.uint8), side) for owner, size in sizes.items()
+        owner: fenced(np.full(size, filler * isinstance(owner, tuple), np.uint8), side) for owner, size in sizes.items()
     }
+
+
+def fences(side, variables_filler):
+    """Inside, there is a fence beside all that kernels are pointed to: buffers, tables, task lists, scalars and keys."""
+    fixed, kept, share_records = partial(fenced, side=side, writable=False), [], binding._share_records
+
+    class Call(binding.Call):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.words = fenced(self.words, side)
+            self.address = address(self.words)
+
+        def run(self, arrays, order, first_row, scalars, keys):
+            super().run(arrays, order, first_row, fixed(scalars), fixed(keys))
+
+    stack = ExitStack()
+    for module, name, replacement in [
+        (binding, "allocate", fenced_allocate(side)),
+        (session, "allocate", fenced_allocate(side, variables_filler)),
+        (binding, "Call", Call),
+        (binding, "_share_records", lambda *arguments: fixed(share_records(*arguments))),
+        (sharing, "address", lambda array: kept.append(fixed(array)) or address(kept[-1])),
+    ]:
+        stack.enter_context(mock.patch.object(module, name, replacement))
+    return stack
 
 
 class Cleared(session.NativeSession):
@@ -48,16 +82,23 @@ class Cleared(session.NativeSession):
             self.write(name, 0.0)
 
 
-def outcome(seed, recipe, precision, place):
-    """Runs every plan of a random job, and inference too in float32."""
+def random_job(seed, place):
+    """Sizes, threads, read-only rows and their order."""
     rng = np.random.default_rng(seed)
     visible, hidden, batch_size = (int(n) for n in rng.choice([*range(1, 70), 16, 32, 48, 96, 97, 200] * 2, 3))
-    visible, batch_size = visible + 2100 * (seed % 7 == 0), batch_size + 2100 * (seed % 7 == 1)  # chunked sums
+    visible += 2100 * (seed % 7 == 0)  # chunked sums
+    batch_size += 2100 * (seed % 7 in (1, 5))  # the same; or, of small weights, sums in shares
     dtype, threads = INPUT_TYPES[seed % 3], int(rng.integers(1, 4))
     rows = make_rows(batch_size + int(rng.integers(batch_size + 1)), visible)
-    rows = place((rows * (255 if dtype == np.uint8 else 1)).astype(dtype))
-    order = place(rng.permutation(len(rows))) if rng.random() < 0.5 else None
-    training = start(Cleared, recipe, precision, rows, hidden, batch_size, threads)
+    rows = place((rows * (255 if dtype == np.uint8 else 1)).astype(dtype), writable=False)
+    order = place(rng.permutation(len(rows)), writable=False) if rng.random() < 0.5 else None
+    return visible, hidden, batch_size, threads, rows, order
+
+
+def layer_outcome(seed, precision, place):
+    """Runs every plan of a layer, and inference too in float32."""
+    visible, hidden, batch_size, threads, rows, order = random_job(seed, place)
+    training = start(Cleared, RBM if seed % 2 else AUTOENCODER, precision, rows, hidden, batch_size, threads)
     assert training.isa.name == os.environ["DEEPPRE_ISA"]
     for plan in sorted(training.job.plans.keys() - {"prime"}):
         training.run(plan, {"data": rows}, order, Steps(1, seed, SETTINGS))
@@ -73,18 +114,47 @@ def outcome(seed, recipe, precision, place):
     return state(training), codes.tobytes()
 
 
+def form_outcome(seed, precision, place):
+    """Runs the other forms that a plan may take."""
+    visible, hidden, batch_size, threads, rows, order = random_job(seed, place)
+    jobs = [forms.top_k_programs(precision, Cleared.takes_unsigned_left())]
+    if precision == "float32":
+        single = forms.softmax_step(), forms.persistent_step(), forms.gibbs_step()
+        jobs += [*({"step": program} for program in single), forms.forward_and_backward()]
+    labels = place((np.arange(len(rows))[:, None] % hidden).astype(rows.dtype), writable=False)
+    arrays = {"data": rows, "labels": labels, "result": place(np.zeros((len(rows), hidden), np.float32))}
+    sizes, found = {"visible": visible, "hidden": hidden, "chains": 1 + seed * 11 % 40, ROWS: batch_size}, []
+    for programs in jobs:
+        running = forms.begin(Cleared, precision, programs, batch_size, threads, **sizes)
+        for plan in sorted(programs, key=["prime", "step", "check", "forward", "backward"].index):
+            running.run(plan, arrays, order, forms.steps(k=1 + seed % hidden))
+        # What a variable holds past the end of a short batch is left open.
+        found += [bits for name, bits in state(running).items() if ROWS not in running.variables[name].axes]
+    return found
+
+
+def strided_outcome(seed, precision, place):
+    """An estimator is given views of every kind, which reach to both ends of their memory."""
+    _, hidden, batch_size, threads, rows, _ = random_job(seed, place)
+    views = rows[::-1], rows[:, ::-1], place(rows.T.copy(), writable=False).T, rows[::2, ::3], rows
+    data = views[seed % len(views)]
+    options = {"engine": "native", "precision": precision, "n_jobs": threads, "random_state": 0}
+    model = deeppre.RBM(n_components=hidden, batch_size=batch_size, max_steps=2, learning_rate=0.05, **options).fit(data)
+    assert (model.engine_, model.precision_) == ("native", precision)
+    return model.components_.tobytes(), model.transform(data).tobytes()
+
+
 def compare(seeds):
     """The number of jobs that gave the same bits in ordinary memory and with the fence on either side."""
     isa, count = RUNNABLE[os.environ["DEEPPRE_ISA"]], 0
     for precision in isa.multipliers:
         for seed in range(int(seeds)):
-            job = seed, RBM if seed % 2 else AUTOENCODER, precision
-            binding.allocate = session.allocate = allocate
-            expected = outcome(*job, np.copy)
-            for side in ("after", "before"):
-                print(*job, side, file=sys.stderr)
-                binding.allocate = session.allocate = fenced_allocate(side)
-                assert outcome(*job, lambda array, side=side: fenced(array, side)) == expected
+            for outcome in (layer_outcome, form_outcome, strided_outcome)[: 3 if precision == "float32" else 2]:
+                expected = outcome(seed, precision, lambda array, writable=True: array.copy())
+                for n, side in enumerate(("after", "before")):
+                    print(outcome.__name__, seed, precision, side, file=sys.stderr)
+                    with fences(side, 0 if outcome is strided_outcome else 255), sharing_by(sharing.SHARINGS[(seed + n) % 3]):
+                        assert outcome(seed, precision, partial(fenced, side=side)) == expected
             count += 1
     return count
 

@@ -1,6 +1,7 @@
 """Compiled kernels are kept on disk, serve every shape, and are run only if they are what was asked for."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -33,14 +34,17 @@ def call(monkeypatch, tmp_path):
     return call
 
 
-def test_a_second_process_compiles_nothing(tmp_path):
-    first, second = (
-        run_script("jobs", "float32", DEEPPRE_ISA="portable", DEEPPRE_CACHE_DIR=str(tmp_path), PYTHONHASHSEED=seed)
-        for seed in "12"
-    )
-    assert first["compilations"] == len(list(tmp_path.iterdir())) > 0
-    assert second == {**first, "compilations": 0}
-    assert second["gap"] < TOLERANCES["float32"]
+def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(tmp_path):
+    def process(seed):
+        return run_script("jobs", "float32", DEEPPRE_ISA="portable", DEEPPRE_CACHE_DIR=str(tmp_path), PYTHONHASHSEED=seed)
+
+    with ThreadPoolExecutor() as pool:
+        racers = list(pool.map(process, "1234"))
+    entries, later = list(tmp_path.iterdir()), process("5")
+    assert sum(racer["compilations"] for racer in racers) >= len(entries) > 0
+    assert all(entry.suffix == ".o" for entry in entries)
+    assert all(later == {**racer, "compilations": 0} for racer in racers)
+    assert later["gap"] < TOLERANCES["float32"]
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,13 @@
 
 import multiprocessing
 import os
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from engine_jobs import SETTINGS, make_rows, start, train
-from engines.native.jobs import AUTOENCODER, RBM, TOLERANCES, gap_to_reference, state
+from engines.native.jobs import AUTOENCODER, RBM, TOLERANCES, gap_to_reference, run_script, state
 
 from deeppre.engines.base import Steps
 from deeppre.engines.native.blocking import CHUNK
@@ -100,12 +99,11 @@ def test_waiting_threads_give_way_on_a_crowded_core():
     assert_passes_in_a_fork(crowd)
 
 
-def test_sessions_share_their_threads():
-    trained(4)
-    before = set(threading.enumerate())
-    for _ in range(20):
-        trained(4)
-    assert set(threading.enumerate()) <= before
+def test_a_thousand_sessions_leak_no_thread_file_or_memory():
+    """In a process of its own, where nothing else comes or goes."""
+    growth = run_script("many_sessions", "1000")
+    assert growth["threads"] == growth["files"] == 0
+    assert growth["objects"] < 1000 and growth["bytes"] < 10 << 20  # one session has ten times its share of either
 
 
 @pytest.mark.parametrize("threads", [1, 2])
