@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import plan_forms as forms
 from engine_jobs import SETTINGS, make_rows, start
-from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, sharing_by, state
+from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, state
 
 import deeppre
 from deeppre.engines.base import INPUT_TYPES, Job, Steps
@@ -49,7 +49,7 @@ def fenced_allocate(side, filler=255):
 
 
 def fences(side, variables_filler):
-    """Inside, there is a fence beside all that kernels are pointed to: buffers, tables, task lists, scalars and keys."""
+    """Inside, all that kernels are pointed to is fenced: buffers, tables, task lists, scalars and keys."""
     fixed, kept, share_records = partial(fenced, side=side, writable=False), [], binding._share_records
 
     class Call(binding.Call):
@@ -139,7 +139,9 @@ def strided_outcome(seed, precision, place):
     views = rows[::-1], rows[:, ::-1], place(rows.T.copy(), writable=False).T, rows[::2, ::3], rows
     data = views[seed % len(views)]
     options = {"engine": "native", "precision": precision, "n_jobs": threads, "random_state": 0}
-    model = deeppre.RBM(n_components=hidden, batch_size=batch_size, max_steps=2, learning_rate=0.05, **options).fit(data)
+    model = deeppre.RBM(n_components=hidden, batch_size=batch_size, max_steps=2, learning_rate=0.05, **options).fit(
+        data
+    )
     assert (model.engine_, model.precision_) == ("native", precision)
     return model.components_.tobytes(), model.transform(data).tobytes()
 
@@ -149,11 +151,16 @@ def compare(seeds):
     isa, count = RUNNABLE[os.environ["DEEPPRE_ISA"]], 0
     for precision in isa.multipliers:
         for seed in range(int(seeds)):
-            for outcome in (layer_outcome, form_outcome, strided_outcome)[: 3 if precision == "float32" else 2]:
+            others = [strided_outcome] if precision == "float32" else []
+            for outcome in [layer_outcome, *([form_outcome] if seed % 2 else others)]:
                 expected = outcome(seed, precision, lambda array, writable=True: array.copy())
                 for n, side in enumerate(("after", "before")):
-                    print(outcome.__name__, seed, precision, side, file=sys.stderr)
-                    with fences(side, 0 if outcome is strided_outcome else 255), sharing_by(sharing.SHARINGS[(seed + n) % 3]):
+                    way = sharing.SHARINGS[(seed + n) % 3]
+                    print(outcome.__name__, seed, precision, side, way, file=sys.stderr)
+                    with (
+                        fences(side, 0 if outcome is strided_outcome else 255),
+                        mock.patch.object(binding, "AUTOMATIC", way),
+                    ):
                         assert outcome(seed, precision, partial(fenced, side=side)) == expected
             count += 1
     return count

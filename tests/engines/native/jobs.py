@@ -5,13 +5,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from engine_jobs import distance, make_rows, start, train
 
 from deeppre.engines.native import compiler
-from deeppre.engines.native.binding import BoundPlan
 from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, can_run
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.reference import ReferenceSession
@@ -34,15 +32,6 @@ def gap_to_reference(session, recipe, rows):
 
 def state(session):
     return {name: session.read(name).tobytes() for name in session.variables}
-
-
-def sharing_by(sharing, pinned=False):
-    """Plans that are bound inside share their rows like this."""
-
-    def bound(*arguments, **_):
-        return BoundPlan(*arguments[:7], sharing=sharing, pinned=pinned)
-
-    return mock.patch("deeppre.engines.native.session.BoundPlan", bound)
 
 
 def run_script(name, *arguments, emulator=(), **environment):

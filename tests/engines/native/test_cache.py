@@ -36,7 +36,9 @@ def call(monkeypatch, tmp_path):
 
 def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(tmp_path):
     def process(seed):
-        return run_script("jobs", "float32", DEEPPRE_ISA="portable", DEEPPRE_CACHE_DIR=str(tmp_path), PYTHONHASHSEED=seed)
+        return run_script(
+            "jobs", "float32", DEEPPRE_ISA="portable", DEEPPRE_CACHE_DIR=str(tmp_path), PYTHONHASHSEED=seed
+        )
 
     with ThreadPoolExecutor() as pool:
         racers = list(pool.map(process, "1234"))

@@ -6,21 +6,30 @@ import signal
 import threading
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import plan_forms as forms
 import pytest
 from engine_jobs import make_rows, start, train
-from engines.native.jobs import AUTOENCODER, RBM, TOLERANCES, gap_to_reference, sharing_by, state
+from engines.native.jobs import AUTOENCODER, RBM, TOLERANCES, gap_to_reference, state
 
-from deeppre.engines.native import binding
+from deeppre.engines.native import binding, blocking, schedule
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.native.sharing import SHARINGS
 from deeppre.errors import UsageError
 
 KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4, ctypes.c_int32, ctypes.c_int64)
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="threads cannot be pinned here")
+
+
+def engine_with(**options):
+    class Engine(NativeSession):
+        def __init__(self, job):
+            super().__init__(replace(job, **options))
+
+    return Engine
 
 
 @pytest.mark.parametrize("precision", NativeSession.precisions())
@@ -36,21 +45,38 @@ def test_who_ran_a_block_changes_no_bit(precision, recipe, visible, hidden, batc
         assert bool(alone.bound["step"].split) == split
     for sharing in SHARINGS:
         for threads in (2, 3):
-            with sharing_by(sharing):
-                session = start(NativeSession, recipe, precision, rows, hidden, batch_size, threads)
-                train(session, rows)
+            session = start(engine_with(sharing=sharing), recipe, precision, rows, hidden, batch_size, threads)
+            train(session, rows)
             assert session.bound["step"].sharing == sharing
             assert state(session) == state(alone), (sharing, threads)
+
+
+@pytest.mark.parametrize("precision", NativeSession.precisions())
+def test_cutting_long_tasks_changes_no_bit(monkeypatch, precision):
+    rows, states, counts = make_rows(900, 230), [], []
+    for longest in (blocking.LONGEST_TASK, 500):
+        for module in (blocking, schedule):
+            monkeypatch.setattr(module, "LONGEST_TASK", longest)
+        made = []
+        monkeypatch.setattr(binding, "_schedule", partial(uncached_schedule, made))
+        session = start(NativeSession, AUTOENCODER, precision, rows, 400, 768, 2)
+        train(session, rows)
+        states.append(state(session))
+        counts.append(sum(len(block) for each in made for phase in each.phases for own in phase for block in own))
+    assert states[0] == states[1] and counts[1] > counts[0]
+
+
+def uncached_schedule(made, isa, plan, sizes, *rest):
+    made.append(schedule.make_schedule(isa, plan, dict(sizes), *rest))
+    return made[-1]
 
 
 def watched(before_task, threads=2, **options):
     """A session and its step. `before_task` is called, on the thread that runs it, at each block of rows."""
     arrays = {"data": make_rows(4096, 16), "labels": np.zeros((4096, 1), np.uint8)}
-    with sharing_by(**options):
-        session = forms.begin(
-            NativeSession, "float32", {"step": forms.softmax_step()}, 4096, threads, visible=16, hidden=9
-        )
-        bound = session._bind("step")
+    programs = {"step": forms.softmax_step()}
+    session = forms.begin(engine_with(**options), "float32", programs, 4096, threads, visible=16, hidden=9)
+    bound = session._bind("step")
     stage = next(stage for stage in bound.plan.stages if stage.products)
     kernel = KERNEL(bound.kernels[stage])
     session.watcher = KERNEL(lambda *arguments: (before_task(), kernel(*arguments))[1])
