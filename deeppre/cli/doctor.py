@@ -9,7 +9,7 @@ import deeppre
 from deeppre.cli import flags
 from deeppre.cli.output import print_json, print_table
 from deeppre.cpus import available_cpus
-from deeppre.engines import ENGINES, engine_class
+from deeppre.engines import ENGINES, engine_class, require_gpu
 from deeppre.errors import UsageError
 
 
@@ -36,6 +36,8 @@ def doctor(as_json: bool) -> None:
 
 def _examine(name: str) -> dict[str, Any]:
     try:
+        if name == "cuda":
+            require_gpu()
         return {"available": True, "precisions": list(engine_class(name).precisions()), "reason": None}
     except UsageError as error:
         return {"available": False, "precisions": [], "reason": str(error)}

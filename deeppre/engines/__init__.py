@@ -16,11 +16,13 @@ ENGINES = {
     "reference": "reference.ReferenceSession",
     "cuda": "cuda.session.CudaSession",
 }
+# Slow on purpose, and no choice of a user's: only the ablation runs them.
+ABLATION_ENGINES = {"loops": "loops.session.LoopsSession", "mkl-unfused": "mkl.unfused.UnfusedMklSession"}
 
 
 def engine_class(name: str) -> type[Session]:
     """The session class of an engine. Importing it is cheap and cannot fail; its `precisions` says if it can run."""
-    module, _, session = ENGINES[name].rpartition(".")
+    module, _, session = (ENGINES | ABLATION_ENGINES)[name].rpartition(".")
     return getattr(import_module(f"deeppre.engines.{module}"), session)  # type: ignore[no-any-return]
 
 
@@ -36,3 +38,15 @@ def choose_engine(name: str, precision: str) -> type[Session]:
             f"{', '.join(available)}, or another engine; `deeppre doctor` lists them."
         )
     return engine
+
+
+def require_gpu() -> None:
+    """Say why, unless the cuda engine would run on a real GPU."""
+    engine_class("cuda").precisions()
+    import triton
+
+    if triton.knobs.runtime.interpret:
+        raise UsageError(
+            "TRITON_INTERPRET is set, so the cuda engine's kernels run slowly on the CPU, in Triton's interpreter. "
+            "Unset it to use a GPU."
+        )

@@ -135,6 +135,7 @@ def test_doctor_says_why_an_engine_is_missing(monkeypatch):
 
     monkeypatch.setattr(engine_class("mkl"), "precisions", missing)
     monkeypatch.setattr(engine_class("cuda"), "precisions", lambda: ("float32",))
+    monkeypatch.setattr("deeppre.cli.doctor.require_gpu", lambda: None)
     text = run("doctor").stdout
     assert "unavailable: no [wheel] here" in text and "usable GPU" in text
     assert "float32" in result_of("doctor")["engines"]["native"]["precisions"]
