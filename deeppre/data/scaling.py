@@ -1,4 +1,4 @@
-"""The affine map that brings the user's values into the units' range, [0, 1]."""
+"""The affine map that brings the user's values into the units' range: [0, 1], or about 0 for units without bounds."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ FAR_OUTSIDE = 10
 NOISE_STEPS = 4
 # Keeps every factor within float32.
 MIN_SPAN = 1e-30
+# A deviation within this factor of the one wanted is as good.
+NEAR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +61,51 @@ def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scali
     if mode not in ("auto", "none"):
         raise UsageError(f"scaling must be 'auto' or 'none', not {mode!r}.")
     low, high = statistics.low, statistics.high
-    if low.min() >= -RANGE_TOLERANCE and high.max() <= 1 + RANGE_TOLERANCE:
+    if _are_fractions(statistics):
         return Scaling.identity(len(low))
     if mode == "none":
         raise UsageError(
             f"{first_outside(dataset, -RANGE_TOLERANCE, 1 + RANGE_TOLERANCE)}, outside the units' range [0, 1]. "
             "Scale the data yourself, or set scaling to 'auto'."
         )
-    if dataset.row_dtype == np.uint8 or _looks_like_pixels(statistics):
+    if shares_a_unit(dataset, statistics):
         return Scaling(np.full(len(low), 1 / PIXEL_MAX), np.zeros(len(low)))
     span = high - low
-    noise = NOISE_STEPS * np.finfo(dataset.row_dtype).eps * np.maximum(np.abs(low), np.abs(high))
-    factor = 1 / np.where(span > np.maximum(noise, MIN_SPAN), span, np.maximum(span, 1))
+    factor = 1 / np.where(span > _noise(dataset, statistics), span, np.maximum(span, 1))
     return Scaling(factor, -low * factor)
+
+
+def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: float, shared: bool) -> Scaling:
+    """To a mean of 0 and this deviation: of each column, or on average where they have a `shared` unit.
+
+    Data that is about there already is left alone.
+    """
+    found, span = np.sqrt(statistics.variance), statistics.high - statistics.low
+    varies = span > _noise(dataset, statistics)
+    if not varies.any():
+        return Scaling(np.ones(len(span)), -statistics.mean)
+    # Large data's variance is taken from some of the rows, which may miss the only ones that differ.
+    found = np.maximum(found, span / np.sqrt(2 * statistics.count))
+    found = np.full(len(span), np.sqrt(np.mean(found**2))) if shared else np.where(varies, found, deviation)
+    if np.abs(np.log(found / deviation)).max() < np.log(NEAR) and np.abs(statistics.mean).max() < deviation:
+        return Scaling.identity(len(span))
+    return Scaling(deviation / found, -statistics.mean * deviation / found)
+
+
+def _noise(dataset: Dataset, statistics: Statistics) -> np.ndarray:
+    """The span of each column up to which it counts as constant."""
+    size = np.maximum(np.abs(statistics.low), np.abs(statistics.high))
+    step = np.finfo(dataset.row_dtype).eps if dataset.row_dtype.kind == "f" else 0
+    return np.maximum(NOISE_STEPS * step * size, MIN_SPAN)
+
+
+def shares_a_unit(dataset: Dataset, statistics: Statistics) -> bool:
+    """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
+    return _are_fractions(statistics) or dataset.row_dtype == np.uint8 or _looks_like_pixels(statistics)
+
+
+def _are_fractions(statistics: Statistics) -> bool:
+    return bool(statistics.low.min() >= -RANGE_TOLERANCE and statistics.high.max() <= 1 + RANGE_TOLERANCE)
 
 
 def _looks_like_pixels(statistics: Statistics) -> bool:

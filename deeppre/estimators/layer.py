@@ -32,7 +32,8 @@ class Parameter:
         if estimator is None:
             return self
         layer = estimator._progress
-        values = (layer.centred_on(0) if self.variable == "hidden_bias" else layer).variables[self.variable]
+        plain = layer.centred_on(0) if self.variable == "hidden_bias" else layer
+        values = layer.decoder if self.variable == "decoder" else plain.variables[self.variable]
         view = values.T if self.transposed else values.view()
         view.flags.writeable = False
         return view
@@ -42,6 +43,8 @@ class Parameter:
         if value.shape != shape or not is_finite(value):
             raise UsageError(f"{self.name} takes finite values of shape {shape}. These have shape {value.shape}.")
         layer = estimator._progress.centred_on(0)
+        if self.variable not in layer.variables:
+            raise UsageError(f"{self.name} is tied to components_. Assign to that.")
         values = np.array(value.T if self.transposed else value, layer.weights.dtype, order="C")
         estimator._adopt(replace(layer, variables={**layer.parameters, self.variable: values}, optimizer=""))
 

@@ -18,7 +18,8 @@ from deeppre.estimators.encoder import Encoder
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build
 from deeppre.estimators.rbm import RBM
-from deeppre.options import SparsityOptions, StackOptions, options_of
+from deeppre.options import StackOptions, options_of
+from deeppre.options.layers import AutoencoderVariant, RBMVariant
 from deeppre.options.networks import FinetuningOptions
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
@@ -31,9 +32,11 @@ from deeppre.training.links import links_down, links_up, with_links
 from deeppre.training.network import Network, first_network, network_task
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples
+from deeppre.training.variants import check_variant, hidden_units
 
 logger = logging.getLogger("deeppre")
 KINDS: dict[str, type[LayerEstimator]] = {"autoencoder": SparseAutoencoder, "rbm": RBM}
+VARIANTS = {"autoencoder": AutoencoderVariant, "rbm": RBMVariant}
 
 
 class Stack(StackOptions, Encoder):
@@ -200,18 +203,33 @@ class Stack(StackOptions, Encoder):
                 + " To leave out columns, use --label or --drop."
                 * (dataset.encoding is not None)
             )
-        for name in options_of(SparsityOptions):
-            if getattr(self, name) is not None and not any(hasattr(estimator, name) for estimator in estimators):
-                raise UsageError(f"{name} belongs to autoencoders, and this stack has only RBMs. Leave it out.")
+        for model in VARIANTS.keys() - {estimator.model for estimator in estimators}:
+            for name, option in options_of(VARIANTS[model]).items():
+                if getattr(self, name) != option.default:
+                    raise UsageError(f"{name} belongs to the model {model!r}, and no layer is one. Leave it out.")
         for depth, estimator in enumerate(estimators):
             estimator.check_options()
-            shared = {**self.get_params(deep=False), "random_state": (seed + depth) % 2**63}
+            shared = {**self._handed_to(estimators, depth), "random_state": (seed + depth) % 2**63}
             for name, option in options_of(estimator).items():
                 if name in shared and option.lasting != "call" and getattr(estimator, name) == option.default:
                     setattr(estimator, name, shared[name])
             estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
             choose_engine(estimator.engine, estimator.precision)
+            check_variant(estimator)
         return estimators
+
+    def _handed_to(self, estimators: list[LayerEstimator], depth: int) -> dict[str, Any]:
+        """The stack's options as one layer takes them. Above the bottom, visible units suit the codes below."""
+        shared: dict[str, Any] = self.get_params(deep=False)
+        if depth and hidden_units(estimators[depth - 1]) == "sigmoid":
+            shared |= {"visible": "bernoulli", "decoder": "sigmoid"}
+        elif depth:
+            shared |= {"visible": "gaussian", "decoder": "linear", "loss": "squared"}
+        if self.hidden == "linear" and depth < len(estimators) - 1:  # linear layers in a row would amount to one
+            shared["hidden"] = "bernoulli"
+        elif self.hidden == "linear" and depth:
+            shared |= {"sparsity_target": None, "sparsity_weight": None}
+        return shared
 
     def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         layers = [layer._description() for layer in self.layers_]

@@ -1,26 +1,28 @@
-"""The sparse autoencoder: squared error, weight decay, and a KL penalty on each unit's mean activation."""
+"""The sparse autoencoder: a loss, weight decay, and a KL penalty on mean activations or a limit on active units."""
 
 from deeppre.models.layer import (
     HIDDEN,
     VISIBLE,
     Lesson,
-    encode,
     encoder_input,
     hidden_bias,
+    high,
+    low,
+    mean_activation,
+    recent_mean,
     scaled_data,
     visible_bias,
     weights,
 )
-from deeppre.plan.graph import BATCH_ROWS, Node, log, setting, sigmoid, variable
+from deeppre.models.units import UNITS, judge, keep_largest, through
+from deeppre.plan.graph import BATCH_ROWS, Node, Program, log, setting, uniform, variable
 from deeppre.plan.precision import Probe
 
-SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
-RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
 MEAN_MARGIN = 1e-6  # means are kept this far from 0 and 1, where the penalty is infinite
 
 decoder = variable("decoder", (HIDDEN, VISIBLE))
-mean_activation = variable("mean_activation", (None, HIDDEN))
-low, high = variable("low", (None, VISIBLE)), variable("high", (None, VISIBLE))  # each column's range
+blank = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
+silence = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
 
 
 def sparsity_penalty(mean: Node) -> Node:
@@ -35,23 +37,46 @@ def sparsity_pull(mean: Node) -> Node:
     return setting("sparsity_weight") * ((1 - rho) / (1 - mean) - rho / mean)
 
 
-def autoencoder_lesson(centred: bool, whole: bool = False) -> Lesson:
-    """A batch that is the `whole` data needs no running average."""
-    x = scaled_data()
-    u = encoder_input(x, low, high, centred)
-    h = encode(u)
-    z = sigmoid(h @ decoder + visible_bias)
-    keep = (SMALL_BATCH * (not whole) > BATCH_ROWS) * (1 - BATCH_ROWS / RUNNING_ROWS)
-    mean = mean_activation * keep + h.mean() * (1 - keep)
-    output_error = (z - x) * (z - z * z)
-    hidden_error = (output_error @ decoder.T + sparsity_pull(mean)) * (h - h * h)
-    decay = setting("weight_decay")
-    gradients = {
-        weights: u.T @ hidden_error / BATCH_ROWS + decay * weights,
-        decoder: h.T @ output_error / BATCH_ROWS + decay * decoder,
-        hidden_bias: hidden_error.mean(),
-        visible_bias: output_error.mean(),
-    }
-    squares = ((each * each).sum(0) * (decay / 2) for each in (weights, decoder))
-    costs = ((z - x) * (z - x) / 2).mean(), sparsity_penalty(mean), *squares
-    return Lesson(gradients, z - x, Probe(x, z), {mean_activation: mean}, costs)
+def autoencoder_lesson(
+    centred: bool,
+    whole: bool = False,
+    visible: str = "sigmoid",
+    loss: str = "squared",
+    tied: bool = False,
+    corrupts: bool = False,
+    top_k: bool = False,
+    revives: bool = False,
+) -> Lesson:
+    """`visible` is a key of UNITS. With `top_k` the hidden units are rectified, and there is no KL penalty."""
+    x, hidden = scaled_data(), "relu" if top_k else "sigmoid"
+    back = weights.T if tied else decoder
+
+    def forward(values: Node) -> tuple[Node, Node, Node]:
+        """The encoder's left operand, the codes, and the visible units' input."""
+        u = encoder_input(values, low, high, centred)
+        h = UNITS[hidden].activate(u @ weights + hidden_bias)
+        h = keep_largest(h, setting("top_k")) if top_k else h
+        return u, h, h @ back + visible_bias
+
+    u, h, inputs = forward(x + (uniform(x, stream=0) < setting("corruption")) * (blank - x) if corrupts else x)
+    cost, output_error = judge(loss, visible, inputs, x)
+    mean, decay = recent_mean(h, whole), setting("weight_decay")
+    hidden_error = through(output_error @ back.T + (0 if top_k else sparsity_pull(mean)), hidden, h)
+    if tied:
+        sums = {weights: u.T @ hidden_error + output_error.T @ h}
+    else:
+        sums = {weights: u.T @ hidden_error, decoder: h.T @ output_error}
+    gradients = {each: total / BATCH_ROWS + decay * each for each, total in sums.items()}
+    gradients |= {hidden_bias: hidden_error.mean(), visible_bias: output_error.mean()}
+    state = {} if top_k else {mean_activation: mean}
+    costs = cost.mean(), *map(sparsity_penalty, state.values()), *((w * w).sum(0) * (decay / 2) for w in sums)
+    if revives:
+        state[silence] = (silence + BATCH_ROWS) * (h.mean() < setting("silent_below"))
+    residual, rebuilt = UNITS[visible].activate(inputs) - x, UNITS[visible].activate(forward(x)[2])
+    return Lesson(gradients, residual, Probe(x, rebuilt), state, costs, _revive if revives else dict)
+
+
+def _revive(step: Program) -> dict[Node, Node]:
+    """A dead unit's bias rises until it takes some rows, whose errors then teach it."""
+    dead = setting("revive_after") < step[silence]
+    return {**step, hidden_bias: step[hidden_bias] + dead * setting("revival")}

@@ -1,11 +1,14 @@
 """What the autoencoder and the RBM share: their input, their encoder, and the form of their answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from deeppre.plan.graph import Node, batch, sigmoid, variable
+from deeppre.plan.graph import BATCH_ROWS, Node, Program, batch, variable
 from deeppre.plan.precision import Probe
 
 VISIBLE, HIDDEN = "visible", "hidden"
+SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
+RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
 
 
 def scaled_data(axis: str = VISIBLE) -> Node:
@@ -18,6 +21,8 @@ hidden_bias = variable("hidden_bias", (None, HIDDEN))
 visible_bias = variable("visible_bias", (None, VISIBLE))
 # Subtracted before the encoder. It changes no cost, only which bias goes with the weights, and helps Adam greatly.
 centre = variable("centre", (None, VISIBLE))
+low, high = variable("low", (None, VISIBLE)), variable("high", (None, VISIBLE))  # each column's range
+mean_activation = variable("mean_activation", (None, HIDDEN))
 
 
 def encoder_input(visible: Node, low: Node | float, high: Node | float, centred: bool) -> Node:
@@ -25,8 +30,10 @@ def encoder_input(visible: Node, low: Node | float, high: Node | float, centred:
     return (visible - centre).within(low - centre, high - centre) if centred else visible.within(low, high)
 
 
-def encode(operand: Node) -> Node:
-    return sigmoid(operand @ weights + hidden_bias)
+def recent_mean(hidden: Node, whole: bool = False) -> Node:
+    """The next `mean_activation`. A batch that is the `whole` data needs no running average."""
+    keep = (SMALL_BATCH * (not whole) > BATCH_ROWS) * (1 - BATCH_ROWS / RUNNING_ROWS)
+    return mean_activation * keep + hidden.mean() * (1 - keep)
 
 
 @dataclass(frozen=True)
@@ -38,3 +45,4 @@ class Lesson:
     probe: Probe
     state: dict[Node, Node] = field(default_factory=dict)
     costs: tuple[Node, ...] = ()  # vectors whose entries add up to the cost per row, where the model has one
+    amend: Callable[[Program], dict[Node, Node]] = dict  # changes the step that the optimizer has made

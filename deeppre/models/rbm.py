@@ -1,24 +1,92 @@
-"""The restricted Boltzmann machine with binary units, trained by one step of contrastive divergence."""
+"""The restricted Boltzmann machine, trained by contrastive divergence from the data or from persistent chains."""
 
-from deeppre.models.layer import Lesson, encode, encoder_input, hidden_bias, scaled_data, visible_bias, weights
-from deeppre.plan.graph import BATCH_ROWS, Node, setting, sigmoid, uniform
+from deeppre.models.layer import (
+    HIDDEN,
+    Lesson,
+    encoder_input,
+    hidden_bias,
+    high,
+    low,
+    mean_activation,
+    recent_mean,
+    scaled_data,
+    visible_bias,
+    weights,
+)
+from deeppre.models.units import UNITS, sample
+from deeppre.plan.graph import BATCH_ROWS, Node, Program, setting, variable
 from deeppre.plan.precision import Probe
 
+CHAINS = "chains"  # an axis, and the setting that gives its size
+OFFSET_RATE = 0.01  # how fast the hidden offsets follow the data's activations, as in Melchior et al.
+NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's draws are expected, in deviations
 
-def _visible_given(hidden: Node) -> Node:
-    return sigmoid(hidden @ weights.T + visible_bias)
+chains = variable("chains", (CHAINS, HIDDEN))  # the hidden units' states
+hidden_offset = variable("hidden_offset", (None, HIDDEN))
 
 
-def rbm_lesson(centred: bool) -> Lesson:
+def rbm_lesson(
+    centred: bool,
+    visible: str = "sigmoid",
+    hidden: str = "sigmoid",
+    gibbs_steps: int = 1,
+    persistent: bool = False,
+    offsets: bool = False,
+    sparse: bool = False,
+) -> Lesson:
+    """`visible` and `hidden` are keys of UNITS. With `offsets` the hidden units are centred too.
+
+    Every half step draws, but for the last visible one of a chain that began at the data, which takes the mean.
+    """
+    reach = NOISE_REACH if persistent or gibbs_steps > 1 else 1
+    bounds = UNITS[visible].bounds or (low - reach, high + reach)
+
+    def up(values: Node) -> tuple[Node, Node]:
+        """The left operand, and the hidden units' input."""
+        operand = encoder_input(values, bounds[0], bounds[1], centred)
+        return operand, operand @ weights + hidden_bias
+
+    def down(values: Node) -> Node:
+        return values @ weights.T + visible_bias
+
     x = scaled_data()
-    u0 = encoder_input(x, 0, 1, centred)
-    h0 = encode(u0)
-    v1 = _visible_given(uniform(h0, stream=0) < h0)
-    u1 = encoder_input(v1, 0, 1, centred)
-    h1 = encode(u1)
+    u0, inputs = up(x)
+    h0 = UNITS[hidden].activate(inputs)
+    rebuilt = UNITS[visible].activate(down(h0))
+    kept = chains.within(0, 1) if hidden == "sigmoid" else chains
+    states = kept if persistent else sample(hidden, inputs, stream=0)
+    for step in range(1, gibbs_steps + 1):
+        means = UNITS[visible].activate(down(states))
+        if step == 1:
+            residual = (rebuilt if persistent else means) - x
+        v1 = sample(visible, down(states), 2 * step - 1) if persistent or step < gibbs_steps else means
+        u1, inputs = up(v1)
+        states = sample(hidden, inputs, 2 * step)
+    h1 = UNITS[hidden].activate(inputs)
+
+    if persistent:
+        state = {chains: states}
+        of_weights, of_visible = u1.T @ h1 / setting(CHAINS) - u0.T @ h0 / BATCH_ROWS, v1.mean() - x.mean()
+    else:
+        state = {}
+        of_weights, of_visible = (u1.T @ h1 - u0.T @ h0) / BATCH_ROWS, (v1 - x).mean()
+    of_hidden = h1.mean() + (-h0).mean()
+    if sparse:  # Hinton's: the derivative, by a unit's input, of the cross-entropy between the target and its mean
+        state[mean_activation] = recent_mean(h0)
+        pull = setting("sparsity_weight") * (state[mean_activation] - setting("sparsity_target"))
+        of_weights, of_hidden = of_weights + u0.mean().T * pull, of_hidden + pull
+    if offsets:  # taken off both phases' activations, they leave this outer product
+        state[hidden_offset] = hidden_offset + OFFSET_RATE * (h0.mean() - hidden_offset)
+        of_weights -= of_visible.T * state[hidden_offset]
     gradients = {
-        weights: (u1.T @ h1 - u0.T @ h0) / BATCH_ROWS + setting("weight_decay") * weights,
-        hidden_bias: h1.mean() + (-h0).mean(),
-        visible_bias: (v1 - x).mean(),
+        weights: of_weights + setting("weight_decay") * weights,
+        hidden_bias: of_hidden,
+        visible_bias: of_visible,
     }
-    return Lesson(gradients, v1 - x, Probe(x, _visible_given(h0), subtracted=(u0,)))
+    probe = Probe(x, rebuilt, subtracted=(u0,))
+    return Lesson(gradients, residual, probe, state, amend=_keep_bias_plain if offsets else dict)
+
+
+def _keep_bias_plain(step: Program) -> dict[Node, Node]:
+    """The optimizer has moved the bias that goes with `hidden - offset`. The one that is kept goes with `hidden`."""
+    return {**step, visible_bias: step[visible_bias] - ((step[weights] - weights) * step[hidden_offset]).sum(1)}

@@ -49,7 +49,7 @@ def step_program(recipe: Recipe) -> dict[Node, Node]:
     step = {**lesson.state, **_squares("squared_error", lesson.residual)}
     for parameter, gradient in lesson.gradients.items():
         step |= OPTIMIZERS[recipe.optimizer](parameter, gradient)
-    return step
+    return lesson.amend(step)
 
 
 @cache

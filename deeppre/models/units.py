@@ -1,9 +1,12 @@
 """The kinds of units, and the losses that compare their output with a target."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from deeppre.plan.graph import Node, as_node, exp, log, maximum, sigmoid
+from deeppre.plan.graph import Node, as_node, exp, log, maximum, sigmoid, sqrt, uniform
+
+SECOND_STREAM = 500  # a normal draw also uses the stream this far above its own
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,23 @@ UNITS = {
     "rational": Unit(lambda x: x / (1 + abs(x)), lambda y: (1 - abs(y)) * (1 - abs(y)), (-1, 1)),
     "softmax": Unit(_softmax, None, (0, 1)),
 }
+
+
+def normal(like: Node, stream: int) -> Node:
+    """Standard normal draws, by Box and Muller's method. Half a turn gives every sine, from a short series."""
+    angle = (uniform(like, stream + SECOND_STREAM) - 0.5) * math.pi
+    series = as_node(0)
+    for n in range(4, -1, -1):  # within 4e-6
+        series = series * (angle * angle) + (-1) ** n / math.factorial(2 * n + 1)
+    return sqrt(abs(2 * log(1 - uniform(like, stream)))) * angle * series
+
+
+def sample(units: str, inputs: Node, stream: int) -> Node:
+    """The states of an RBM's units: 0 or 1, normal with a variance of 1, or Nair and Hinton's noisy rectified ones."""
+    if units == "sigmoid":
+        return uniform(inputs, stream) < sigmoid(inputs)
+    deviation = sqrt(sigmoid(inputs)) if units == "relu" else 1
+    return UNITS[units].activate(inputs + normal(inputs, stream) * deviation)
 
 
 def through(error: Node, units: str, output: Node) -> Node:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from deeppre.options.rules import COUNT, SIZE, Rule, declare, number, one_of
+from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, is_whole, number, one_of
 from deeppre.options.training import TrainingOptions
+
+MOST_GIBBS_STEPS = 100  # each is compiled
 
 
 def _are_layers(layers: Any) -> bool:
@@ -27,10 +29,11 @@ class SparsityOptions:
         None,
         number("between 0 and 1", lambda v: 0 < v < 1),
         "sparsity-target",
-        "An autoencoder's rho: the mean activation that each unit is pulled to. The default follows the layer's size.",
+        "Rho: the mean activation that each unit is pulled to. By default it follows an autoencoder's size, and an "
+        "RBM has none.",
     )
     sparsity_weight: float | None = declare(
-        None, SIZE, "sparsity-weight", "An autoencoder's beta: that pull's weight. The default follows the variance."
+        None, SIZE, "sparsity-weight", "Beta: that pull's weight. The default follows the variance."
     )
 
 
@@ -44,24 +47,76 @@ class LossOptions:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoencoderVariant:
+    decoder: str = declare(
+        "sigmoid",
+        one_of("sigmoid", "linear"),
+        "decoder",
+        "An autoencoder's output units. linear suits data without bounds. In a stack it is the bottom layer's.",
+    )
+    tied: bool = declare(False, SWITCH, "tied", "An autoencoder decodes with the transpose of its encoder.")
+    corruption: float = declare(
+        0.0, FRACTION, "corruption", "The share of an autoencoder's inputs that are blanked at random in training."
+    )
+    top_k: int | None = declare(
+        None, COUNT, "top-k", "Keep only each row's k largest codes, of rectified units, in place of the KL penalty."
+    )
+    revive_after: int | None = declare(
+        None,
+        Rule("a whole number of at least 0", lambda v: is_whole(v) and v >= 0, int),
+        "revive-after",
+        "Revive an autoencoder's unit once it has been off for this many rows; 0 is never. By default only with top-k.",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RBMVariant:
+    visible: str = declare(
+        "auto",
+        one_of("auto", "bernoulli", "gaussian"),
+        "visible",
+        "An RBM's visible units; in a stack, the bottom layer's. auto is bernoulli, unless adam is given data that "
+        "such units cannot learn.",
+    )
+    hidden: str = declare(
+        "bernoulli",
+        one_of("bernoulli", "relu", "linear"),
+        "hidden",
+        "An RBM's hidden units. In a stack, linear applies to the top layer alone.",
+    )
+    gibbs_steps: int = declare(
+        1,
+        Rule(f"a whole number from 1 to {MOST_GIBBS_STEPS}", lambda v: is_whole(v) and 1 <= v <= MOST_GIBBS_STEPS, int),
+        "gibbs-steps",
+        "The k of an RBM's CD-k: steps of sampling for each update.",
+    )
+    persistent: bool = declare(
+        False, SWITCH, "persistent", "An RBM's chains go on from update to update, and do not start at the data."
+    )
+    centered: bool | None = declare(
+        None, SWITCH, "centered", "Centre both layers of an RBM. By default adam centres the visible one, and sgd none."
+    )
+
+
 @dataclass(eq=False, repr=False)
-class LayerOptions(TrainingOptions):
+class LayerOptions(SparsityOptions, TrainingOptions):
     model: ClassVar[str]
     n_components: int = declare(256, COUNT, None, "Hidden units.")
 
 
 @dataclass(eq=False, repr=False)
-class AutoencoderOptions(SparsityOptions, LayerOptions):
+class AutoencoderOptions(AutoencoderVariant, LossOptions, LayerOptions):
     model: ClassVar[str] = "autoencoder"
 
 
 @dataclass(eq=False, repr=False)
-class RBMOptions(LayerOptions):
+class RBMOptions(RBMVariant, LayerOptions):
     model: ClassVar[str] = "rbm"
 
 
 @dataclass(eq=False, repr=False)
-class StackOptions(LossOptions, SparsityOptions, TrainingOptions):
+class StackOptions(RBMVariant, AutoencoderVariant, LossOptions, SparsityOptions, TrainingOptions):
     layers: Any = declare(  # noqa: RUF009
         (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
     )

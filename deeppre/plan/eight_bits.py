@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from deeppre.plan.graph import (
     BATCH_ROWS,
-    ROWS,
     SCALAR,
     Node,
     Program,
@@ -75,7 +74,7 @@ class EightBits:
         self.error_grid = Grid(as_node(-128), ONE, ONE, self.first, None, None)
         self.grids: dict[tuple[str | None, Node, Node], Grid] = {}
         self.errors: dict[Node, tuple[Node, Node, Node]] = {}  # the variables peak, scale and spacing of each
-        self.weights: dict[tuple[Node, Grid], RoundedWeights] = {}
+        self.weights: dict[tuple[Node, Grid, str | None], RoundedWeights] = {}
         self.fixed: dict[Node, Node] = {}
 
     def product(self, node: Node, rewrite: Rewrite) -> Node:
@@ -87,7 +86,7 @@ class EightBits:
                 rounded = self._rounded_weights(right, grid, node.axes[1])
                 whole = Node("product", (levels, rounded.levels), node.axes, "int8")
                 total += (whole * rounded.spacing + rounded.correction) * gain
-            elif left.axes[0] == right.axes[0] == ROWS:
+            elif left.axes[0] == right.axes[0]:  # over the batch, or over an RBM's chains
                 right_levels, spacing = self._right(right, rewrite)
                 over_batch[grid, gain, spacing].append((levels, right_levels, rewrite(right)))
             else:
@@ -169,11 +168,11 @@ class EightBits:
         return dict(zip(self.errors[error], (peak, 1 / spacing, spacing), strict=True))
 
     def _rounded_weights(self, weights: Node, grid: Grid, outputs: str | None) -> RoundedWeights:
-        if (weights, grid) not in self.weights:
+        if (key := (weights, grid, outputs)) not in self.weights:
             name = f"{weights.attr}.rounded{len(self.weights)}"
             vectors = (variable(f"{name}.{part}", (None, outputs)) for part in ("spacing", "correction", "scale"))
-            self.weights[weights, grid] = RoundedWeights(weights, grid, variable(name, weights.axes), *vectors)
-        return self.weights[weights, grid]
+            self.weights[key] = RoundedWeights(weights, grid, variable(name, weights.axes), *vectors)
+        return self.weights[key]
 
     def _weight_state(self, rounded: RoundedWeights, weights: Node, mean: Node, scale: Node | None) -> dict[Node, Node]:
         """Round `weights` with `scale`, or, when priming, with the scale that their own maxima give."""

@@ -133,8 +133,8 @@ class Node:
         return Node(SELECTION, (self, k), (None, self.axes[0]))
 
     def mean(self) -> Node:
-        """Each column's mean over the rows that this batch really has."""
-        return self.sum(0) / BATCH_ROWS
+        """Each column's mean over the rows that this batch really has, or over another axis that a setting counts."""
+        return self.sum(0) / setting(self.axes[0] or ROWS)
 
     def clip(self, low: Node | float, high: Node | float) -> Node:
         return minimum(maximum(self, low), high)
@@ -209,19 +209,17 @@ sigmoid, exp, sqrt, inverse_sqrt, rint, minimum, maximum, copy = map(
 )
 log = _function("log")  # of positive numbers only
 STEP = setting("step")  # counts from 1
-BATCH_ROWS = setting("rows")  # fewer than the batch size in a short batch
+BATCH_ROWS = setting(ROWS)  # fewer than the batch size in a short batch
 
 
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
     """Every node under the roots once, arguments first. Nodes at which `stop` holds are listed but not entered."""
     seen: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in seen:
-            for arg in () if stop(node) else node.args:
-                visit(arg)
+    waiting = [(root, False) for root in roots][::-1]  # no recursion: a long Gibbs chain is thousands of nodes deep
+    while waiting:
+        node, entered = waiting.pop()
+        if entered:
             seen[node] = None
-
-    for root in roots:
-        visit(root)
+        elif node not in seen:
+            waiting += [(node, True), *((arg, False) for arg in (() if stop(node) else node.args[::-1]))]
     return list(seen)

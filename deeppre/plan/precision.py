@@ -69,6 +69,7 @@ def training_programs(step: Program, probe: Probe, precision: str, unsigned_left
     rounded = _rewriter(eight_bits.product) if eight_bits else _retyped(precision)
     programs: dict[str, Program] = {"step": {name: rounded(value) for name, value in step.items()}}
     if eight_bits:
+        rounded(probe.reconstruction)  # it may have operands of its own
         programs = {"step": {**programs["step"], **eight_bits.upkeep(rounded)}, "prime": eight_bits.priming()}
     truth = exact(probe.reconstruction)
     gaps = [eight_bits.rounding_of(a, rounded) if eight_bits else exact(a) * BFLOAT16_ERROR for a in probe.subtracted]

@@ -31,6 +31,11 @@ def batch_size(options: TrainingOptions, n_rows: int) -> int:
     return min(n_rows, int(options.batch_size or np.clip(fitting, *BATCH_SIZES)))
 
 
+def chains(options: TrainingOptions, n_rows: int) -> int:
+    """As many as a batch has rows, or would have if there were more of them."""
+    return batch_size(options, max(n_rows, BATCH_SIZES[1]))
+
+
 def total_steps(options: TrainingOptions, steps_per_epoch: int, usual: int = STEPS) -> int:
     if options.optimizer in FULL_BATCH:
         return int(min(filter(None, (options.n_iter, options.max_steps)), default=ITERATIONS))
@@ -51,6 +56,16 @@ def preconditions(options: TrainingOptions) -> bool:
     return optimizer(options) not in ("sgd", "momentum")
 
 
+def centres(options: LayerOptions) -> bool:
+    """Whether a layer's input is centred."""
+    asked = getattr(options, "centered", None)
+    return preconditions(options) if asked is None else bool(asked)
+
+
+def asks_for_sparsity(options: LayerOptions) -> bool:
+    return bool(options.sparsity_target if options.sparsity_weight is None else options.sparsity_weight)
+
+
 def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False) -> dict[str, float]:
     """The numbers that a layer's steps take.
 
@@ -59,7 +74,12 @@ def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bo
     adam, hidden = optimizer(options) == "adam", int(options.n_components)
     variance, spread = float(statistics.variance.sum()), math.sqrt(statistics.variance.mean())
     rate, sparsity = ADAM_RATE, {}
-    if options.model == "autoencoder" and depth == 0:  # strict sparsity is what makes filters local
+    top_k = getattr(options, "top_k", None)
+    if top_k:
+        sparsity = {"top_k": top_k}
+    elif options.model == "rbm" and asks_for_sparsity(options):
+        sparsity = {"sparsity_target": 0.1, "sparsity_weight": 3}
+    elif options.model == "autoencoder" and depth == 0:  # strict sparsity is what makes filters local
         target = float(np.clip(ACTIVE_UNITS / hidden, *ACTIVE_SHARES))
         sparsity = {"sparsity_target": target, "sparsity_weight": 10 * variance / hidden}
     elif options.model == "autoencoder":  # each sparse layer loses variance, so those above the first are looser
@@ -68,10 +88,13 @@ def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bo
     if whitened:  # every direction has an equal, small share, which a decay that follows the total would outweigh
         variance *= min(1, WHITENED_COLUMNS / len(statistics.variance))
     chosen = {"learning_rate": rate if adam else SGD_RATE, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
+    fixed = {"silent_below": 1e-12 if top_k else 1e-3, "revival": 0.01}
+    if options.model == "autoencoder":
+        chosen |= {"corruption": 0, "revive_after": 10000 if top_k and options.optimizer not in FULL_BATCH else 0}
     given = {name: float(value) for name in chosen | sparsity if (value := getattr(options, name)) is not None}
     paces = {f"pace.{name}": 1.0 for name in PARAMETERS}
     if (
         preconditions(options) and spread > FAINTEST and options.model == "autoencoder"
     ):  # an RBM's weights also decode, unscaled
         paces["pace.weights"] = SPREAD / spread
-    return chosen | sparsity | given | paces
+    return chosen | sparsity | given | paces | fixed

@@ -62,7 +62,7 @@ def _squared_error(up: Chain, down: Chain, dataset: Dataset) -> tuple[float, Sta
 
 
 def _penalties(layer: Layer, settings: dict[str, float], mean: np.ndarray) -> float:
-    rho, mean = settings["sparsity_target"], mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    rho, mean = settings.get("sparsity_target", 0.5), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
     divergence = rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean))
     squares = sum(np.einsum("ij,ij->", weights, weights, dtype=float) for weights in (layer.weights, layer.decoder))
-    return float(settings["sparsity_weight"] * divergence.sum() + settings["weight_decay"] / 2 * squares)
+    return float(settings.get("sparsity_weight", 0) * divergence.sum() + settings["weight_decay"] / 2 * squares)

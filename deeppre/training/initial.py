@@ -10,6 +10,7 @@ from deeppre.options import LayerOptions
 from deeppre.training import defaults
 from deeppre.training.layer import Layer
 from deeppre.training.threads import map_blocks, thread_count
+from deeppre.training.variants import hidden_units
 
 GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
 RBM_ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions
@@ -24,7 +25,9 @@ def draw_seed(random_state: Any) -> int:
     return int.from_bytes(source.bytes(4), "little")
 
 
-def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics, depth: int, seed: int) -> Layer:
+def first_layer(
+    options: LayerOptions, visible_units: str, scaling: Scaling, statistics: Statistics, depth: int, seed: int
+) -> Layer:
     """Small random weights, with biases that give the target activation and the data's mean."""
     settings = defaults.tune(options, statistics, depth)
     visible, hidden, threads = len(statistics.mean), int(options.n_components), thread_count(options.n_jobs)
@@ -34,14 +37,14 @@ def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics,
     activation = np.full(hidden, settings.get("sparsity_target", RBM_ACTIVATION))
     variables = {
         "weights": _uniform(of_visible, of_hidden, limit * settings["pace.weights"], threads),
-        "hidden_bias": _logit(activation),
-        "visible_bias": _logit(statistics.mean),
+        "hidden_bias": _logit(activation) * (hidden_units(options) == "sigmoid"),
+        "visible_bias": _logit(statistics.mean) if visible_units == "sigmoid" else statistics.mean.copy(),
     }
-    if options.model == "autoencoder":
-        variables["decoder"] = _uniform(of_hidden, of_visible, limit, threads)
+    if not getattr(options, "tied", True):
+        variables["decoder"] = _uniform(of_hidden, of_visible, limit * settings["pace.decoder"], threads)
     dtype = np.float64 if options.precision == "float64" else np.float32
     variables = {name: value.astype(dtype, copy=False) for name, value in variables.items()}
-    centre = statistics.mean * defaults.preconditions(options)
+    centre = statistics.mean * defaults.centres(options)
     return Layer(
         model=options.model,
         scaling=scaling,
@@ -50,6 +53,9 @@ def first_layer(options: LayerOptions, scaling: Scaling, statistics: Statistics,
         variables=variables,
         seed=seed,
         depth=depth,
+        hidden_units=hidden_units(options),
+        visible_units=visible_units,
+        top_k=int(getattr(options, "top_k", 0) or 0),
     )
 
 

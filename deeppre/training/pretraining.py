@@ -3,43 +3,61 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
+
 from deeppre.data import Dataset, Intake, Statistics, choose_scaling, measure
 from deeppre.errors import UsageError
+from deeppre.models.rbm import CHAINS
 from deeppre.models.recipe import Recipe
-from deeppre.options import FULL_BATCH, LayerOptions
+from deeppre.options import LayerOptions
 from deeppre.training import defaults
-from deeppre.training.initial import first_layer
+from deeppre.training.initial import RBM_ACTIVATION, first_layer
 from deeppre.training.layer import Layer
 from deeppre.training.task import Task
 from deeppre.training.threads import thread_count
+from deeppre.training.variants import check_same_kind, check_variant, choose_visible, lesson_keywords
 
 logger = logging.getLogger("deeppre")
 
 
 def layer_task(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Task:
     """Train a new layer, or go on from `layer`, which stays as it is. The task's `start` is a `Layer`."""
-    optimizer = defaults.optimizer(options)
-    if optimizer in FULL_BATCH and options.model == "rbm":
-        raise UsageError(f"{optimizer} needs a cost, and an RBM has none that can be computed. Use adam or sgd.")
-    start = _starting_point(options, dataset, layer, depth, seed)
-    settings = defaults.tune(options, start.statistics, depth, start.whitened)
-    variant = (("whole", True),) if optimizer in FULL_BATCH else ()
-    batch_size = defaults.batch_size(options, len(dataset))
+    check_variant(options)
+    start, optimizer = _starting_point(options, dataset, layer, depth, seed), defaults.optimizer(options)
+    settings, statistics = defaults.tune(options, start.statistics, depth, start.whitened), start.statistics
+    sizes = dict(zip(("visible", "hidden"), start.weights.shape, strict=True))
+    if getattr(options, "persistent", False):
+        start = _with_chains(start, defaults.chains(options, len(dataset)))
+        sizes[CHAINS] = settings[CHAINS] = len(start.variables["chains"])
+    batch_size, activation = defaults.batch_size(options, len(dataset)), settings.get("sparsity_target", 0)
     return Task(
         title=f"Layer {depth + 1}",
-        recipe=Recipe(start.model, optimizer, defaults.preconditions(options), variant),
-        sizes=dict(zip(("visible", "hidden"), start.weights.shape, strict=True)),
+        recipe=Recipe(start.model, optimizer, defaults.centres(options), lesson_keywords(options, start, settings)),
+        sizes=sizes,
         start=start,
         owns_start=layer is None,
         scaling=start.scaling,
-        constants={"centre": start.centre, "mean_activation": settings.get("sparsity_target", 0)},
-        low=start.statistics.low,
-        high=start.statistics.high,
+        constants={
+            "centre": start.centre,
+            "mean_activation": activation,
+            "hidden_offset": (activation or RBM_ACTIVATION) * (start.hidden_units == "sigmoid"),
+            "blank": np.clip(0, statistics.low, statistics.high),
+        },
+        low=statistics.low,
+        high=statistics.high,
         settings=settings,
         default_schedule="inverse" if optimizer == "adam" and options.learning_rate is None else "constant",
         batch_size=batch_size,
         n_steps=defaults.total_steps(options, -(-len(dataset) // batch_size)),
     )
+
+
+def _with_chains(layer: Layer, count: int) -> Layer:
+    """With at least this many. They start with all units off; more begin as copies, and none is ever dropped."""
+    chains = layer.variables.get("chains", np.zeros((0, layer.weights.shape[1]), layer.weights.dtype))
+    if len(chains) >= count:
+        return layer
+    return replace(layer, variables={**layer.variables, "chains": np.resize(chains, (count, chains.shape[1]))})
 
 
 def _far_out_of_range(scaled: Statistics) -> bool:
@@ -49,24 +67,28 @@ def _far_out_of_range(scaled: Statistics) -> bool:
 def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Layer:
     """The layer, made or made ready for this data and this optimizer."""
     statistics, optimizer = measure(dataset, thread_count(options.n_jobs), estimate=True), defaults.optimizer(options)
-    scaling = choose_scaling(dataset, statistics, options.scaling)
     if layer is None:
-        layer = first_layer(options, scaling, statistics.scaled(scaling), depth, seed)
+        units, scaling = choose_visible(options, dataset, statistics, depth)
+        layer = first_layer(options, units, scaling, statistics.scaled(scaling), depth, seed)
         return replace(layer, optimizer=optimizer, whitened=dataset.codes_of_whitened or Intake.of(dataset).is_whitened)
     if layer.finetuned:
         raise UsageError(
             "These layers have been fine-tuned together, and training them one by one would undo that. "
             "Call finetune to go on, or fit to start again."
         )
+    check_same_kind(options, layer)
+    bounded = layer.visible_units == "sigmoid"
+    if bounded:
+        choose_scaling(dataset, statistics, options.scaling)  # "none" refuses rows out of range
     seen = layer.statistics.merge(statistics.scaled(layer.scaling))
-    if _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
+    if bounded and _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
         logger.warning(
             "These rows scale to between %.3g and %.3g, but the units can only learn 0 to 1. The first call fixed the "
             "scaling: give that call rows that span the data's range, or scale the data yourself.",
             *(seen.low.min(), seen.high.max()),
         )
-    layer = replace(layer, statistics=seen)
-    if layer.optimizer == optimizer:
+    layer = replace(layer, statistics=seen, top_k=int(getattr(options, "top_k", 0) or 0))
+    if layer.optimizer == optimizer and (defaults.centres(options) or not layer.centre.any()):
         return layer
     layer = replace(layer, variables=layer.parameters, optimizer=optimizer, optimizer_start=layer.steps)
-    return layer.centred_on(layer.statistics.mean if defaults.preconditions(options) else 0)
+    return layer.centred_on(layer.statistics.mean if defaults.centres(options) else 0)

@@ -38,7 +38,7 @@ def test_partial_fit_moves_every_layer():
         (Stack([16, 4]), "15 features, but the layers start with 16"),
         (Stack([15]), "two or more widths"),
         (Stack([15, RBM(3)]), "two or more widths"),
-        (Stack([15, 4], model="rbm", sparsity_target=0.1), "only RBMs"),
+        (Stack([15, 4], model="rbm", tied=True), "tied belongs to the model .autoencoder"),
         (Stack([RBM(4), RBM(3, batch_size=0)]), "batch_size must be"),
         (Stack([15, 4], engine="reference", precision="int8"), "has no int8"),
     ],

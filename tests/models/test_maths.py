@@ -7,8 +7,7 @@ from scipy.special import expit, rel_entr
 
 from deeppre.engines.base import Steps
 from deeppre.engines.reference import ReferenceSession, draw
-from deeppre.models.autoencoder import RUNNING_ROWS, SMALL_BATCH
-from deeppre.models.layer import weights
+from deeppre.models.layer import RUNNING_ROWS, SMALL_BATCH, weights
 from deeppre.models.optimizers import OPTIMIZERS
 from deeppre.models.recipe import Recipe
 from deeppre.plan.draws import step_keys
