@@ -7,3 +7,11 @@ class UsageError(ValueError):
 
 class DivergenceError(UsageError):
     """Training left the finite numbers, nearly always because the learning rate is too high."""
+
+
+class InUseError(UsageError):
+    """A run that is still going has the file."""
+
+
+class HealthWarning(UserWarning):
+    """Training ended, but its result is of no use: a layer learned nothing, or fine-tuning made things worse."""

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from deeppre.errors import UsageError
+from deeppre.training.interrupts import Terminated, termination_raised
 
 
 class Mistake(click.ClickException):
@@ -17,16 +18,20 @@ class Mistake(click.ClickException):
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), termination_raised(then_die=False):
                 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of damaged metadata
                 return super().invoke(ctx)
         except UsageError as error:
-            raise Mistake(str(error)) from error
+            raise Mistake(_with_notes(str(error), error)) from error
         except MemoryError as error:
             raise Mistake(f"There is too little memory ({error}). Use narrower layers or smaller batches.") from error
-        except KeyboardInterrupt:
-            click.echo("\nInterrupted.", err=True)
-            ctx.exit(130)
+        except KeyboardInterrupt as stop:
+            click.echo(_with_notes("\nInterrupted.", stop), err=True)
+            ctx.exit(143 if isinstance(stop, Terminated) else 130)
+
+
+def _with_notes(text: str, error: BaseException) -> str:
+    return " ".join([text, *getattr(error, "__notes__", ())])
 
 
 def _commands() -> list[click.Command]:

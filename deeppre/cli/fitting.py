@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import choose_output, print_facts, print_json, remark
+from deeppre.cli.output import print_facts, print_json, remark
+from deeppre.cli.runs import training_run
 
 if TYPE_CHECKING:
     import numpy as np
@@ -71,20 +71,20 @@ def fit_and_save(
 ) -> None:
     """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
     from deeppre.data import open_data
-    from deeppre.training.initial import draw_seed
 
-    path = choose_output(out, default_out, force, [*data, *flags.label_files(reading), start and start[0]])
-    seed = draw_seed(model.random_state)
-    model.set_params(random_state=seed, verbose=sys.stderr.isatty())
+    inputs = [*data, *flags.label_files(reading), start and start[0]]
     form = {"width": start[1].n_features_in_, "encoding": start[1].encoding_} if start else {}
-    with open_data(data, **reading, **form) as dataset:
+    with (
+        training_run(model.get_params(deep=False), out, default_out, force, inputs) as run,
+        open_data(data, **reading, **form) as dataset,
+    ):
+        path, seed = run.path, run.seed
         training, shown = hold_out(dataset, holdout, seed)
         measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model.__sklearn_is_fitted__() else {}
         began = time.perf_counter()
-        (fit or model.fit)(training)
+        model = run.fitted(model, training, fit or model.fit, start and start[1])
         seconds = time.perf_counter() - began
-        model.set_params(verbose=0).save(path)
         ran = getattr(model, "finetuning_", None) or {
             name: getattr(model, fitted)
             for name, fitted in {"engine": "engine_", "precision": "precision_", "steps": "n_steps_"}.items()
@@ -94,7 +94,8 @@ def fit_and_save(
         facts |= {"seconds": seconds, "seed": seed, **before, measure: model.score(shown)}
     if as_json:
         about = {"data": dataset.name, "samples": len(dataset), "features": dataset.shape[1], "notes": dataset.notes}
-        print_json({"out": str(path), **about, "held_out": len(dataset) - len(training), **facts})
+        about["held_out"] = len(dataset) - len(training)
+        print_json({"out": str(path), **about, **facts, "warnings": run.warnings})
     else:
         print_facts(facts)
         click.echo(f"Saved {path}.")

@@ -142,4 +142,4 @@ def label_files(reading: dict[str, Any]) -> list[str]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-force = click.option("--force", is_flag=True, help="Replace the file named by --out if it exists.")
+force = click.option("--force", is_flag=True, help="Replace the file named by --out, and its checkpoint.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,8 @@ from click.core import ParameterSource
 
 from deeppre.cli import flags
 from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag
-from deeppre.cli.output import choose_output, print_json, print_table, remark
+from deeppre.cli.output import print_json, print_table, remark
+from deeppre.cli.runs import training_run
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 
@@ -66,44 +66,55 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
+    from deeppre.estimators.stack import Stack
+
+    with training_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
+        choose_engine(options["engine"], options["precision"])
+        _prefer_typed_length(options)
+        source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)
+        with source as dataset:
+            training, shown = hold_out(dataset, holdout, run.seed)
+            stack = Stack(**options)
+            layers = _results(run.fitted(stack, training, stack.fit), shown.read(0, len(shown)))
+    if as_json:
+        about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
+        about |= {"held_out": len(dataset) - len(training), "seed": run.seed, "notes": dataset.notes}
+        print_json({**about, "warnings": run.warnings, "layers": layers})
+        return
+    columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}
+    print_table(list(columns), ([form.format(**layer) for form in columns.values()] for layer in layers))
+    seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
+    took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data" if seconds else "Nothing was trained"
+    click.echo(f"Saved {run.path}. {took}; seed {run.seed}.")
+
+
+def _source(
+    data: tuple[str, ...],
+    reading: dict[str, Any],
+    patches: int | None,
+    color: bool,
+    whiten: bool,
+    holdout: int | None,
+    options: dict[str, Any],
+    seed: int,
+) -> tuple[Dataset, int | None]:
+    """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
     from deeppre.data import open_data
     from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
-    from deeppre.estimators.stack import Stack
-    from deeppre.training.initial import draw_seed
     from deeppre.training.threads import thread_count
 
-    path = choose_output(out, "stack.h5", force, [*data, *flags.label_files(reading)])
-    choose_engine(options["engine"], options["precision"])
-    _prefer_typed_length(options)
-    seed = options["random_state"] = draw_seed(options["random_state"])
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
     if not data:
         if color or whiten:
             raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
-        source, holdout = _bundled_patches(first_width, patches, spare, seed), spare
-    elif color or whiten or needs_cutting(data, first_width) or (patches and not _fits(data, reading, first_width)):
+        return _bundled_patches(first_width, patches, spare, seed), spare
+    if color or whiten or needs_cutting(data, first_width) or (patches and not _fits(data, reading, first_width)):
         if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
             raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
-        threads, holdout = thread_count(options["n_jobs"]), spare
         cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
         cutting |= {name: reading[name] for name in ("key", "samples")}
-        source = patches_for_layer(data, first_width, seed, threads, **cutting)
-    else:
-        source = open_data(data, **reading, width=first_width)
-    with source as dataset:
-        n_rows, width = dataset.shape
-        training, shown = hold_out(dataset, holdout, seed)
-        holdout = n_rows - len(training)
-        stack = Stack(**options, verbose=sys.stderr.isatty()).fit(training)
-        stack.set_params(verbose=0).save(path)
-        layers = _results(stack, shown.read(0, len(shown)))
-    if as_json:
-        about = {"data": dataset.name, "samples": n_rows, "features": width, "held_out": holdout, "seed": seed}
-        print_json({"out": str(path), **about, "notes": dataset.notes, "layers": layers})
-        return
-    print_table(list(COLUMNS), ([form.format(**layer) for form in COLUMNS.values()] for layer in layers))
-    seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
-    click.echo(f"Saved {path}. Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data; seed {seed}.")
+        return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
+    return open_data(data, **reading, width=first_width), holdout
 
 
 def _prefer_typed_length(options: dict[str, Any]) -> None:
@@ -135,9 +146,11 @@ def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: i
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
     from deeppre.cli.inspect import describe_layer
     from deeppre.training.evaluation import assess
+    from deeppre.training.task import Effort
 
     qualities = assess(stack._layers(), stack.layers_, rows)
+    efforts = [getattr(part, "_effort", Effort(0, 0.0, 0.0)) for part in stack.layers_]  # a loaded model has none
     return [
-        describe_layer(part._layer) | asdict(part._effort) | asdict(quality) | {"rows_per_second": part._effort.speed}
-        for part, quality in zip(stack.layers_, qualities, strict=True)
+        describe_layer(layer) | asdict(effort) | asdict(quality) | {"rows_per_second": effort.rows and effort.speed}
+        for layer, effort, quality in zip(stack._layers(), efforts, qualities, strict=True)
     ]

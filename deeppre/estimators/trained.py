@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset, as_dataset
 from deeppre.engines.base import INPUT_TYPES
 from deeppre.estimators.model import Model
+from deeppre.estimators.room import require_room
 from deeppre.options import TrainingOptions, options_of
-from deeppre.store.checkpoint import Identity, checksum, data_identity, open_checkpoint, seed_of_run
+from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
 from deeppre.training.inference import Chain, came_from_finite_rows
 from deeppre.training.interrupts import termination_raised
 from deeppre.training.layer import Layer
@@ -24,6 +25,8 @@ UNIT_CHECK_VALUES = 2**16
 
 
 class Trained(TrainingOptions, Model):
+    _origin: Identity | None = None  # set by a command, which knows its checkpoint and its model file again by it
+
     @property
     def engine_(self) -> str:
         return self._progress.engine
@@ -57,20 +60,31 @@ class Trained(TrainingOptions, Model):
         self.check_options()
         return seed_of_run(self.random_state, self.checkpoint if self.resume else None)
 
+    def _description(self) -> dict[str, Any]:
+        return super()._description() | ({"origin": self._origin} if self._origin else {})
+
+    @contextmanager
+    def _fitting(self, X: Any, fresh: bool, seed: int = 0) -> Iterator[Dataset]:
+        with super()._fitting(X, fresh, seed) as dataset:
+            if fresh:
+                require_room(self, dataset.shape)
+            yield dataset
+
     @contextmanager
     def _calling(self, seed: int, examples: Examples, start: Sequence[Layer] = ()) -> Iterator[Call]:
         """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
+        if start:
+            require_room(self, examples.dataset.shape, start)
         if self.checkpoint is None:
             yield Call(seed)
             return
-        identity = _settings(self) | data_identity(examples.dataset)
-        identity["the checksum of the labels"] = checksum([] if examples.labels is None else [examples.labels])
-        identity["the checksum of the first weights"] = checksum(layer.weights for layer in start)
+        inputs = self._origin["inputs"] if self._origin else identity_of(examples.dataset, examples.labels, start)
         wishes = self.checkpoint, self.checkpoint_seconds, bool(self.resume)
-        journal = open_checkpoint(*wishes, identity, seed)
-        with termination_raised(then_die=True):
+        with (
+            termination_raised(then_die=True),
+            open_checkpoint(*wishes, _settings(self) | inputs, seed, self._origin) as journal,
+        ):
             yield Call(seed, journal=journal)
-        journal.close()
 
     def _encode(self, X: Any) -> np.ndarray:
         chain = self._chain(downwards=False)

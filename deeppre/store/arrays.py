@@ -30,6 +30,11 @@ def as_json(value: Any) -> str:
     return json.dumps(value, default=lambda number: number.item())
 
 
+def plain(value: Any) -> Any:
+    """As it will be when it is read back."""
+    return json.loads(as_json(value))
+
+
 def write_about(group: h5py.Group, facts: Any) -> None:
     write_array(group, "about", np.array(as_json(facts).encode()))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from deeppre.errors import UsageError
+from deeppre.store.locks import PREFIX, held, real_path, remove_abandoned, writing
 
 
 @contextmanager
@@ -26,23 +27,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def require_writable(path: str | os.PathLike[str]) -> None:
     """Find out now what would stop `replacing` later."""
-    with _draft(path):
-        pass
+    with _draft(path) as (draft, _):
+        draft.write_bytes(bytes(4096))  # a full disk still has room for an empty file
 
 
 @contextmanager
 def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    draft = target.parent / f".deeppre-{secrets.token_hex(6)}.part"
-    try:
+    target = real_path(path)
+    draft = target.parent / f"{PREFIX}{secrets.token_hex(6)}.part"
+    with writing(path):
         if target.exists() and not target.is_file():
             raise UsageError(f"{path} is a folder, pipe or device. Give the name of a file to write.")
-        draft.touch(exist_ok=False)
-        try:
+        remove_abandoned(target.parent)
+        with held(draft):
             yield draft, target
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(
-            f"{path} cannot be written ({error.strerror or error}). Choose a writable folder that has room."
-        ) from error

@@ -1,10 +1,11 @@
 """The checkpoint file: a call's journal, and what the call was, so that only the same one goes on from it."""
 
-import json
+import logging
 import os
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from deeppre.data import Dataset
 from deeppre.errors import UsageError
 from deeppre.store.arrays import (
     UNREADABLE,
-    as_json,
+    plain,
     progress_facts,
     progress_from,
     read_about,
@@ -25,9 +26,13 @@ from deeppre.store.arrays import (
     write_array,
 )
 from deeppre.store.atomic import replacing, require_writable
+from deeppre.store.locks import claimed, real_path
 from deeppre.training.initial import draw_seed
 from deeppre.training.journal import Entry, Journal
+from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
+
+logger = logging.getLogger("deeppre")
 
 MARK = "deeppre_checkpoint"
 FORMAT = 1
@@ -43,42 +48,56 @@ class Left:
 
     identity: Identity
     seed: int
+    origin: Identity | None  # what a command says of itself, to know its files again
     entries: list[Entry]
-    finished: bool
+    spent: list[Sequence[float]]  # on each entry
+    finished: bool = False
 
 
 class Checkpoint(Journal):
     keeps = True
 
-    def __init__(self, path: Path, seconds: float, identity: Identity, seed: int, entries: list[Entry]) -> None:
-        self.path, self.seconds, self.identity, self.seed, self.entries = path, seconds, identity, seed, entries
+    def __init__(self, path: Path, seconds: float, state: Left) -> None:
+        self.path, self.seconds, self.state = path, seconds, state
         self.task, self.written = -1, time.monotonic()
 
     def next_task(self) -> Entry:
         self.task += 1
-        return self.entries[self.task] if self.task < len(self.entries) else {}
+        return self.state.entries[self.task] if self.task < len(self.state.entries) else {}
+
+    def spent(self) -> Sequence[float]:
+        return self.state.spent[self.task] if self.task < len(self.state.spent) else super().spent()
 
     def is_due(self) -> bool:
         return time.monotonic() - self.written >= self.seconds
 
-    def write(self, entry: Entry) -> None:
-        self.entries = [*self.entries[: self.task], entry]
-        self._save(finished=False)
+    def write(self, entry: Entry, spent: Sequence[float]) -> None:
+        """A disk that fills up does not end the run: there may be room again by the time that it matters."""
+        self.state.entries[self.task :], self.state.spent[self.task :] = [entry], [spent]
+        try:
+            self._save()
+        except UsageError as error:
+            logger.warning("This checkpoint is skipped, and any earlier one stays. %s", error)
+        self.written = time.monotonic()
 
     def close(self) -> None:
-        """The call has ended. Resuming now gives its result at once, and a new run may take the file."""
-        self._save(finished=True)
+        """The call has ended, so a new run may take the file. One byte says so, which spares writing it all again."""
+        with suppress(*UNREADABLE), self.path.open("r+b") as raw:  # the last write may have been skipped
+            with h5py.File(raw, "r") as file:
+                position = file["finished"].id.get_offset()
+            os.pwrite(raw.fileno(), b"\1", position)
 
-    def _save(self, finished: bool) -> None:
+    def _save(self) -> None:
+        state = self.state
         with replacing(self.path) as draft, h5py.File(draft, "w") as file:
-            file.attrs[MARK] = FORMAT
-            tasks = [{role: _facts(learned) for role, learned in each.items()} for each in self.entries]
-            write_about(file, {"identity": self.identity, "seed": self.seed, "tasks": tasks, "finished": finished})
-            for n, each in enumerate(self.entries, 1):
+            file.attrs[MARK], file["finished"] = FORMAT, np.zeros(1, np.uint8)
+            about = {name: getattr(state, name) for name in ("identity", "seed", "origin", "spent")}
+            tasks = [{role: _facts(learned) for role, learned in each.items()} for each in state.entries]
+            write_about(file, about | {"tasks": tasks})
+            for n, each in enumerate(state.entries, 1):
                 for role, learned in each.items():
                     for name, values in learned.variables.items():
                         write_array(file, f"task{n}/{role}/{name}", values)
-        self.written = time.monotonic()
 
 
 def _facts(learned: Learned) -> dict[str, Any]:
@@ -86,7 +105,7 @@ def _facts(learned: Learned) -> dict[str, Any]:
     return progress_facts(learned) | more | {"variables": list(learned.variables)}
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> Left | None:
+def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> Left | None:
     """None if there is no such file."""
     location = Path(path).expanduser()
     if not location.exists():
@@ -100,11 +119,15 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Left | None:
             about = read_about(file)
             entries = [
                 {role: _read_learned(file[f"task{n}/{role}"], facts) for role, facts in task.items()}
-                for n, task in enumerate(about["tasks"], 1)
+                for n, task in enumerate(about["tasks"] if with_arrays else (), 1)
             ]
-            return Left(about["identity"], about["seed"], entries, about["finished"])
+            return Left(
+                about["identity"], about["seed"], about["origin"], entries, about["spent"], bool(file["finished"][0])
+            )
     except UsageError:
         raise
+    except PermissionError as error:
+        raise UsageError(f"{path} cannot be read. Check its permissions.") from error
     except UNREADABLE as error:
         raise UsageError(
             f"{path} is damaged, or is not a checkpoint ({error}). Delete it, or give the checkpoint another name."
@@ -116,39 +139,64 @@ def _read_learned(group: h5py.Group, facts: dict[str, Any]) -> Learned:
     return Learned(variables=variables, **progress_from(facts), **{name: facts[name] for name in RESUMING})
 
 
+def origin_in(path: Path) -> Identity | None:
+    """Of a checkpoint or a model that a command wrote. None for any other file."""
+    with suppress(*UNREADABLE), h5py.File(path, "r") as file:
+        about = read_about(file)
+        return about.get("estimator", about).get("origin")  # type: ignore[no-any-return]
+    return None
+
+
+@contextmanager
 def open_checkpoint(
-    path: str | os.PathLike[str], seconds: float, resume: bool, identity: Identity, seed: int
-) -> Checkpoint:
+    path: str | os.PathLike[str], seconds: float, resume: bool, identity: Identity, seed: int, origin: Identity | None
+) -> Iterator[Checkpoint]:
+    """No other run can open it until the block ends, and it counts as finished if that ends well."""
     require_writable(path)
-    left, identity = read_checkpoint(path), json.loads(as_json(identity))
-    if left and not resume and not left.finished:
-        raise UsageError(f"{path} holds an unfinished run. Resume it, or delete that file to start again.")
-    if not (left and resume):
-        return Checkpoint(Path(path), seconds, identity, seed, [])
-    before, now = left.identity | {"the seed": left.seed}, identity | {"the seed": seed}
-    if changes := [
-        f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now.get(name, was) != was
-    ]:
-        raise UsageError(
-            f"{path} is from another run: {'; '.join(changes)}. Give what that run had, or delete it to start again."
-        )
-    return Checkpoint(Path(path), seconds, identity, seed, left.entries)
+    with claimed(path):
+        left, state = read_checkpoint(path, with_arrays=resume), Left(plain(identity), seed, origin, [], [])
+        if left and not resume and not left.finished:
+            raise UsageError(f"{path} holds an unfinished run. Give resume=True, or delete that file to start again.")
+        if left and resume:
+            if changes := differences(left.identity | {"the seed": left.seed}, state.identity | {"the seed": seed}):
+                raise UsageError(
+                    f"{path} is from another run: {'; '.join(changes)}. "
+                    "Give what that run had, or delete it to start again."
+                )
+            state.entries[:], state.spent[:] = left.entries, left.spent
+        journal = Checkpoint(real_path(path), seconds, state)
+        yield journal
+        journal.close()
+
+
+def differences(before: Identity, now: Identity) -> list[str]:
+    """What only one of them has, such as an option of a later release, is passed over."""
+    return [f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now.get(name, was) != was]
 
 
 def seed_of_run(random_state: Any, resumed: str | os.PathLike[str] | None) -> int:
     """A run that is given no seed takes that of the checkpoint which it resumes."""
-    left = read_checkpoint(resumed) if random_state is None and resumed is not None else None
+    left = read_checkpoint(resumed, with_arrays=False) if random_state is None and resumed is not None else None
     return left.seed if left else draw_seed(random_state)
 
 
-def checksum(arrays: Iterable[np.ndarray]) -> str:
+def identity_of(dataset: Dataset, labels: np.ndarray | None, start: Sequence[Layer]) -> Identity:
+    """Of what a call is given."""
+    marks = [] if labels is None else [labels.astype(str) if labels.dtype == object else labels]
+    return _data_identity(dataset) | {
+        "the checksum of the labels": _checksum(marks),
+        "the checksum of the first weights": _checksum(layer.weights for layer in start),
+    }
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> str:
     total = 0
     for values in arrays:
-        total = zlib.crc32(np.ascontiguousarray(values).data, total)
+        total = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
     return f"{total:08x}"
 
 
-def data_identity(dataset: Dataset) -> Identity:
+def _data_identity(dataset: Dataset) -> Identity:
     """Rows are added up as whole numbers first, which is many times faster than a checksum of every byte."""
     n_rows, width = dataset.shape
     height = max(1, BLOCK_VALUES // width)
@@ -157,4 +205,4 @@ def data_identity(dataset: Dataset) -> Identity:
     whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
     blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
     sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
-    return {"the data's shape": f"{n_rows} x {width}", "the checksum of the data": checksum(sums)}
+    return {"the data's shape": f"{n_rows} x {width}", "the checksum of the data": _checksum(sums)}

@@ -1,11 +1,14 @@
 """Train one task of a call: take it from the journal if it is finished there, and keep what an interruption leaves."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from deeppre.options import FULL_BATCH, TrainingOptions
 from deeppre.training.full_batch import FullBatchRun
+from deeppre.training.health import review
+from deeppre.training.interrupts import signals_held
+from deeppre.training.journal import Entry
+from deeppre.training.learned import Learned
 from deeppre.training.loop import BatchRun
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples, Task
@@ -20,27 +23,46 @@ def train(
 
     After one pass the session stays in `cache`.
     """
-    began, left = time.perf_counter(), call.journal.next_task()
+    left = call.journal.next_task()
     if "final" in left:
-        return adopt(task.start.advanced_to(left["final"]), Effort(0, time.perf_counter() - began, 0.0))
+        rows, *seconds = call.journal.spent()
+        learned, effort = left["final"], Effort(int(rows), *seconds)
+    else:
+        with cache:
+            learned, effort = _run(task, options, examples, call, cache, adopt, left)
+    result = task.start.advanced_to(learned)
+    adopt(result, effort)
+    if not call.one_pass:
+        review(task, result, examples)
+
+
+def _run(
+    task: Task,
+    options: TrainingOptions,
+    examples: Examples,
+    call: Call,
+    cache: SessionCache,
+    adopt: Adopt,
+    left: Entry,
+) -> tuple[Learned, Effort]:
     kind = FullBatchRun if task.recipe.optimizer in FULL_BATCH else BatchRun
-    with cache:
-        run, learned = kind(task, options, examples, call, cache, left), None
-        try:
-            learned = run.finish()
-            call.journal.write({"final": learned})
-        except KeyboardInterrupt:
-            if not call.one_pass and (so_far := learned or run.salvage()):
-                adopt(
-                    task.start.advanced_to(so_far),
-                    Effort(run.rows_trained, time.perf_counter() - began, run.wait_seconds),
-                )
-            raise
-        finally:
-            sessions = list(cache.sessions.values())
-            if learned and call.one_pass and kind is BatchRun:
-                cache.owner = learned.variables
-            else:
-                cache.keep_for(None)
-    waited = run.wait_seconds + sum(session.wait_seconds for session in sessions)
-    adopt(task.start.advanced_to(learned), Effort(run.rows_trained, time.perf_counter() - began, waited))
+    run, learned = kind(task, options, examples, call, cache, left), None
+    try:
+        learned = run.finish()
+        if call.journal.keeps:
+            with signals_held():
+                run.write_journal({"final": learned})
+    except KeyboardInterrupt:
+        if not call.one_pass:
+            with signals_held():
+                if so_far := learned or run.salvage():
+                    adopt(task.start.advanced_to(so_far), run.effort())
+        raise
+    finally:
+        sessions = list(cache.sessions.values())
+        if learned and call.one_pass and kind is BatchRun:
+            cache.owner = learned.variables
+        else:
+            cache.keep_for(None)
+    run.wait_seconds += sum(session.wait_seconds for session in sessions)
+    return learned, run.effort()

@@ -11,6 +11,7 @@ from deeppre.engines.base import Steps
 from deeppre.errors import UsageError
 from deeppre.models.recipe import gradient_plans
 from deeppre.plan.precision import EXACT
+from deeppre.training.blas import one_blas_thread
 from deeppre.training.interrupts import signals_held
 from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar
@@ -52,7 +53,6 @@ class FullBatchRun(Run):
 
     def finish(self) -> Learned:
         from scipy.optimize import minimize
-        from threadpoolctl import threadpool_limits
 
         task, (method, tolerances) = self.task, METHODS[self.task.recipe.optimizer]
         self._open()
@@ -66,7 +66,7 @@ class FullBatchRun(Run):
                 def callback(intermediate_result: Any) -> None:
                     self._iterated(intermediate_result.x, report)
 
-                with threadpool_limits(1, "blas"):  # its threads would spin on the engine's cores
+                with one_blas_thread():  # its threads would spin on the engine's cores
                     minimize(self.evaluate, self.point, jac=True, method=method, callback=callback, options=limit)
                 if self.place.steps == began:  # not even the gradient's own direction leads any lower
                     self.last = began
@@ -74,7 +74,7 @@ class FullBatchRun(Run):
                     self.place = replace(self.place, variables=self._variables(self.point))
                     self.point = self._flat(self.place)
                     if self.place.steps < self.last and self.call.journal.keeps:
-                        self.call.journal.write({"live": self.place, **self.monitor.entry()})
+                        self.write_journal({"live": self.place, **self.monitor.entry()})
             if not self.place.history:
                 self._record(0)
         self.wait_seconds = self.loader.wait_seconds

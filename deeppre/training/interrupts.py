@@ -14,8 +14,10 @@ class Terminated(KeyboardInterrupt):
 @contextmanager
 def _handled(numbers: list[signal.Signals], handler: Callable[[int, Any], None]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()  # no other thread ever sees a signal
-    previous = {number: signal.signal(number, handler) for number in numbers if in_main}
+    previous = {number: signal.getsignal(number) for number in numbers if in_main}
     try:
+        for number in previous:
+            signal.signal(number, handler)
         yield
     finally:
         for number, old in previous.items():
@@ -34,7 +36,7 @@ def signals_held() -> Iterator[None]:
 
     with _handled([n for n in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(n))], hold):
         yield
-    for number in held[:1]:
+    for number in dict.fromkeys(held):
         signal.raise_signal(number)
 
 
@@ -43,6 +45,7 @@ def termination_raised(then_die: bool) -> Iterator[None]:
     """A SIGTERM that would end the process at once raises `Terminated`, and with `then_die` ends it after the block."""
 
     def terminate(number: int, _: Any) -> None:
+        signal.signal(number, lambda *_: None)  # schedulers often send several, which must not cut the saving short
         raise Terminated
 
     unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -17,9 +17,8 @@ from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
 from deeppre.training.schedules import Schedule
-from deeppre.training.sessions import all_finite
 from deeppre.training.shuffling import shuffled_ahead
-from deeppre.training.task import Arrays, inputs
+from deeppre.training.task import Arrays, Effort, inputs
 from deeppre.training.trainer import SIGNEDNESS, Setup, Trainer
 
 logger = logging.getLogger("deeppre")
@@ -43,6 +42,7 @@ class BatchRun(Run):
         self.start, self.batch_size = task.start, task.batch_size
         self.sound = self.left.get("sound", self.start)  # the last snapshot that passed its check
         self.place = self.left.get("live", self.start)  # where the session is; its variables are those it began with
+        self.resumed_at = self.place.steps
         self.steady = False  # whether `place` and the session agree
         order = bool(options.shuffle), self.start.seed, options._buffer_bytes
         self.loader = Loader(examples.dataset, self.batch_size, *order, examples.labels)
@@ -62,7 +62,7 @@ class BatchRun(Run):
 
     def finish(self) -> Learned:
         ladder = self_check.precisions_to_try(self.engine, self.options, self.task, self.place)
-        title, rows_per_step, began = self.task.title, self.n_rows / self.steps_per_epoch, self.place.steps
+        title, rows_per_step = self.task.title, self.n_rows / self.steps_per_epoch
         with self.loader, progress_bar(title.lower(), self.n_steps, rows_per_step, self.options.verbose) as report:
             for precision, wider in zip_longest(ladder, ladder[1:]):
                 if (fault := self._train(precision, wider is not None, report)) is None:
@@ -71,16 +71,25 @@ class BatchRun(Run):
                 logger.warning("%s: %s", title, move)
                 self.place = self.sound = replace(self.sound, note=f"{self.sound.note} {move}".strip())
                 self.monitor.forget_after(self.sound.steps)
-        self.rows_trained = self._rows_in(self.last) - self._rows_in(began)
-        self.wait_seconds = self.loader.wait_seconds
-        return self._counted(self.monitor.chosen(self.sound))
+        return self._result()
 
     def salvage(self) -> Learned | None:
-        if not self.steady or not self._is_finite(snapshot := self.trainer.snapshot(self.place)):
-            return None
-        if self.call.journal.keeps:
-            self._write_journal()
-        return self._counted(snapshot)
+        if self.steady and self.place.steps == self.last:  # which early stopping may have moved
+            self.write_journal({"final": self._result()})
+            return self._result()
+        if self.steady and self._is_sound(snapshot := self.trainer.snapshot(self.place)):
+            if self.call.journal.keeps:
+                self._write_journal()
+            return self._counted(snapshot)
+        return self._counted(self.sound) if self.sound.steps > self.start.steps else None
+
+    def effort(self) -> Effort:
+        self.rows_trained = self._rows_in(self.place.steps) - self._rows_in(self.resumed_at)
+        own = super().effort()
+        return replace(own, loader_wait_seconds=own.loader_wait_seconds + self.loader.wait_seconds)
+
+    def _result(self) -> Learned:
+        return self._counted(self.monitor.chosen(self.sound))
 
     def _train(self, precision: str, checked: bool, report: Report) -> str | None:
         """Train from `place` to the end, or to a check that fails, and then say how it failed."""
@@ -198,20 +207,20 @@ class BatchRun(Run):
         if "prime" in self.trainer.session.job.plans and not primed:
             self.trainer.prime(self.sample, self._steps(1))
 
-    def _is_finite(self, learned: Learned) -> bool:
-        return all(all_finite(learned.variables[name], self.trainer.setup.threads) for name in self.task.parameters)
+    def _is_sound(self, learned: Learned) -> bool:
+        return self.monitor.has_sane_weights(learned, self.trainer.setup.threads)
 
     def _keep(self) -> None:
         callers = self.sound.variables is self.start.variables and not self.task.owns_start
         dtype = self.trainer.session.dtype
         spare = None if callers or self.sound.variables[self.task.parameters[0]].dtype != dtype else self.sound
         self.sound = self.trainer.snapshot(self.place, spare)
-        if not self._is_finite(self.sound):
+        if not self._is_sound(self.sound):
             raise self.monitor.divergence(self.place.steps)
 
     def _write_journal(self) -> None:
         live = self.trainer.whole_state(self.place)
-        if not self._is_finite(live):
+        if not self._is_sound(live):
             return  # the next look finds the fault, and the last sound checkpoint stays
         untrained = self.sound.variables is self.start.variables and not self.sound.note
-        self.call.journal.write({"live": live, **({} if untrained else {"sound": self.sound}), **self.monitor.entry()})
+        self.write_journal({"live": live, **({} if untrained else {"sound": self.sound}), **self.monitor.entry()})

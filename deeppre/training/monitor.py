@@ -6,20 +6,36 @@ from dataclasses import replace
 from deeppre.errors import DivergenceError
 from deeppre.options import TrainingOptions
 from deeppre.training.learned import Learned, Record
+from deeppre.training.sessions import largest
 from deeppre.training.task import Arrays, Task
 from deeppre.training.trainer import Trainer
 
 ABSURD = 1e4  # times the error of the worst guess within the data's range
+ABSURD_WEIGHT = 1e5  # times its pace and the data's reach; a sigmoid unit saturates at about 20
+ABSURD_GROWTH = 10  # of weights that were beyond that from the start
 
 
 class Monitor:
     def __init__(self, task: Task, options: TrainingOptions, held_out: Arrays | None, best: Learned | None) -> None:
         self.task, self.options, self.held_out, self.best = task, options, held_out, best
         self.watches = bool(held_out or options.callback or task.target_error)  # and so wants a record every pass
+        self.reach = max(1, float(task.high.max()), -float(task.low.min()))
 
     def is_sane(self, error: float) -> bool:
         """False for NaN too."""
-        return error <= ABSURD * max(1, float((self.task.high - self.task.low).max()) ** 2) * len(self.task.low)
+        return error <= ABSURD * self.reach**2 * len(self.task.low)
+
+    def has_sane_weights(self, learned: Learned, threads: int) -> bool:
+        """The error tells neither of the last step, nor of weights behind saturated units."""
+        task = self.task
+        limit = ABSURD_WEIGHT * self.reach * max(1, *(task.settings.get(f"pace.{n}", 1) for n in task.parameters))
+        for name in task.parameters:
+            size = largest(learned.variables[name], threads)
+            if not size <= limit and (
+                task.owns_start or not size <= ABSURD_GROWTH * largest(task.start.variables[name], threads)
+            ):
+                return False
+        return True
 
     def divergence(self, step: int) -> DivergenceError:
         task = self.task

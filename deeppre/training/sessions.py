@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from deeppre.data import Scaling
-from deeppre.data.checks import is_finite
 from deeppre.engines.base import Session
 from deeppre.training.threads import BLOCK_VALUES, map_blocks
 
@@ -75,7 +74,8 @@ def scaled_on_host(rows: np.ndarray, order: np.ndarray | None, scaling: Scaling,
     return scaled
 
 
-def all_finite(values: np.ndarray, threads: int) -> bool:
-    if values.ndim < 2 or values.size <= BLOCK_VALUES or values.dtype.kind != "f":
-        return is_finite(values)
-    return all(map_blocks(lambda block: is_finite(values[block]), values.shape, threads))
+def largest(values: np.ndarray, threads: int) -> float:
+    """The greatest magnitude, or NaN if there is one."""
+    if values.ndim < 2 or values.size <= BLOCK_VALUES:
+        return float(np.abs(values).max())
+    return float(np.max(map_blocks(lambda block: [values[block].max(), -values[block].min()], values.shape, threads)))

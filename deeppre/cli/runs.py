@@ -1,0 +1,201 @@
+"""A training command's files, from the choice of their names until the model is saved and the checkpoint gone."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from deeppre.cli.flags import Declared
+from deeppre.cli.output import names_like, remark, require_free, require_no_input
+from deeppre.errors import DivergenceError, HealthWarning, InUseError, UsageError
+from deeppre.store.locks import claimed, real_path
+
+if TYPE_CHECKING:
+    from deeppre.data import Dataset
+    from deeppre.store.checkpoint import Identity
+
+SUFFIX = ".checkpoint"
+UNDECISIVE = ("out", "force", "as_json", "random_state")  # the seed is compared by itself, since it may be left out
+
+
+@dataclass
+class TrainingRun:
+    path: Path
+    checkpoint: Path | None  # None for a model that has none
+    seed: int
+    command: Identity
+    resume: bool
+    force: bool
+    earlier: Identity | None = None  # the origin of the model at `path`, if this very command seems to have saved it
+    warnings: list[str] = field(default_factory=list)
+
+    def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
+        """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
+        from deeppre.estimators.loading import load
+        from deeppre.store.checkpoint import differences, identity_of
+
+        model.set_params(random_state=self.seed, verbose=sys.stderr.isatty())
+        if self.checkpoint:
+            inputs = identity_of(training, training.labels, start._layers() if start else ())
+            model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
+            model.set_params(checkpoint=self.checkpoint)
+            if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
+                remark(f"{self.path} is the finished result of this command, so nothing is trained.")
+                self.checkpoint.unlink(missing_ok=True)
+                return load(self.path)
+            if self.earlier and not self.force:
+                raise _another_run(self.path, changes)
+            if not self.resume:
+                self.checkpoint.unlink(missing_ok=True)
+            elif self.checkpoint.exists():
+                remark(f"Going on from {self.checkpoint}.")
+        with self._noting_health():
+            fit(training)
+        model.set_params(verbose=0).save(self.path)
+        if self.checkpoint:
+            self.checkpoint.unlink(missing_ok=True)
+        return model
+
+    @contextmanager
+    def _noting_health(self) -> Iterator[None]:
+        def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+            if category is HealthWarning:
+                self.warnings.append(str(message))
+                remark(f"Warning: {message}")
+            else:
+                usual(message, category, *place)
+
+        with warnings.catch_warnings(action="always", category=HealthWarning):
+            usual, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
+            yield
+
+
+@contextmanager
+def training_run(
+    options: dict[str, Any], out: str | None, default: str, force: bool, inputs: Iterable[str | None]
+) -> Iterator[TrainingRun]:
+    """Everything that could stop the result from being saved is found here, before any data is read."""
+    command, inputs = _command(), list(inputs)
+    for path, must in [(Path(out).expanduser(), True)] if out else _candidates(default, command, options, force):
+        checkpoint = _checkpoint_of(path, options)
+        with ExitStack() as claims:
+            try:
+                claims.enter_context(claimed(path))
+            except InUseError:
+                if must:
+                    raise
+                continue
+            if checkpoint:
+                claims.enter_context(claimed(checkpoint))
+            run = _prepared(path, checkpoint, command, options, force, inputs)
+            try:
+                yield run
+            except (KeyboardInterrupt, UsageError) as stop:
+                if checkpoint and checkpoint.exists() and (advice := _advice(stop, checkpoint)):
+                    stop.add_note(advice)
+                raise
+            return
+
+
+def _advice(stop: BaseException, checkpoint: Path) -> str | None:
+    if isinstance(stop, KeyboardInterrupt):
+        return f"Progress is kept in {checkpoint}. To go on, run the same command with --resume."
+    if isinstance(stop, DivergenceError):
+        return f"The last sound state is kept in {checkpoint}; --force starts again without it."
+    return None
+
+
+def _command() -> Identity:
+    """The present command's flags that decide its result."""
+    from deeppre.store.arrays import plain
+
+    context = click.get_current_context()
+    found = {"the command": context.command.name}
+    for param in context.command.params:
+        decides = not isinstance(param, Declared) or param.option.lasting == "result"
+        if decides and param.name in context.params and param.name not in UNDECISIVE:
+            name = param.opts[0] if isinstance(param, click.Option) else param.human_readable_name
+            found[name] = context.params[param.name]
+    return dict(plain(found))
+
+
+def _checkpoint_of(path: Path, options: dict[str, Any]) -> Path | None:
+    if "checkpoint" not in options:
+        return None
+    return Path(os.path.expanduser(options["checkpoint"] or f"{path}{SUFFIX}"))
+
+
+def _candidates(default: str, command: Identity, options: dict[str, Any], force: bool) -> Iterator[tuple[Path, bool]]:
+    """Names for a model without --out, best first, and whether it must be that one although another run has it."""
+    first, resume = Path(default), options.get("resume")
+    if force:
+        yield first, True
+    if resume:
+        from deeppre.store.checkpoint import origin_in
+
+        pattern = f"{first.stem}-[0-9]*{first.suffix}"
+        files = [file for name in (default, pattern) for end in (SUFFIX, "") for file in Path().glob(name + end)]
+        files = [file for file in files if file.is_file()]
+        for file in sorted(files, key=lambda file: (file.suffix == SUFFIX, file.stat().st_mtime), reverse=True):
+            if (origin := origin_in(file)) and not _changes(origin, command, options):
+                yield Path(str(file).removesuffix(SUFFIX)), True
+    for path in names_like(default):
+        if os.path.lexists(path):
+            continue
+        if resume or not os.path.lexists(f"{path}{SUFFIX}"):
+            yield path, False
+        elif "resume" in options:
+            remark(f"{path}{SUFFIX} holds an unfinished run, and is left as it is. --resume would go on from it.")
+
+
+def _changes(origin: Identity, command: Identity, options: dict[str, Any]) -> list[str]:
+    from deeppre.store.checkpoint import differences
+
+    seed = {} if options["random_state"] is None else {"--seed": options["random_state"]}
+    return differences(origin["command"] | {"--seed": origin["seed"]}, command | seed)
+
+
+def _prepared(
+    path: Path,
+    checkpoint: Path | None,
+    command: Identity,
+    options: dict[str, Any],
+    force: bool,
+    inputs: list[str | None],
+) -> TrainingRun:
+    from deeppre.store.checkpoint import origin_in, read_checkpoint
+    from deeppre.training.initial import draw_seed
+
+    resume, seed, left, earlier = bool(options.get("resume")), options["random_state"], None, None
+    require_no_input(path, inputs, "--out")
+    if checkpoint:
+        require_no_input(checkpoint, inputs, "--checkpoint")
+        if real_path(checkpoint) == real_path(path):
+            raise UsageError(f"{path} cannot be both the model and the checkpoint. Give another --checkpoint.")
+        with suppress(*[UsageError] * (force and not resume and not options["checkpoint"])):
+            left = read_checkpoint(checkpoint, with_arrays=False)
+    if resume and (not left or left.finished) and (origin := origin_in(path)):
+        changes = _changes(origin, command, options)
+        if changes and not force:
+            raise _another_run(path, changes)
+        earlier = origin if not changes and (not left or left.origin == origin) else None
+    require_free(path, force or bool(earlier))
+    if left and not (resume or force):
+        raise UsageError(f"{checkpoint} holds an unfinished run. Go on with --resume, or start again with --force.")
+    if seed is None and resume:
+        seed = earlier["seed"] if earlier else left and left.seed
+    return TrainingRun(path, checkpoint, draw_seed(seed), command, resume, force, earlier)
+
+
+def _another_run(path: Path, changes: list[str]) -> UsageError:
+    return UsageError(
+        f"{path} exists, and is from another run: {'; '.join(changes)}. Give another --out, or replace it with --force."
+    )

@@ -1,0 +1,117 @@
+"""Whether a finished task's result is of any use. The history clears most; the rest are tried on a few rows."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from deeppre.data import Scaling
+from deeppre.errors import HealthWarning
+from deeppre.training.defaults import FAINTEST
+from deeppre.training.inference import Chain
+from deeppre.training.layer import Layer
+from deeppre.training.learned import Learned
+from deeppre.training.links import Link, links_down, links_up
+from deeppre.training.network import Network
+from deeppre.training.task import Examples, Task
+
+SAMPLE_ROWS = 32, 256  # the fewest, which large models get, and the most
+SAMPLE_PRODUCTS = 2**26
+CLEARED = 0.8  # a last record with less than this share of the mean's error settles it
+LEAST_KEPT = 0.01  # of the variance; less where the codes are a tiny share of the input's width
+CONSTANT = 1e-4  # the range of codes that count as constant
+WORSE = 1.1  # times the error before fine-tuning
+PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def review(task: Task, result: Learned, examples: Examples) -> None:
+    """Warn of a result that nobody would want."""
+    fault = None
+    if isinstance(result, Layer):
+        fault = _of_layer(task, result, examples)
+    elif isinstance(result, Network) and examples.labels is not None:
+        fault = _of_classifier(task, result, examples)
+    elif isinstance(result, Network) and isinstance(task.start, Network):
+        fault = _of_unrolled(task, task.start, result, examples)
+    if fault:
+        warnings.warn(f"{task.title} {fault}", HealthWarning, stacklevel=_users_level())
+
+
+def _of_layer(task: Task, layer: Layer, examples: Examples) -> str | None:
+    variance = float(layer.statistics.variance.sum())
+    if variance <= FAINTEST**2:
+        return "learned nothing, because all the rows of its input are the same. Check the data, and any layer below."
+    if _is_cleared(layer, variance):
+        return None
+    rows = _sample(task, examples)["data"]
+    codes = _through(links_up([layer]), rows)
+    if not np.ptp(rows, axis=0).any():  # nothing can be told from these
+        return None
+    if np.ptp(codes, axis=0).max() < CONSTANT * np.ptp(rows, axis=0).max():
+        return f"learned nothing: its codes are the same for every row. {_remedy(task, layer)}"
+    least = LEAST_KEPT * min(1, 10 * codes.shape[1] / rows.shape[1])
+    if _error(_through(links_down([layer]), codes), rows) < (1 - least) * _error(layer.statistics.mean, rows):
+        return None
+    return f"learned nothing: it rebuilds its input no better than the mean does. {_remedy(task, layer)}"
+
+
+def _of_classifier(task: Task, network: Network, examples: Examples) -> str | None:
+    classes = np.arange(len(network.links[-1].bias))
+    shares = np.bincount(np.asarray(examples.labels, int).ravel(), minlength=len(classes)) / len(examples.dataset)
+    if len(shares) > len(classes) or shares.max() == 1 or _is_cleared(network, 1 - float((shares**2).sum())):
+        return None
+    sample = _sample(task, examples)
+    wanted = sample["labels"] == classes
+    if _error(_through(network.links, sample["data"]), wanted) < (1 - LEAST_KEPT) * _error(shares, wanted):
+        return None
+    return f"learned nothing: it tells the classes no better than their frequencies do. {_remedy(task, network)}"
+
+
+def _of_unrolled(task: Task, start: Network, network: Network, examples: Examples) -> str | None:
+    rows = _sample(task, examples)["data"]
+    before, after = (_error(_through(each.links, rows), rows) for each in (start, network))
+    if after <= WORSE * before:
+        return None
+    return (
+        f"made the stack worse: its squared error per row rose from {before:.3g} to {after:.3g}. "
+        f"Fine-tune the pretrained stack again, with a lower learning rate (now {task.settings['learning_rate']:g})."
+    )
+
+
+def _is_cleared(result: Learned, variance: float) -> bool:
+    return bool(result.history) and 2 * result.history[-1]["error"] < CLEARED * variance
+
+
+def _remedy(task: Task, result: Learned) -> str:
+    given = {name.replace("_", " "): task.settings.get(name) for name in ("weight_decay", "sparsity_weight")}
+    penalties = " or ".join(f"{name} (now {value:.3g})" for name, value in given.items() if value)
+    return f"Try more steps (now {result.steps}), another learning rate (now {task.settings['learning_rate']:g})" + (
+        f", or a lower {penalties}." if penalties else "."
+    )
+
+
+def _sample(task: Task, examples: Examples) -> dict[str, np.ndarray]:
+    """Scaled."""
+    weights = sum(task.start.variables[name].size for name in task.parameters)
+    sample = examples.sample(int(np.clip(SAMPLE_PRODUCTS // weights, *SAMPLE_ROWS)), task.start.seed)
+    return sample | {"data": np.asarray(task.scaling.apply(sample["data"]), np.float64)}
+
+
+def _through(links: Sequence[Link], rows: np.ndarray) -> np.ndarray:
+    """On the engine that has nothing to compile."""
+    chain = Chain(links, Scaling.identity(rows.shape[1]), False, "reference", 1)
+    return chain.fill(np.empty((len(rows), chain.widths[-1])), rows)
+
+
+def _error(guess: np.ndarray, truth: np.ndarray) -> float:
+    return float(((guess - truth) ** 2).sum()) / len(truth)
+
+
+def _users_level() -> int:
+    """The `stacklevel` of the caller's line that called into this package."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return next((n for n, (frame, _) in enumerate(frames, 1) if not frame.f_code.co_filename.startswith(PACKAGE)), 1)

@@ -1,0 +1,144 @@
+import json
+import os
+import signal
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from engine_jobs import make_rows
+
+import deeppre
+from deeppre.cli import main
+from deeppre.store.locks import held
+from deeppre.training.trainer import Trainer
+
+X = 3 * make_rows(300, 10)
+TRAIN = "pretrain x.npy --layers 10,6,3 --epochs 4"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+
+
+def run(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def result_of(line):
+    return json.loads(run(f"{line} --json").stdout)
+
+
+def stop(line, at=6, number=signal.SIGINT):
+    calls, usual = count(1), Trainer.run
+
+    def counted(self, plan, *rest):
+        if plan == "step" and next(calls) == at:
+            signal.raise_signal(number)
+        usual(self, plan, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "run", counted)
+        return run(line, 128 + number).stderr
+
+
+def files():
+    return {name: Path(name).read_bytes() for name in os.listdir()}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("line", [TRAIN, "pretrain --layers 16,6,3 --patches 300 --holdout 30 --epochs 4"])
+def test_a_signal_saves_and_resume_needs_no_seed_and_no_name(line, number):
+    assert "stack.h5.checkpoint. To go on, run the same command with --resume" in stop(line, number=number)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    resumed = result_of(f"{line} --resume")
+    whole = result_of(f"{line} --seed {resumed['seed']}")
+    assert sorted(files()) == ["stack-2.h5", "stack.h5", "x.npy"] and files()["stack.h5"] == files()["stack-2.h5"]
+    for one, other in zip(resumed["layers"], whole["layers"], strict=True):
+        timed = ("seconds", "loader_wait_seconds", "rows_per_second")
+        assert {**one, **dict.fromkeys(timed)} == {**other, **dict.fromkeys(timed)}
+        assert one["rows_per_second"] == pytest.approx(other["rows"] / one["seconds"])
+
+
+@pytest.mark.parametrize("labels", ["", "--label y.npy"])
+def test_fine_tuning_resumes(labels):
+    np.save("y.npy", X[:, 0] > X[:, 1])
+    run(TRAIN)
+    stop(line := f"finetune stack.h5 x.npy --epochs 4 {labels}", at=2)
+    resumed = result_of(f"{line} --resume")
+    assert result_of(f"{line} --resume") | {"seconds": 0, "warnings": 0} == resumed | {"seconds": 0, "warnings": 0}
+    run(f"{line} --seed {resumed['seed']}")
+    assert len(files()) == 5 and files()["finetuned.h5"] == files()["finetuned-2.h5"]
+
+
+@pytest.mark.parametrize("more", ["", "--out m.h5", "--out m.h5 --force", "--checkpoint c"])
+@pytest.mark.parametrize("killed", ["never", "before saving", "before removing"])
+def test_a_requeued_job_finds_its_work_done(more, killed, monkeypatch):
+    line, unlink = f"{TRAIN} --resume {more}", Path.unlink
+    with monkeypatch.context() as patch:
+        if killed != "never":
+            patch.setattr(Path, "unlink", lambda path, **_: path.name[0] == "." and unlink(path, missing_ok=True))
+        first = result_of(line)
+    saved = files()[first["out"]]
+    assert len(files()) == (2 if killed == "never" else 3)
+    if killed == "before saving":
+        os.remove(first["out"])
+        assert "--resume" in run(f"{TRAIN} --out {first['out']} {more.replace('--force', '')}", 2).stderr
+    monkeypatch.setattr(Trainer, "run", None)
+    again = result_of(line)
+    assert (again["out"], again["layers"][1]["cost"]) == (first["out"], first["layers"][1]["cost"])
+    assert "variance kept" in run(line).stdout and len(files()) == 2 and files()[first["out"]] == saved
+
+
+def test_the_model_of_another_run_does_not_pass_for_this_one():
+    run(f"{TRAIN} --seed 1")
+    assert "--epochs was 4 and is now 2" in run(f"{TRAIN} --epochs 2 --resume --out stack.h5", 2).stderr
+    assert "--seed was 1 and is now 2" in run(f"{TRAIN} --seed 2 --resume --out stack.h5", 2).stderr
+    assert result_of(f"{TRAIN} --epochs 2 --resume")["out"] == "stack-2.h5"
+    np.save("x.npy", X[::-1])
+    assert "checksum of the data" in run(f"{TRAIN} --resume", 2).stderr
+    assert result_of(f"{TRAIN} --resume --force")["layers"][0]["seconds"] > 0
+
+
+def test_an_unfinished_checkpoint_is_lost_only_by_force():
+    stop(TRAIN)
+    before = files()
+    assert "--resume, or start again with --force" in run(f"{TRAIN} --out stack.h5", 2).stderr
+    assert "n_iter was 4 and is now 3" in run(f"{TRAIN} --epochs 3 --resume", 2).stderr
+    assert "does not exist" in run("pretrain absent.npy --force", 2).stderr
+    assert "left as it is" in run(TRAIN).stderr
+    assert files().items() > before.items() and "stack-2.h5" in files()
+    run(f"{TRAIN} --epochs 3 --force")
+    assert sorted(files()) == ["stack-2.h5", "stack.h5", "x.npy"]
+
+
+def test_a_checkpoint_replaces_nothing_else():
+    deeppre.RBM(2).fit(X).save("m.h5")
+    Path("o.h5.checkpoint").write_bytes(Path("x.npy").read_bytes())
+    before = files()
+    assert "is an input" in run(f"{TRAIN} --checkpoint x.npy --force", 2).stderr
+    assert "is an input" in run("pretrain o.h5.checkpoint --out o.h5 --force", 2).stderr
+    assert "not a checkpoint" in run(f"{TRAIN} --checkpoint m.h5 --force", 2).stderr
+    assert "both" in run(f"{TRAIN} --checkpoint n.h5 --out n.h5", 2).stderr
+    assert "cannot be written" in run(f"{TRAIN} --checkpoint absent/c", 2).stderr
+    assert files() == before
+
+
+def test_two_runs_at_once_share_no_file():
+    import hashlib
+
+    with held(Path(f".deeppre-{hashlib.blake2b(b'stack.h5', digest_size=6).hexdigest()}.lock")):
+        assert result_of(TRAIN)["out"] == "stack-2.h5"
+        assert "still going" in run(f"{TRAIN} --out stack.h5 --force", 2).stderr
+
+
+def test_a_useless_layer_is_reported():
+    result = run(f"{TRAIN} --layers 10,6 --weight-decay 100 --epochs 30 --json")
+    (warning,) = json.loads(result.stdout)["warnings"]
+    assert warning.startswith("Layer 1 learned nothing") and f"Warning: {warning}" in result.stderr
+    assert result_of("pretrain x.npy --layers 10,6,3")["warnings"] == []

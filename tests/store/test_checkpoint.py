@@ -1,0 +1,269 @@
+import os
+import signal
+import threading
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from engine_jobs import make_rows
+from sklearn.base import clone
+
+from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
+from deeppre.engines import engine_class
+from deeppre.store import checkpoint
+from deeppre.store.checkpoint import read_checkpoint
+from deeppre.training import self_check
+from deeppre.training.trainer import Trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore::deeppre.errors.HealthWarning")
+X = 100 + 5 * make_rows(203, 12)
+Y = (X[:, 0] > np.median(X[:, 0])).astype(int)
+SHORT = {"n_iter": 4, "batch_size": 32, "random_state": 1}
+NARROW = [name for name in ("int8", "bfloat16") if name in engine_class("native").precisions()]
+FORMAT_1 = Path(__file__).with_name("format-1.checkpoint")
+
+
+class Killed(BaseException):
+    """Nothing catches it, so nothing is saved on the way out."""
+
+
+def kill():
+    raise Killed
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def stopped(how, at):
+    """At the start of that call to the engine's step or gradient."""
+    calls, run = count(1), Trainer.run
+
+    def counted(self, plan, *rest):
+        if plan not in ("prime", "check", "validate") and next(calls) == at:
+            how()
+        run(self, plan, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed if how is kill else KeyboardInterrupt):
+        patch.setattr(Trainer, "run", counted)
+        yield
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.checkpoint"
+
+
+def saving(model, path, **more):
+    return clone(model).set_params(checkpoint=path, checkpoint_seconds=0, resume=True, **more)
+
+
+def assert_same(one, other):
+    assert one.history_ == other.history_ and (one.n_iter_, one.precision_) == (other.n_iter_, other.precision_)
+    for left, right in zip(one._layers(), other._layers(), strict=True):
+        assert left.variables.keys() == right.variables.keys()
+        for name, values in left.variables.items():
+            np.testing.assert_array_equal(values, right.variables[name], name, strict=True)
+
+
+def assert_resumes(model, path, stops, data=X):
+    """Each stop comes in the run that resumes from the one before."""
+    whole = clone(model).fit(data, Y)
+    for n, at in enumerate(stops):
+        with stopped((kill, ctrl_c)[n % 2], at):
+            saving(model, path).fit(data, Y)
+        assert read_checkpoint(path).entries
+    assert_same(saving(model, path).fit(data, Y), whole)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "run", None)
+        assert_same(saving(model, path).fit(data, Y), whole)
+    assert os.listdir(path.parent) == [path.name]
+    return whole
+
+
+@pytest.mark.parametrize("precision", [*NARROW, "float32", "float64"])
+@pytest.mark.parametrize("kind", ["autoencoder", "rbm"])
+def test_a_resumed_stack_has_the_same_bits(kind, precision, path):
+    whole = assert_resumes(Stack([12, 7, 3], model=kind, precision=precision, **SHORT), path, [3, 2, 3])
+    assert (whole.engine_, whole.precision_) == ("reference" if precision == "float64" else "native", precision)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SparseAutoencoder(5, **SHORT | {"batch_size": 1}, learning_rate=0.1, momentum=0.9, initial_momentum=0.5),
+        StackClassifier(Stack([12, 5], n_iter=2), dropout=0.2, **SHORT),
+        StackClassifier(Stack([12, 5], n_iter=2), freeze=True, **SHORT),
+    ],
+)
+def test_so_have_other_models(model, path):
+    assert_resumes(model, path, [2, 2])
+
+
+def test_so_has_a_file_that_is_read_in_chunks(path, tmp_path_factory):
+    with h5py.File(data := tmp_path_factory.mktemp("data") / "x.h5", "w") as file:
+        file["x"] = np.tile(X, (8, 1))
+    model = Stack([12, 7, 3], memory="64K", **SHORT | {"n_iter": 2})
+    assert_resumes(model, path, [9, 2, 1], data)
+
+
+def test_so_has_a_run_that_moves_to_a_wider_precision(path, monkeypatch):
+    monkeypatch.setattr(engine_class("native"), "ladder", lambda *_: (*NARROW, "float32"))
+    monkeypatch.setattr(self_check, "SHORTEST_GAP_ROWS", 128)
+
+    def share(trainer, sample, steps):
+        return float(steps.first > {"int8": 10, "bfloat16": 20}[trainer.setup.precision])
+
+    monkeypatch.setattr(Trainer, "rounding_share", share)
+    whole = assert_resumes(SparseAutoencoder(7, **SHORT), path, [3, 1, 2, 1, 2, 1])
+    assert whole.precision_ == "float32" and any(record["note"] for record in whole.history_)
+
+
+def test_so_has_early_stopping_even_if_ctrl_c_comes_at_its_end(path):
+    model = SparseAutoencoder(7, early_stopping=True, n_iter_no_change=2, learning_rate=30, **SHORT | {"n_iter": 40})
+    records = len(clone(model).fit(X).history_)
+    assert 3 < records < 40
+    assert_resumes(model, path, [3, records - 2])
+
+
+def test_so_has_lbfgs(path, monkeypatch):
+    monkeypatch.setattr("deeppre.training.full_batch.LEG_ITERATIONS", 3)
+    assert_resumes(SparseAutoencoder(5, optimizer="lbfgs", n_iter=14, random_state=0), path, [9, 7])
+
+
+def test_so_has_fine_tuning(path):
+    def pretrained():
+        return Stack([12, 7, 3], **SHORT).fit(X)
+
+    options = {"checkpoint": path, "checkpoint_seconds": 0, "resume": True}
+    for how in kill, ctrl_c:
+        with stopped(how, 2):
+            pretrained().finetune(X, **options)
+    resumed, whole = pretrained().finetune(X, **options), pretrained().finetune(X)
+    assert_same(resumed, whole)
+    assert resumed.finetuning_ == whole.finetuning_
+    with pytest.raises(UsageError, match="first weights"):
+        whole.finetune(X, **options)
+
+
+def test_the_seed_comes_from_the_checkpoint_and_threads_may_change(path):
+    model = RBM(7, **SHORT | {"random_state": None})
+    with stopped(kill, 3):
+        saving(model, path, n_jobs=1).fit(X)
+    resumed = saving(model, path, n_jobs=2).fit(X)
+    assert_same(resumed, model.set_params(random_state=resumed.seed_).fit(X))
+    assert resumed._effort.rows == 4 * len(X)
+
+
+@pytest.mark.parametrize("other", ["reference", "cuda"])
+def test_another_engine_goes_on(other, path, monkeypatch):
+    if other == "cuda":
+        pytest.importorskip("triton")
+    monkeypatch.setattr(engine_class("native"), "ladder", lambda *_: (*NARROW, "float32"))
+    model = SparseAutoencoder(7, **SHORT | {"batch_size": 128})
+    for engine, at in ("native", 3), (other, 2):
+        with stopped(kill, at):
+            saving(model, path, engine=engine).fit(X)
+        assert read_checkpoint(path).entries[0]["live"].engine == engine
+    resumed, whole = saving(model, path).fit(X), clone(model).fit(X)
+    assert resumed.n_steps_ == whole.n_steps_
+    np.testing.assert_allclose(resumed.decoder_, whole.decoder_, atol=0.003)  # a step moves them by 0.004
+
+
+def test_after_ctrl_c_the_model_is_usable_and_the_handlers_are_as_they_were():
+    handlers, threads = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)], threading.active_count()
+    stack = Stack([12, 7, 3, 2], **SHORT)
+    with stopped(ctrl_c, 6):
+        stack.fit(X)
+    assert [layer.n_steps_ for layer in stack.layers_] == [28, 14] and stack.transform(X).shape == (203, 3)
+    assert [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)] == handlers
+    assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize(
+    ("change", "data", "message"),
+    [
+        ({"batch_size": 16}, X, "batch_size was 32 and is now 16"),
+        ({"random_state": 2}, X, "the seed was 1 and is now 2"),
+        ({}, X[1:], "shape was 203 x 12 and is now 202 x 12"),
+        ({}, X[::-1], "checksum of the data"),
+        ({"resume": False}, X, "unfinished run"),
+    ],
+)
+def test_another_run_is_refused_and_the_file_stays(change, data, message, path):
+    with stopped(kill, 3):
+        saving(RBM(7, **SHORT), path).fit(X)
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match=message):
+        saving(RBM(7, **SHORT), path).set_params(**change).fit(data)
+    assert path.read_bytes() == before
+
+
+def test_a_finished_checkpoint_may_be_taken_but_not_one_in_use(path):
+    refusals = []
+
+    def rival():
+        with pytest.raises(UsageError, match="still going") as refusal:
+            saving(RBM(7, **SHORT), path).fit(X)
+        refusals.append(refusal)
+
+    def callback(_):
+        (thread := threading.Thread(target=rival)).start()
+        thread.join()
+
+    RBM(7, n_iter=1, checkpoint=path, callback=callback).fit(X)
+    assert refusals and RBM(3, n_iter=1, checkpoint=path).fit(X).components_.shape == (3, 12)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [("cut", "is damaged"), ("flipped", "is damaged"), ("later", "Upgrade"), ("model", "is not a checkpoint")],
+)
+def test_a_bad_file_is_refused_by_name(damage, message, path):
+    model = saving(RBM(7, **SHORT), path).fit(X)
+    with h5py.File(path, "r+") as file:
+        position = file["task1/final/weights"].id.get_offset()
+        file.attrs[checkpoint.MARK] += damage == "later"
+    content = bytearray(path.read_bytes())
+    content[position] ^= damage == "flipped"
+    path.write_bytes(content[:-100] if damage == "cut" else content)
+    if damage == "model":
+        model.save(path)
+    with pytest.raises(UsageError, match=rf"run\.checkpoint .*{message}"):
+        model.fit(X)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_the_run(path, monkeypatch, caplog):
+    def disk_full(*_):
+        raise OSError(28, "No space left on device")
+
+    def fill_disk(record):
+        if record["step"] == 14:
+            monkeypatch.setattr(checkpoint, "write_array", disk_full)
+
+    model = saving(RBM(7, **SHORT), path, callback=fill_disk).fit(X)
+    assert model.n_steps_ == 28 and "No space left" in caplog.text
+    assert read_checkpoint(path).entries[0]["live"].steps == 7 and os.listdir(path.parent) == [path.name]
+
+
+def fixture_run(path):
+    rows = np.arange(240).reshape(40, 6) % 7 * (np.arange(40)[:, None] % 3)
+    return saving(Stack([6, 3, 2], n_iter=4, batch_size=8, precision="float32", random_state=0), path).fit(rows)
+
+
+def write_fixture():
+    FORMAT_1.unlink(missing_ok=True)
+    with stopped(kill, 7):
+        fixture_run(FORMAT_1)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(path):
+    """Never write this file again: it stands for the runs that users have under way when they upgrade."""
+    path.write_bytes(FORMAT_1.read_bytes())
+    assert [list(entry) for entry in read_checkpoint(path).entries] == [["final"], ["live"]]
+    resumed, whole = fixture_run(path), fixture_run(None)
+    np.testing.assert_allclose(resumed.layers_[1].components_, whole.layers_[1].components_, atol=1e-4)
