@@ -18,6 +18,7 @@ from deeppre.data.intake import CUT_RAW
 from deeppre.data.sets import is_paths
 from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
+from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
 from deeppre.training.threads import thread_count
@@ -68,11 +69,23 @@ class Model(CommonOptions, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one HDF5 file, which `deeppre.load` reads. A file at `path` is replaced, atomically."""
+        write_model(path, self._saved())
+
+    def export(self, path: str | os.PathLike[str], dtype: str | None = None) -> dict[str, Any]:
+        """Write the model as .onnx, .safetensors, .npz or .mat, by the ending of `path`. A file there is replaced.
+
+        The export gives the codes or the class chances of flat rows in the user's units. Patches are raw unless
+        `patch_input` is "prepared". `dtype` is "float32" or "float64"; by default it is one that keeps the result.
+        Returns what the file takes and gives; for .safetensors, "torch" is the code that builds its `Sequential`.
+        """
+        return export_model(path, self._saved(), self.patch_input, dtype)
+
+    def _saved(self) -> SavedModel:
         check_is_fitted(self)
         self.check_options()
         names = getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
-        write_model(path, SavedModel(self._description(), self._layers(), names, self._intake, *self._extras()))
+        return SavedModel(self._description(), self._layers(), names, self._intake, *self._extras())
 
     def _layers(self) -> tuple[Layer, ...]:
         """The trained layers, bottom first."""

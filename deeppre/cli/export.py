@@ -1,0 +1,51 @@
+"""`deeppre export`: write a model for onnxruntime, PyTorch, NumPy or MATLAB."""
+
+import os
+
+import click
+
+from deeppre.cli import flags
+from deeppre.cli.output import choose_output, print_json, remark
+
+INPUTS = {
+    "raw_patches": "It prepares raw patches itself. For those of `deeppre patches`, add --patch-input prepared.",
+    "prepared_patches": "It takes patches that have been prepared as in training.",
+}
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--out",
+    help="The file to write: .onnx, .safetensors, .npz or .mat. By default model.onnx, or the next free name like it.",
+)
+@click.option(
+    "--patch-input",
+    type=click.Choice(["raw", "prepared"]),
+    help="What the export of a model of patches takes. By default raw patches, which it prepares itself.",
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float64"]),
+    help="Of the weights and the input. By default float32 where it keeps the codes; float64 for .npz and .mat.",
+)
+@flags.force
+@flags.as_json
+def export(model: str, out: str | None, patch_input: str | None, dtype: str | None, force: bool, as_json: bool) -> None:
+    """Write MODEL, scaling included, in a format that other programs read."""
+    from deeppre.estimators.loading import load
+
+    path, estimator = choose_output(out, "model.onnx", force, [model]), load(model)
+    about = estimator.set_params(patch_input=patch_input or estimator.patch_input).export(path, dtype)
+    if about["input"] in INPUTS:
+        remark(INPUTS[about["input"]])
+    if estimator.encoding_ and not estimator.encoding_.changes_nothing:
+        remark("It takes the table's features as numbers, categories one-hot. --json lists them in order.")
+    if as_json:
+        print_json({"out": str(path), **about})
+        return
+    first, *_, last = about["widths"]
+    click.echo(f"Saved {path}: {about['input']} of {first} {about['dtype']} values in, {last} {about['output']} out.")
+    if "torch" in about:
+        click.echo(f"\nfrom safetensors.torch import load_file\n{about['torch']}")
+        click.echo(f"model.load_state_dict(load_file({os.fspath(path)!r}))")

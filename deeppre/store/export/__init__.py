@@ -1,0 +1,34 @@
+"""A model's forward pass in files that other programs read."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from deeppre.errors import UsageError
+from deeppre.store.atomic import replacing
+from deeppre.store.export.arrays import write_mat, write_npz
+from deeppre.store.export.forward import forward_pass
+from deeppre.store.export.onnx_graph import write_onnx
+from deeppre.store.export.sequential import write_safetensors
+from deeppre.store.model_file import SavedModel
+
+WRITERS = {".onnx": write_onnx, ".safetensors": write_safetensors, ".npz": write_npz, ".mat": write_mat}
+ALWAYS_FLOAT64 = (".npz", ".mat")
+
+
+def export_model(
+    path: str | os.PathLike[str], model: SavedModel, patch_input: str, dtype: str | None
+) -> dict[str, Any]:
+    """Write the format that the ending of `path` names, and say what the file takes and gives."""
+    if (ending := Path(path).suffix.lower()) not in WRITERS:
+        raise UsageError(f"The ending of {path} names no format. End the name with one of {', '.join(WRITERS)}.")
+    if dtype not in (None, "float32", "float64"):
+        raise UsageError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
+    if not model.layers:
+        raise UsageError(
+            f"A {model.description['class']} has no weights, so none of the export formats can express it. "
+            "Keep its model file, which `deeppre.load` reads."
+        )
+    forward = forward_pass(model, patch_input, dtype or ("float64" if ending in ALWAYS_FLOAT64 else None))
+    with replacing(path) as file:
+        return forward.about | WRITERS[ending](file, forward)
