@@ -18,7 +18,8 @@ from deeppre.plan.graph import DRAWS, Axes
 from deeppre.plan.stages import Plan, Stage
 
 # For each vector. These were fitted to one core's times for both models, with widths from 20 to 2048.
-OPERATION, MULTIPLY_ADD, LOAD, STORE, ROUNDING, ADDITION = 0.25, 0.51, 0.7, 1.0, 0.5, 3.0
+OPERATION, MULTIPLY_ADD, LOAD, STORE, ROUNDING = 0.25, 0.51, 0.7, 1.0, 0.5
+ROW_ROUNDING, BLOCK = 3.0, 5.0  # a pass that rounds rows; clearing a block's partial sum, and adding it to the rest
 LONG_OPERATIONS = dict.fromkeys(("sigmoid", "exp", "log", *DRAWS), 28) | {"divide": 12, "sqrt": 16, "inverse_sqrt": 6}
 SELECTION_PASSES = 16  # over a row, at a cycle a value
 ALONG_LANES = 3.5  # to finish a sum that ran along the lanes, for each row and unit
@@ -26,7 +27,7 @@ PACKING, LEAST_DEPTH = 6.0, 4  # on the general path: keeping both layouts of th
 STAGE = 60  # and what any of its stages costs to begin
 # For threads.
 MEETING = 2000  # each round of a barrier, with the wait for the slowest thread
-FOREIGN_VECTOR = 30  # to read one that another core wrote, and for that core to take it back
+FOREIGN_VECTOR = 50  # to read one that another core wrote, which must then take it back; twice this with no L3 shared
 MOST_READERS = 3  # more threads than this each add up a share of the partial sums, and then meet again
 MACHINES = (1, 2, 4, 16, 64)  # their cores
 MOST_LOSS = 1.1  # no gain on many cores excuses being slower than this on one
@@ -56,11 +57,11 @@ class Way:
         """The cycles that the threads divide among them, those that each spends, and the vectors that they exchange."""
         lowering, vectors = self.lowering, partial(_vectors, self.isa, self.sizes)
         exchanged = sum(vectors(sweep.term.axes) for sweep in lowering.sweeps if sweep.term and sweep.partial)
-        work = [sum(map(self._sweep, lowering.sweeps)) + (self.blocks - 1) * exchanged * ADDITION, 0.0]
+        work = [sum(map(self._sweep, lowering.sweeps)) + (self.blocks - 1) * exchanged * BLOCK, 0.0]
         for stage in lowering.tails:
             work[stage.axes[1] not in lowering.owned] += vectors(stage.axes) * _tail(stage, self.sizes)
         for rounding in lowering.roundings:
-            work[rounding.node.axes[1] not in lowering.owned] += vectors(rounding.node.axes) * ADDITION
+            work[rounding.node.axes[1] not in lowering.owned] += vectors(rounding.node.axes) * ROW_ROUNDING
         return work[0], work[1], exchanged
 
     def _sweep(self, sweep: Sweep) -> float:
