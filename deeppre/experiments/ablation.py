@@ -35,7 +35,7 @@ LAYERS = (1024, 512, 256, 128)
 # The batch size, the steps for each layer, and the seconds past which a rung's time is extrapolated.
 SMALL, FULL = (200, 50, 10.0), (10_000, 200, 60.0)
 HELD_OUT = 1000
-ROUNDS, ROUND_SECONDS = 3, 2.5  # a rung takes further turns while it has had less time than this
+ROUNDS, ROUND_SECONDS = 2, 2.0  # a rung takes another turn if it has had less time than this
 OPENMP_SPIN_SECONDS = 0.2  # for which MKL's idle threads would take cores from the next rung
 COPIES = {"copies_of_weights": 48, "copies_of_batch": 12}  # the loops engine gives every operation a buffer
 
