@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 from deeppre.experiments.ablation import tables_of
 from deeppre.experiments.conditions import Result, chosen, figure
 from deeppre.experiments.sweeps import AXES
+from deeppre.visual.canvas import or_new, sheet, tidy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +24,7 @@ def plot_ablation(result: Result, ax: Axes | None = None, model: str | None = No
     from matplotlib.patches import Patch
 
     tables = {table["model"]: table for table in tables_of(result)}
-    table, ax = tables[chosen(model, list(tables), "model")[0]], _or_new(ax)
+    table, ax = tables[chosen(model, list(tables), "model")[0]], or_new(ax)
     groups = [(table[key], color) for key, color in (("rungs", BLUE), ("half_cores", PALE_BLUE)) if table[key]]
     times = [rung["seconds"] for rungs, _ in groups for rung in rungs if rung["seconds"]] or [1]
     left, height = min(times) / 2, 0.8 / len(groups)
@@ -46,7 +48,7 @@ def plot_ablation(result: Result, ax: Axes | None = None, model: str | None = No
     if any(rung["extrapolated"] for rungs, _ in groups for rung in rungs):
         keys.append(Patch(facecolor=GREY, edgecolor="white", hatch="////", label="extrapolated"))
     ax.legend(handles=keys, loc="lower right", frameon=False)
-    _tidy(ax, "x")
+    _finish(ax, "x")
     return ax
 
 
@@ -57,7 +59,7 @@ def plot_sweep(result: Result, axis: str | None = None, ax: Axes | None = None, 
     """
     axis = chosen(axis, [name for name in AXES if name in result], "sweep")[0]
     model = chosen(model, _models(result), "model")[0]
-    points, ax = [point for point in result[axis] if point["model"] == model and point["seconds"]], _or_new(ax)
+    points, ax = [point for point in result[axis] if point["model"] == model and point["seconds"]], or_new(ax)
     ax.set_title(f"{TITLES[model]}: {axis}")
     if not points:
         ax.text(0.5, 0.5, "not on this machine", ha="center", color=GREY, transform=ax.transAxes)
@@ -92,45 +94,34 @@ def plot_sweep(result: Result, axis: str | None = None, ax: Axes | None = None, 
     ax.set_xticks(places, [str(point["value"]) for point in points], fontsize="small")
     ax.tick_params(axis="x", which="minor", bottom=False)
     ax.legend(frameon=False, fontsize="small")
-    _tidy(ax, "y")
+    _finish(ax, "y")
     return ax
 
 
 def figure_of(result: Result) -> Figure:
     """Every chart of a result, on a figure that needs no display."""
-    from matplotlib.figure import Figure
-
     if result["experiment"] == "ablation":
         tables = tables_of(result)
-        sheet = Figure((6.5 * len(tables), 1.4 + 0.45 * len(result["rungs"])), layout="constrained")
-        for table, ax in zip(tables, sheet.subplots(1, len(tables), squeeze=False)[0], strict=True):
+        whole, panels = sheet(6.5, 1.4 + 0.45 * len(result["rungs"]), len(tables))
+        for table, ax in zip(tables, panels, strict=True):
             plot_ablation(result, ax, table["model"])
-        return sheet
+        return whole
     axes, models = [name for name in AXES if name in result], _models(result)
-    sheet = Figure((5.5 * len(models), 3.2 * len(axes)), layout="constrained")
-    for axis, row in zip(axes, sheet.subplots(len(axes), len(models), squeeze=False), strict=True):
-        for model, ax in zip(models, row, strict=True):
-            plot_sweep(result, axis, ax, model)
-    return sheet
+    whole, panels = sheet(5.5, 3.2, len(models), len(axes))
+    for (axis, model), ax in zip(product(axes, models), panels, strict=True):
+        plot_sweep(result, axis, ax, model)
+    return whole
 
 
 def _models(result: Result) -> list[str]:
     return list(dict.fromkeys(point["model"] for axis in AXES for point in result.get(axis, [])))
 
 
-def _or_new(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
-
-
 def _threads(count: int) -> str:
     return f"{count} thread{'s' * (count > 1)}"
 
 
-def _tidy(ax: Axes, measured: str) -> None:
+def _finish(ax: Axes, measured: str) -> None:
     """Plain numbers on the logarithmic axis that carries the measurements, at 1, 2 and 5 if it is short."""
     from matplotlib import ticker
 
@@ -142,5 +133,4 @@ def _tidy(ax: Axes, measured: str) -> None:
     scale.grid(color="#e5e5e5")
     for each in ax.xaxis, ax.yaxis:
         each.set_minor_formatter(ticker.NullFormatter())
-    ax.set_axisbelow(True)
-    ax.spines[["top", "right"]].set_visible(False)
+    tidy(ax, axisbelow=True)
