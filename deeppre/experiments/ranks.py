@@ -66,8 +66,9 @@ def _launch(command: list[str], ranks: int) -> float:
     except TimeoutExpired:
         raise UsageError(f"{name} did not end within {PATIENCE_SECONDS} s.") from None
     if done.returncode:
-        last_words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        raise UsageError(f"{name} exited with {done.returncode}: {last_words}")
+        lines = (done.stderr.strip() or done.stdout.strip()).split("\n")  # of every rank, in any order
+        cause = next((line for line in lines if "Error: " in line), lines[-1])
+        raise UsageError(f"{name} exited with {done.returncode}: {cause}")
     try:
         return float(sum(layer["seconds"] for layer in json.loads(done.stdout)["layers"]))
     except json.JSONDecodeError:

@@ -116,7 +116,12 @@ def test_the_launched_line_is_one_that_pretrain_takes(launches):
 
 
 @pytest.mark.parametrize(
-    ("reply", "reason"), [((1, "", "first\nno slots\n"), "exited with 1: no slots"), ((0, "{}{}", ""), "trained apart")]
+    ("reply", "reason"),
+    [
+        ((1, "", "first\nno slots\n"), "exited with 1: no slots"),
+        ((2, "", "Error: in use\nWarning: idle"), "2: Error: in use"),
+        ((0, "{}{}", ""), "trained apart"),
+    ],
 )
 def test_a_failed_launch_is_listed_with_its_reason(launches, reply, reason):
     launches.reply = lambda count: reply
