@@ -11,6 +11,7 @@ from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
 from deeppre.errors import UsageError
 from deeppre.estimators.trained import Trained
 from deeppre.training.evaluation import variance_kept
+from deeppre.training.scoring import RowScores
 from deeppre.training.task import Call, Examples
 from deeppre.training.threads import thread_count
 
@@ -51,6 +52,14 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):
         up, down = self._chain(downwards=False), self._chain(downwards=True)
         with self._checked(X) as dataset:
             return variance_kept(up, down, dataset)
+
+    def reconstruction_error(self, X: Any) -> np.ndarray:
+        """Each row's squared error when it is rebuilt from its codes, in the units' range: an anomaly score."""
+        return self._row_scores("error", X)
+
+    def _row_scores(self, kind: str, X: Any) -> np.ndarray:
+        with self._checked(X) as dataset:
+            return self._kept(kind, lambda: RowScores(kind, self._layers(), self))(dataset)[:, 0].astype(np.float64)
 
     def _train(self, dataset: Dataset, fresh: bool, call: Call) -> None:
         """Change the layers only if training succeeds, or Ctrl-C stops `fit`."""

@@ -1,21 +1,20 @@
 """The restricted Boltzmann machine as a scikit-learn estimator."""
 
-import zlib
-from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from deeppre.data import as_dataset, blocks, require_finite
+from deeppre.errors import UsageError
 from deeppre.estimators.layer import LayerEstimator
-from deeppre.options import RBMOptions
-
-BLOCK_ROWS = 2048  # bounds the float64 temporaries
+from deeppre.options import SAMPLING_STEPS, RBMOptions
+from deeppre.training.chains import draw_states, require_rbms, sample_rows, visible_states
+from deeppre.training.initial import draw_seed
+from deeppre.training.layer import Layer
+from deeppre.training.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
 
 
 class RBM(RBMOptions, LayerEstimator):
-    """A restricted Boltzmann machine with binary units, trained by one step of contrastive divergence.
+    """A restricted Boltzmann machine, trained by contrastive divergence, from the data or from persistent chains.
 
     Parameters
     ----------
@@ -35,42 +34,81 @@ class RBM(RBMOptions, LayerEstimator):
     """
 
     def gibbs(self, v: Any) -> np.ndarray:
-        """Sample the hidden units given `v`, then the visible ones: booleans, or the ends of each column's range."""
-        hidden, scaling = self._encode(v), self._layer.scaling
-        on = self._draws.random(hidden.shape) < hidden
-        chances = scaling.apply(self._chain(downwards=True)(as_dataset(on)))
-        visible = self._draws.random(chances.shape) < chances
-        return self._in_raw_units(visible if scaling.is_identity else scaling.invert(visible))
+        """Sample the hidden units given `v`, then the visible ones.
+
+        Binary visible units give booleans, or the ends of each column's range if the data was scaled.
+        """
+        layer = self._rbm
+        hidden = draw_states(layer.hidden_units, self._encode(v), self._draws)
+        return self._in_raw_units(visible_states(layer, self._chain(downwards=True), hidden, self._draws))
+
+    def sample(
+        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
+    ) -> np.ndarray:
+        """New rows, each the end of a Gibbs chain of its own: states as from `gibbs`, or the visible units' `means`.
+
+        Without a `random_state`, each call gives other rows, in a sequence that the model's seed fixes.
+        """
+        seed = self._drawn_seed(random_state)
+        return self._in_raw_units(sample_rows(self._layers(), self, n_samples, n_steps, means, seed))
 
     def free_energy(self, X: Any) -> np.ndarray:
-        """Minus the log of each row's probability, up to a constant."""
-        return self._for_each_row(X, self._free_energy)
+        """Minus the log of each scaled row's probability, less `log_partition()`. Approximate with rectified units."""
+        require_rbms([self._progress])
+        return self._row_scores("free_energy", X)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log pseudo-likelihood, estimated from one flipped unit, which the row and the seed choose."""
-        return self._for_each_row(X, self._pseudo_likelihood)
+        """Each row's log pseudo-likelihood, estimated from one flipped unit, which the row and the seed choose.
+
+        Gaussian visible units cannot be flipped, and give minus the free energy.
+        """
+        binary = self._rbm.visible_units == "sigmoid"
+        return self._row_scores("pseudo_likelihood", X) if binary else -self.free_energy(X)
+
+    def log_partition(
+        self,
+        method: str = "auto",
+        *,
+        n_chains: int = 128,
+        n_temperatures: int = 10_000,
+        return_error: bool = False,
+        random_state: Any = None,
+    ) -> Any:
+        """The log of the sum, over all rows, of `exp(-free_energy)`.
+
+        Parameters
+        ----------
+        method : "exact", "ais" for annealed importance sampling, or "auto": exact for a binary layer of up to 20
+        n_chains, n_temperatures : of the annealing
+        return_error : whether to give the standard error too, which is 0 for an exact sum
+        random_state : of the annealing; by default the model's seed
+        """
+        if method not in ("auto", "exact", "ais"):
+            raise UsageError(f"method must be one of 'auto', 'exact', 'ais', not {method!r}.")
+        if (layer := self._rbm).hidden_units == "relu":
+            raise UsageError("Rectified hidden units have no exact energy, and so no partition function.")
+        if method == "exact" or (method == "auto" and summed_units(layer) <= EXACT_UNITS):
+            value, error = exact_log_partition(layer, self), 0.0
+        else:
+            seed = layer.seed if random_state is None else draw_seed(random_state)
+            value, error = annealed_log_partition(layer, self, n_chains, n_temperatures, seed)
+        return (value, error) if return_error else value
+
+    def log_likelihood(self, X: Any, log_partition: float | None = None) -> np.ndarray:
+        """The log of each row's probability; with Gaussian visible units, of its density in the user's units."""
+        layer, energies = self._rbm, self.free_energy(X)
+        stretch = np.log(np.abs(layer.scaling.factor)).sum() if layer.visible_units == "linear" else 0
+        return stretch - energies - (self.log_partition() if log_partition is None else log_partition)
+
+    @property
+    def _rbm(self) -> Layer:
+        require_rbms([self._progress])
+        return self._layer
+
+    def _drawn_seed(self, random_state: Any) -> int:
+        require_rbms([self._progress])
+        return draw_seed(self._draws if random_state is None else random_state)
 
     def _fitted(self) -> None:
         super()._fitted()
         self._draws = np.random.default_rng([self._layer.seed, self._layer.steps])
-
-    def _for_each_row(self, X: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        with self._checked(X) as dataset, closing(blocks(dataset, self._buffer_bytes)) as pieces:
-            result = np.empty(len(dataset))
-            for start, rows in pieces:
-                require_finite(dataset, start, rows)
-                for first in range(0, len(rows), BLOCK_ROWS):
-                    visible = self._layer.scaling.apply(rows[first : first + BLOCK_ROWS])
-                    result[start + first :][: len(visible)] = function(visible)
-        return result
-
-    def _free_energy(self, visible: np.ndarray) -> np.ndarray:
-        layer = self._layer
-        inputs = (visible - layer.centre) @ layer.weights + layer.variables["hidden_bias"]
-        return -visible @ layer.variables["visible_bias"] - np.logaddexp(0, inputs).sum(1)
-
-    def _pseudo_likelihood(self, visible: np.ndarray) -> np.ndarray:
-        width, flipped = visible.shape[1], visible.copy()
-        units = np.arange(len(visible)), [zlib.crc32(row, self._layer.seed % 2**32) % width for row in visible]
-        flipped[units] = 1 - flipped[units]
-        return -width * np.logaddexp(0, self._free_energy(visible) - self._free_energy(flipped))

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from deeppre.data import CodeStore, Dataset, Intake, code_budget
@@ -18,11 +19,12 @@ from deeppre.estimators.encoder import Encoder
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build
 from deeppre.estimators.rbm import RBM
-from deeppre.options import StackOptions, options_of
+from deeppre.options import SAMPLING_STEPS, StackOptions, options_of
 from deeppre.options.layers import AutoencoderVariant, RBMVariant
 from deeppre.options.networks import FinetuningOptions
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
+from deeppre.training.chains import sample_rows
 from deeppre.training.fitting import train
 from deeppre.training.inference import Chain
 from deeppre.training.initial import draw_seed
@@ -79,6 +81,23 @@ class Stack(StackOptions, Encoder):
         stack._adopt([model])
         stack._remember(model._intake)
         return stack
+
+    @available_if(lambda self: self._is_belief_network)
+    def sample(
+        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
+    ) -> np.ndarray:
+        """New rows from a stack of RBMs, as a deep belief network: chains in the top one, then one draw a layer down.
+
+        The parameters are those of `RBM.sample`.
+        """
+        check_is_fitted(self)
+        seed = self.layers_[-1]._drawn_seed(random_state)  # type: ignore[attr-defined]
+        return self._in_raw_units(sample_rows(self._layers(), self, n_samples, n_steps, means, seed))
+
+    @property
+    def _is_belief_network(self) -> bool:
+        layers = getattr(self, "layers_", None) or (self.layers if self._given_layers else [self])
+        return all(layer.model == "rbm" for layer in layers)
 
     def finetune(self, X: Any, **options: Any) -> Self:
         """Train the fitted layers together, as one deep autoencoder whose decoders are free of their encoders.

@@ -120,7 +120,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
             examples = examples.split(self, call)
             network = first_network(links, scaling, self, examples, call.seed, earlier=self._learned if top else None)
             dropout = 0.0 if frozen else self.dropout or 0.0
-            task = network_task("Fine-tuning", network, self, examples, "cross_entropy", dropout)
+            task = network_task("Fine-tuning", network, self, examples, "cross_entropy", dropout=dropout)
             train(task, self, examples, call, SessionCache(), adopt)
 
 

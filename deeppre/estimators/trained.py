@@ -1,7 +1,7 @@
 """What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -115,13 +115,17 @@ class Trained(TrainingOptions, Model):
             logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
     def _chain(self, downwards: bool) -> Chain:
+        return self._kept(downwards, lambda: Chain.of(self._layers(), downwards, self))
+
+    def _kept(self, key: Hashable, make: Callable[[], Chain]) -> Chain:
+        """The chain that was last made for this purpose, while the layers and the options are the same."""
         if "_derived" not in self.__dict__:
             check_is_fitted(self)
         source = (self._layers(), self.engine, self.n_jobs, self.memory)
-        cached = self._derived.get(downwards)
+        cached = self._derived.get(key)
         if cached is None or cached[0] != source:
             self.check_options()
-            cached = self._derived[downwards] = source, Chain.of(source[0], downwards, self)
+            cached = self._derived[key] = source, make()
         return cached[1]  # type: ignore[no-any-return]
 
 

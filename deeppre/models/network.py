@@ -28,11 +28,14 @@ def network_lesson(
     top_k: tuple[int, ...] = (),
     biased: bool = True,
     drops: bool = False,
+    skips: bool = False,
+    paced: bool = False,
 ) -> Lesson:
     """Layer `n`, from 0, is `units[n]((x - centre<n>) @ weights<n> + bias<n>)`.
 
     The layers that `top_k` lists keep "top_k<n>" units a row. With `drops`, hidden units are silent with the chance
-    "dropout".
+    "dropout". With `skips`, a classifier's row whose cost is below "skip_below" costs just that, and teaches nothing.
+    `paced` gradients are multiplied by their parameters' paces, for optimizers that have none of their own.
     """
     axes = network_axes(len(units), classifies)
     weights = [variable(f"weights{n}", pair) for n, pair in enumerate(pairwise(axes))]
@@ -62,6 +65,9 @@ def network_lesson(
 
     operands, hidden, inputs = forward(drops)
     cost, error = judge(loss, units[-1], inputs, target)
+    if skips:
+        learned = (cost.sum(1) < setting("skip_below")).T
+        cost, error = cost * (1 - learned) + target * (learned * setting("skip_below")), error * (1 - learned)
     decay, gradients = setting("weight_decay"), {}
     for n in reversed(range(len(units))):
         gradients[weights[n]] = operands[n].T @ error / BATCH_ROWS + decay * weights[n]
@@ -70,5 +76,7 @@ def network_lesson(
         if n:
             output, factor = hidden[n - 1]
             error = through(error @ weights[n].T * factor, units[n - 1], output)
+    if paced:
+        gradients = {each: gradient * setting(f"pace.{each.attr}") for each, gradient in gradients.items()}
     costs = cost.mean(), *((each * each).sum(0) * (decay / 2) for each in weights)
     return Lesson(gradients, hidden[-1][0] - target, Probe(target, forward(False)[1][-1][0]), costs=costs)

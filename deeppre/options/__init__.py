@@ -6,11 +6,13 @@ from deeppre.options.rules import COUNT, Option, is_whole, options_of
 from deeppre.options.training import FULL_BATCH, PRECISIONS, TrainingOptions
 
 WHITENING_EPSILON = 1e-3
+SAMPLING_STEPS = 2000
 
 __all__ = [
     "COUNT",
     "FULL_BATCH",
     "PRECISIONS",
+    "SAMPLING_STEPS",
     "WHITENING_EPSILON",
     "AutoencoderOptions",
     "CommonOptions",

@@ -32,6 +32,11 @@ def variance_kept(up: Chain, down: Chain, dataset: Dataset) -> float:
     return 1 - error / variance if variance else 0.0
 
 
+def dead_units(codes: Statistics) -> int:
+    ranges = codes.high - codes.low
+    return int((ranges <= DEAD_RANGE * ranges.max()).sum())
+
+
 def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.ndarray) -> Iterator[Quality]:
     """The quality of each layer of a stack, on rows that fit in memory."""
     inputs = data = as_dataset(rows)
@@ -45,9 +50,7 @@ def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.nd
         if layer.model == "autoencoder":
             settings = defaults.tune(chosen, layer.statistics, layer.depth, layer.whitened)
             cost += _penalties(layer, settings, codes.mean)
-        ranges = codes.high - codes.low
-        dead = int((ranges <= DEAD_RANGE * ranges.max()).sum())
-        yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead)
+        yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead_units(codes))
 
 
 def _squared_error(up: Chain, down: Chain, dataset: Dataset) -> tuple[float, Statistics]:

@@ -15,6 +15,7 @@ from deeppre.engines.base import Job, Session, Steps
 from deeppre.errors import UsageError
 from deeppre.models.feedforward import chain_plan
 from deeppre.options import TrainingOptions
+from deeppre.plan.stages import Plan
 from deeppre.training.layer import Layer
 from deeppre.training.links import Link, links_down, links_up
 from deeppre.training.sessions import SessionCache, needs_host, scaled_on_host
@@ -131,18 +132,21 @@ class Chain:
             )
         return out
 
+    def _plan(self) -> tuple[Plan, dict[str, np.ndarray | float]]:
+        """It runs over the axes "units<n>" of `widths`. With it come its variables, other than those of the links."""
+        units, scaling = tuple(link.units for link in self.links), self.scaling
+        undone = self.downwards and not self.on_host
+        after = (1 / scaling.factor, -scaling.offset / scaling.factor) if undone else (1.0, 0.0)
+        plan = chain_plan(len(units), self.precision, units, tuple(self.top_k))
+        return plan, {"result_factor": after[0], "result_offset": after[1]}
+
     def _open(self, batch_size: int) -> Session:
-        units = tuple(link.units for link in self.links)
-        plans = {"chain": chain_plan(len(units), self.precision, units, tuple(self.top_k))}
+        plan, values = self._plan()
         sizes = {f"units{n}": width for n, width in enumerate(self.widths)}
-        job = Job(plans, {"chain": batch_size}, sizes, self.precision, self.threads)
-        session = self.engine_class(job)
-        scaling = Scaling.identity(1) if self.on_host else self.scaling
-        before = (1.0, 0.0) if self.downwards else (scaling.factor, scaling.offset)
-        after = (1 / scaling.factor, -scaling.offset / scaling.factor) if self.downwards else (1.0, 0.0)
-        for name, value in zip(("factor", "offset", "result_factor", "result_offset"), (*before, *after), strict=True):
-            session.write(name, value)
+        session = self.engine_class(Job({"chain": plan}, {"chain": batch_size}, sizes, self.precision, self.threads))
+        values |= vars(Scaling.identity(1) if self.on_host or self.downwards else self.scaling)
         for n, link in enumerate(self.links):
-            for name in "centre", "weights", "bias":
-                session.write(f"{name}{n}", getattr(link, name))
+            values |= {f"{name}{n}": getattr(link, name) for name in ("centre", "weights", "bias")}
+        for name, value in values.items():
+            session.write(name, value)
         return session

@@ -37,8 +37,8 @@ def first_layer(
     activation = np.full(hidden, settings.get("sparsity_target", RBM_ACTIVATION))
     variables = {
         "weights": _uniform(of_visible, of_hidden, limit * settings["pace.weights"], threads),
-        "hidden_bias": _logit(activation) * (hidden_units(options) == "sigmoid"),
-        "visible_bias": _logit(statistics.mean) if visible_units == "sigmoid" else statistics.mean.copy(),
+        "hidden_bias": logit(activation) * (hidden_units(options) == "sigmoid"),
+        "visible_bias": logit(statistics.mean) if visible_units == "sigmoid" else statistics.mean.copy(),
     }
     if not getattr(options, "tied", True):
         variables["decoder"] = _uniform(of_hidden, of_visible, limit * settings["pace.decoder"], threads)
@@ -74,6 +74,6 @@ def _uniform(of_rows: np.ndarray, of_columns: np.ndarray, limit: float, threads:
     return values
 
 
-def _logit(mean: np.ndarray) -> np.ndarray:
+def logit(mean: np.ndarray) -> np.ndarray:
     mean = mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
     return np.log(mean / (1 - mean))

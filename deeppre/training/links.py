@@ -62,3 +62,8 @@ def with_links(layers: Sequence[Layer], up: Sequence[Link], down: Sequence[Link]
         variables["visible_bias"] = back.centred_on(np.zeros_like(back.centre)).bias
         changed.append(replace(layer, centre=link.centre, variables=variables, optimizer="", finetuned=True))
     return changed
+
+
+def random_link(random: np.random.Generator, shape: tuple[int, int], limit: float, units: str) -> Link:
+    """Weights uniform within `limit`, and biases of zero."""
+    return Link(np.zeros(shape[0]), random.uniform(-limit, limit, shape), np.zeros(shape[1]), units)

@@ -1,12 +1,12 @@
 """A network that is trained whole, by backpropagation, as a task."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deeppre.data import Scaling, Statistics, choose_scaling, measure
+from deeppre.data import Dataset, Scaling, Statistics, measure
 from deeppre.errors import UsageError
 from deeppre.models.network import LABEL, network_axes
 from deeppre.models.recipe import Recipe
@@ -20,10 +20,8 @@ from deeppre.training.task import Examples, Task
 from deeppre.training.threads import thread_count
 
 SAMPLE_ROWS = 1024  # from which the centre and the spread of each layer's input are taken
-ADAM_RATE = 0.002
-SGD_RATE = 0.1
 SPREAD = 0.3  # Adam trains as if the columns of every layer's input had this deviation, on average
-STEPS = 6000
+LARGEST_ADAM_BATCH = 2048  # of a network that takes whole batches: Adam gains nothing from more rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +62,7 @@ class Network(Learned):
 
 def first_network(
     links: Sequence[Link],
-    scaling: Scaling | None,
+    scaling: Scaling | Callable[[Dataset, Statistics, str], Scaling],
     options: TrainingOptions,
     examples: Examples,
     seed: int,
@@ -73,10 +71,11 @@ def first_network(
 ) -> Network:
     """The same function as `links`, preconditioned if the optimizer is. Links that are not `biased` have no centre.
 
-    Without a `scaling`, one is chosen for the data. `earlier` is the training that this continues, if any.
+    `scaling` may be a function that chooses one. `earlier` is the training that this continues, if any.
     """
     statistics = measure(examples.dataset, thread_count(options.n_jobs), estimate=True)
-    scaling = scaling or choose_scaling(examples.dataset, statistics, options.scaling)
+    if not isinstance(scaling, Scaling):
+        scaling = scaling(examples.dataset, statistics, options.scaling)
     statistics, optimizer = statistics.scaled(scaling), defaults.optimizer(options)
     if isinstance(earlier, Network) and earlier.optimizer == optimizer and len(earlier.first_links) == len(links):
         return replace(earlier, statistics=earlier.statistics.merge(statistics))
@@ -103,8 +102,25 @@ def first_network(
     return replace(network.advanced_to(past), variables=variables, optimizer=optimizer)
 
 
+@dataclass(frozen=True)
+class Habits:
+    """What a kind of network does about the options that the user leaves open."""
+
+    adam_rate: float = 0.002
+    steps: int = 6000  # training goes on for whole epochs until it has made this many updates,
+    most_epochs: int = defaults.MOST_EPOCHS  # or this many passes
+    whole_batches: bool = False  # one update a pass
+
+
 def network_task(
-    title: str, network: Network, options: TrainingOptions, examples: Examples, loss: str, dropout: float = 0.0
+    title: str,
+    network: Network,
+    options: TrainingOptions,
+    examples: Examples,
+    loss: str,
+    habits: Habits = Habits(),
+    dropout: float = 0.0,
+    skip_below: float = 0.0,
 ) -> Task:
     """With labels the network learns to give them, and without to rebuild its input. `start` is a `Network`."""
     links, optimizer, classifies = network.first_links, network.optimizer, examples.labels is not None
@@ -115,14 +131,28 @@ def network_task(
     top_k = {n: link.top_k for n, link in enumerate(links) if link.top_k}
     form = {"units": tuple(link.units for link in links), "loss": loss, "classifies": classifies}
     form |= {"top_k": tuple(top_k), "biased": "bias0" in network.variables, "drops": dropout > 0}
+    form |= {"skips": skip_below > 0, "paced": not defaults.preconditions(options) and set(network.paces) != {1}}
     widths = [len(links[0].weights), *(len(link.bias) for link in links)]
     adam_by_default = optimizer == "adam" and options.learning_rate is None
-    rate = ADAM_RATE if adam_by_default else SGD_RATE if options.learning_rate is None else options.learning_rate
+    rate = (
+        habits.adam_rate
+        if adam_by_default
+        else defaults.SGD_RATE
+        if options.learning_rate is None
+        else options.learning_rate
+    )
     settings = {"learning_rate": rate, "momentum": options.momentum, "weight_decay": options.weight_decay or 0.0}
-    settings |= {"dropout": dropout, **{f"top_k{n}": k for n, k in top_k.items()}}
+    settings |= {"dropout": dropout, "skip_below": skip_below, **{f"top_k{n}": k for n, k in top_k.items()}}
     for n, pace in enumerate(network.paces):
         settings |= {f"pace.weights{n}": pace, f"pace.bias{n}": 1.0}
-    batch_size = defaults.batch_size(options, len(examples.dataset))
+    n_rows = len(examples.dataset)
+    batch_size = defaults.batch_size(options, n_rows)
+    if habits.whole_batches and options.batch_size is None:
+        batch_size = math.ceil(n_rows / math.ceil(n_rows / LARGEST_ADAM_BATCH)) if optimizer == "adam" else n_rows
+    steps_per_epoch = -(-n_rows // batch_size)
+    n_steps = defaults.total_steps(options, steps_per_epoch)
+    if optimizer not in FULL_BATCH and options.n_iter is None and options.max_steps is None:
+        n_steps = steps_per_epoch * min(habits.most_epochs, -(-habits.steps // steps_per_epoch))
     return Task(
         title=title,
         recipe=Recipe("network", optimizer, any(link.centre.any() for link in links), tuple(form.items())),
@@ -135,5 +165,5 @@ def network_task(
         settings=settings,
         default_schedule="cosine" if adam_by_default else "constant",
         batch_size=batch_size,
-        n_steps=defaults.total_steps(options, -(-len(examples.dataset) // batch_size), STEPS),
+        n_steps=n_steps,
     )

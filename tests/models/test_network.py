@@ -15,6 +15,7 @@ from deeppre.models.recipe import Recipe, gradient_plans
         {"units": ("relu", "linear"), "loss": "squared", "classifies": False, "top_k": (0,)},
         {"units": ("tanh", "rational", "softmax"), "loss": "cross_entropy", "classifies": True, "drops": True},
         {"units": ("sigmoid", "sigmoid"), "loss": "squared", "classifies": True, "biased": False},
+        {"units": ("rational", "linear"), "loss": "squared", "classifies": True, "skips": True},
     ],
 )
 def test_gradients_match_finite_differences(form):
@@ -28,7 +29,9 @@ def test_gradients_match_finite_differences(form):
     def cost(**changed):
         for name, value in (values | changed).items():
             session.write(name, value)
-        session.run("whole", arrays, None, Steps(settings={"weight_decay": 0.01, "top_k0": 2, "dropout": 0.3}))
+        session.run(
+            "whole", arrays, None, Steps(settings={"weight_decay": 0.01, "top_k0": 2, "dropout": 0.3, "skip_below": 3})
+        )
         return sum(session.read(f"cost{n}").sum() for n in range(len(recipe.lesson.costs)))
 
     for name in (parameter.attr for parameter in recipe.lesson.gradients):

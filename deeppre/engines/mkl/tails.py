@@ -1,7 +1,6 @@
 """Cut a stage's tail into numexpr expressions: one for each value that has to reach memory."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
 from deeppre.plan.evaluate import SIGMOID_LIMIT
@@ -27,7 +26,6 @@ FORMS = {
     "copy": "{0}",
 }
 EXTRA_ARGUMENTS = {"less": (as_node(1), as_node(0)), "sigmoid": (as_node(math.exp(-SIGMOID_LIMIT)),)}
-DEAR = ("exp", "log", "sigmoid")  # cheaper to store than to compute twice
 
 
 @dataclass(frozen=True)
@@ -53,8 +51,10 @@ def fuse(stage: Stage) -> Tail:
     def under(root: Node, known: set[Node]) -> list[Node]:
         return walk(root.args, stop=known.__contains__)
 
-    uses = Counter(node for root in needed - ready for node in under(root, ready | needed))
-    kept = [n for n in stage.nodes if n not in ready and (n in needed or (n.op in DEAR and uses[n] > 1))]
+    for node in reversed(stage.nodes):  # numexpr's arithmetic costs more than a store, so nothing is computed twice
+        if node not in ready and sum(node in under(root, ready | needed) for root in needed - ready) > 1:
+            needed.add(node)
+    kept = [node for node in stage.nodes if node in needed - ready]
     known, stores = {*ready, *kept}, dict(stage.stores)
     places: dict[Node, Node] = {}
     passes = []

@@ -1,0 +1,22 @@
+"""`deeppre predict`: each row's class, into a .npy file."""
+
+from typing import Any
+
+import click
+
+from deeppre.cli.applying import applied, applying_flags, report, save_array
+from deeppre.errors import UsageError
+
+
+@click.command()
+@applying_flags("predictions.npy")
+@click.option("--probabilities", is_flag=True, help="Write each row's chance of each class, in their sorted order.")
+def predict(probabilities: bool, as_json: bool, **given: Any) -> None:
+    """Write the class that the classifier in MODEL gives each row of DATA."""
+    with applied("predictions.npy", "predict", **given) as (estimator, dataset, path):
+        if probabilities and not hasattr(estimator, "predict_proba"):
+            raise UsageError(f"{given['model']} gives no probabilities. Leave out --probabilities.")
+        values = estimator.predict_proba(dataset) if probabilities else estimator.predict(dataset)
+    save_array(path, values)
+    facts = {"samples": len(values), "classes": estimator.classes_.tolist()}
+    report(path, as_json, facts, f"{len(values)} samples, in {len(estimator.classes_)} classes")

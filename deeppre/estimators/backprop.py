@@ -1,0 +1,93 @@
+"""A classifier with one hidden layer, trained by batch backpropagation, as a scikit-learn estimator."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from deeppre.data import Dataset, Scaling, Statistics, choose_scaling
+from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit
+from deeppre.estimators.network_classifier import NetworkClassifier
+from deeppre.options.networks import BackpropOptions
+from deeppre.training.fitting import train
+from deeppre.training.links import links_up, random_link
+from deeppre.training.network import Habits, Network, first_network, network_task
+from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Effort, Examples
+
+HABITS = Habits(adam_rate=0.03, steps=1000, most_epochs=400, whole_batches=True)
+
+
+class BackpropClassifier(BackpropOptions, NetworkClassifier):
+    """One hidden layer and an output for each class, trained from random weights with one update a pass.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted
+    coefs_, intercepts_ : the two layers' weights (inputs, units) and biases, for the scaled data
+    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> BackpropClassifier(20, random_state=0).fit(X, y).score(X, y) > 0.99
+    True
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Without `y`, the labels are those that came with `X`, as from `open_data(path, label=...)`."""
+        seed = self._seed()
+        with self._fitting(X, True, seed) as dataset:
+            classes, examples = self._examples(dataset, y)
+            with self._calling(seed, examples) as call:
+                self._train(examples, classes, True, call)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Make one pass over `X`. The first call fixes the scaling and the classes."""
+        fresh = not self.__sklearn_is_fitted__()
+        seed = self._seed() if fresh else self.seed_
+        with self._fitting(X, fresh, seed) as dataset:
+            classes, examples = self._examples(dataset, y, classes if fresh else self.classes_)
+            self._train(examples, classes, fresh, Call(seed, one_pass=True))
+        return self
+
+    @available_if(lambda self: self.outputs == "softmax")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each row's chance of each of `classes_`."""
+        return self._encode(X)
+
+    def _train(self, examples: Examples, classes: np.ndarray, fresh: bool, call: Call) -> None:
+        examples = examples.split(self, call)
+        if fresh:
+            random, hidden = np.random.default_rng(call.seed), int(self.n_hidden)
+            shapes = (examples.dataset.shape[1], hidden), (hidden, len(classes))
+            units = self.activation.replace("logistic", "sigmoid"), self.outputs
+            links = [random_link(random, s, math.sqrt(6 / sum(s)), kind) for s, kind in zip(shapes, units, strict=True)]
+        else:
+            links = links_up(self._dense)
+        scaling, earlier = (_standardising, None) if fresh else (self._dense[0].scaling, self._learned)
+        network = first_network(links, scaling, self, examples, call.seed, earlier=earlier)
+        loss = "cross_entropy" if links[-1].units == "softmax" else "squared"
+        task = network_task("The network", network, self, examples, loss, HABITS, skip_below=self.skip_below or 0.0)
+
+        def adopt(trained: Network, effort: Effort) -> None:
+            self._effort = effort
+            self._adopt(trained.dense_layers(), trained, classes)
+
+        train(task, self, examples, call, SessionCache(), adopt)
+
+
+def _standardising(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:
+    """The input has no range to keep to. Pixels and fractions are scaled as elsewhere, and other columns made alike."""
+    if mode == "none":
+        return Scaling.identity(dataset.shape[1])
+    if shares_a_unit(dataset, statistics):
+        return choose_scaling(dataset, statistics, mode)
+    return scaling_for_unbounded(dataset, statistics, 1.0, shared=False)

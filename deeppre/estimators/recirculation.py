@@ -1,0 +1,109 @@
+"""The recirculation network as a scikit-learn estimator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data import Dataset, choose_scaling
+from deeppre.errors import UsageError
+from deeppre.estimators.encoder import Encoder
+from deeppre.options.networks import RecirculationOptions
+from deeppre.store.model_file import SavedModel
+from deeppre.training.fitting import train
+from deeppre.training.initial import logit
+from deeppre.training.layer import Layer
+from deeppre.training.learned import Learned
+from deeppre.training.links import links_down, links_up, random_link
+from deeppre.training.network import Habits, Network, first_network, network_task
+from deeppre.training.sessions import SessionCache
+from deeppre.training.task import Call, Effort, Examples
+
+FIRST_WEIGHTS = 0.1
+BRIGHTNESS = 5  # the sum of a row up to which the hidden layer takes the whole default rate
+HABITS = Habits(adam_rate=0.2, steps=3000, most_epochs=3000, whole_batches=True)
+
+
+class RecirculationNetwork(RecirculationOptions, Encoder):
+    """A compressor of logistic units with no biases, n-p-n, trained by backpropagation with one update a pass.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    components_, decoder_ : the hidden and the output layer's weights, each (hidden, visible), for the scaled data
+    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> RecirculationNetwork(8, random_state=0).fit_transform(load_digits().data).shape
+    (1797, 8)
+    """
+
+    _layer: Layer
+    _learned: Learned  # a `Network`, unless the model was loaded
+
+    @property
+    def components_(self) -> np.ndarray:
+        return self._progress.weights.T.copy()
+
+    @property
+    def decoder_(self) -> np.ndarray:
+        return self._progress.decoder.copy()
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Minus `reconstruction_error`: as in scikit-learn's outlier detectors, the lower, the more anomalous."""
+        return -self.reconstruction_error(X)
+
+    @property
+    def _progress(self) -> Layer:
+        check_is_fitted(self)
+        return self._layer
+
+    def _layers(self) -> tuple[Layer, ...]:
+        return (self._layer,)
+
+    def _train(self, dataset: Dataset, fresh: bool, call: Call) -> None:
+        examples, shape = Examples(dataset).split(self, call), (dataset.shape[1], int(self.n_components))
+        if fresh:
+            random = np.random.default_rng(call.seed)
+            links = [random_link(random, each, FIRST_WEIGHTS, "sigmoid") for each in (shape, shape[::-1])]
+        elif self._layer.weights.shape == shape:
+            links = [*links_up(self._layers()), *links_down(self._layers())]
+        else:
+            raise UsageError("n_components is not that which was trained. Set it back, or call fit to start again.")
+        scaling, earlier = (choose_scaling, None) if fresh else (self._layer.scaling, self._learned)
+        network = first_network(links, scaling, self, examples, call.seed, biased=False, earlier=earlier)
+        network = replace(network, paces=(1.0, float(self.output_rate_factor)))
+        if self.learning_rate is None and network.optimizer == "adam":
+            network = _readied_for_adam(network, fresh)
+        task = network_task("The network", network, self, examples, "squared", HABITS)
+        train(replace(task, target_error=self.target_error), self, examples, call, SessionCache(), self._adopt)
+
+    def _adopt(self, network: Network, effort: Effort) -> None:
+        hidden, output = network.dense_layers()
+        variables = {**hidden.variables, "decoder": output.weights, "visible_bias": output.variables["hidden_bias"]}
+        self._layer = replace(hidden, model="recirculation", variables=variables, history=network.history)
+        self._learned, self._effort = network, effort
+        self._fitted()
+
+    def _restore(self, saved: SavedModel) -> None:
+        (self._layer,) = (self._learned,) = saved.layers
+        self._fitted()
+
+
+def _readied_for_adam(network: Network, fresh: bool) -> Network:
+    """With no biases, the hidden units would saturate in order to act as one. Two things keep them from it.
+
+    One of Adam's steps moves a hidden unit's input by the rate times the sum of a row, so bright rows lower its pace.
+    And the output weights start where hidden units that are half on give the data's mean.
+    """
+    mean, weights = network.statistics.mean, network.variables["weights1"]
+    if fresh:
+        moved = (weights + 2 * logit(mean) / len(weights)).astype(weights.dtype)
+        network = replace(network, variables={**network.variables, "weights1": moved})
+    return replace(network, paces=(1 / max(1, float(mean.sum()) / BRIGHTNESS), network.paces[1]))

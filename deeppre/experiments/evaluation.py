@@ -1,0 +1,124 @@
+"""How good a model is on some data, beside the simple alternatives."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+
+from deeppre.data import Dataset, as_dataset, measure
+from deeppre.data.split import spread_rows
+from deeppre.errors import UsageError
+from deeppre.estimators.rbm import RBM
+from deeppre.estimators.stack_classifier import StackClassifier
+from deeppre.training.evaluation import dead_units
+
+MOST_VALUES = 2**26  # of the rows that are held in memory for the comparisons
+ACTIVE = 0.5  # a unit counts as on above this
+PROBE: dict[str, Any] = {"freeze": True, "optimizer": "lbfgs", "n_iter": 200, "weight_decay": 1e-5}
+
+Facts = dict[str, Any]
+
+
+def evaluation(
+    model: Any, dataset: Dataset, training: Dataset | None, normal: str | None, likelihood: bool, seed: int
+) -> Facts:
+    """The datasets are in the form of the model's training data. PCA and the probe learn from `training`."""
+    if hasattr(model, "predict"):
+        accuracy = model.score(dataset)
+        return {
+            "samples": len(dataset),
+            "accuracy": accuracy,
+            "errors": round((1 - accuracy) * len(dataset)),
+            "notes": [],
+        }
+    widest = max(max(layer.weights.shape) for layer in model._layers())
+    notes: list[str] = []
+    rows, fitted_on = (each and _in_memory(each, MOST_VALUES // widest, seed, notes) for each in (dataset, training))
+    assert rows is not None
+    facts = {"samples": len(rows), **_reconstruction(model, rows, fitted_on or rows, normal, seed)}
+    facts |= _sparsity(model.transform(rows))
+    if rows.labels is not None and normal is None:
+        facts |= _probe(model, rows, fitted_on, seed, notes)
+    bottom = getattr(model, "layers_", [model])[0]
+    if likelihood and isinstance(bottom, RBM) and not bottom._layer.finetuned:
+        facts |= _likelihood(bottom, rows, seed, notes)
+        notes += ["The likelihood is that of the bottom RBM alone."] * (len(model._layers()) > 1)
+    return facts | {"notes": notes}
+
+
+def _in_memory(dataset: Dataset, most_rows: int, seed: int, notes: list[str]) -> Dataset:
+    if len(dataset) <= most_rows:
+        return _part(dataset, dataset.read(0, len(dataset)), slice(None))
+    notes.append(f"{most_rows} rows, spread over {dataset.name}, stand for all {len(dataset)}.")
+    chosen = spread_rows(len(dataset), most_rows, seed)
+    return _part(dataset, dataset.take(chosen), chosen)
+
+
+def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dataset:
+    part = as_dataset(rows)
+    part.name, part.preparation = dataset.name, dataset.preparation
+    part.labels = None if dataset.labels is None else dataset.labels[chosen]
+    return part
+
+
+def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str | None, seed: int) -> Facts:
+    """In the units' range. With `normal`, PCA learns from the normal rows of its data."""
+    scaling, width = model._layers()[0].scaling, model._n_features_out
+    errors, scaled, known = model.reconstruction_error(rows), *(scaling.apply(np.asarray(x)) for x in (rows, fitted_on))
+    if normal is not None and fitted_on.labels is not None:
+        known = known[_are_normal(fitted_on, normal)]
+    pca = PCA(min(width, *known.shape), random_state=seed % 2**32)
+    with np.errstate(all="ignore"):  # rows that do not vary have no shares of variance
+        residual = pca.fit(known).inverse_transform(pca.transform(scaled)) - scaled
+    pca_errors, variance = np.einsum("ij,ij->i", residual, residual), scaled.var(0).sum()
+    facts: Facts = {"code_width": width}
+    for prefix, each in ("", errors), ("pca_", pca_errors):
+        facts[f"{prefix}squared_error"] = float(each.mean())
+        facts[f"{prefix}variance_kept"] = float(1 - each.mean() / variance) if variance else 0.0
+        if normal is not None:
+            if (are_normal := _are_normal(rows, normal)).all():
+                raise UsageError(f"Every row of {rows.name} is normal, so there is no ROC area. Leave out --normal.")
+            facts[f"{prefix}roc_area"] = float(roc_auc_score(~are_normal, each))
+    return facts
+
+
+def _are_normal(rows: Dataset, normal: str) -> np.ndarray:
+    if rows.labels is None:
+        raise UsageError(f"--normal needs the labels of {rows.name}. Give --label.")
+    labels = rows.labels.ravel()
+    found = np.char.mod("%g", labels) if labels.dtype.kind == "f" else labels.astype(str)
+    if not (found == normal).any():
+        raise UsageError(f"No row of {rows.name} has the label {normal!r}. It has {', '.join(np.unique(found)[:8])}.")
+    return np.asarray(found == normal)
+
+
+def _sparsity(codes: np.ndarray) -> Facts:
+    statistics = measure(as_dataset(codes))
+    on = float((codes > ACTIVE).sum(1).mean())
+    return {"mean_activation": float(statistics.mean.mean()), "units_on": on, "dead_units": dead_units(statistics)}
+
+
+def _probe(model: Any, rows: Dataset, fitted_on: Dataset | None, seed: int, notes: list[str]) -> Facts:
+    if fitted_on is None or fitted_on.labels is None:
+        halves = np.array_split(np.random.default_rng(seed).permutation(len(rows)), 2)
+        fitted_on, rows = (_part(rows, rows.take(half), half) for half in halves)
+    probe = StackClassifier(model, **PROBE, engine=model.engine, n_jobs=model.n_jobs, random_state=seed)
+    try:
+        return {"probe_accuracy": probe.fit(fitted_on).score(rows)}
+    except UsageError as error:
+        notes.append(f"There is no linear probe. {error}")
+        return {}
+
+
+def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
+    facts = {"pseudo_likelihood": float(rbm.score_samples(rows).mean())} if rbm.visible == "bernoulli" else {}
+    try:
+        log_partition, error = rbm.log_partition(return_error=True, random_state=seed)
+    except UsageError as reason:
+        notes.append(f"There is no likelihood. {reason}")
+        return facts
+    if rbm.visible == "bernoulli" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
+        notes.append("These rows are not all 0 or 1, so their likelihood is not that of binary data.")
+    log_likelihood = float(rbm.log_likelihood(rows, log_partition).mean())
+    return facts | {"log_likelihood": log_likelihood, "log_partition": log_partition, "log_partition_error": error}

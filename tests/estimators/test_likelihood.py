@@ -1,0 +1,83 @@
+"""What an RBM says of rows and draws by itself, against sums over all states."""
+
+import numpy as np
+import pytest
+from engine_jobs import make_rows
+from scipy.special import expit, logsumexp
+
+from deeppre import RBM, Stack, UsageError
+
+
+def all_states(width):
+    return np.indices((2,) * width).reshape(width, -1).T.astype(float)
+
+
+def random_rbm(width, units, **options):
+    rng = np.random.default_rng(0)
+    model = RBM(units, n_iter=1, random_state=0, **{"precision": "float32", **options})
+    model.fit(rng.normal(size=(50, width)) if model.visible == "gaussian" else rng.random((50, width)) < 0.4)
+    model.components_ = rng.normal(0, 0.4 if model.hidden == "linear" else 1, (units, width))
+    model.intercept_hidden_, model.intercept_visible_ = rng.normal(size=units), rng.normal(size=width)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("units", "options"),
+    [(4, {}), (30, {}), (3, {"hidden": "linear"}), (4, {"precision": "float64"}), (4, {"engine": "reference"})],
+)
+def test_probabilities_add_up_to_one(units, options):
+    likelihoods = random_rbm(7, units, **options).log_likelihood(all_states(7))
+    assert logsumexp(likelihoods) == pytest.approx(0, abs=1e-10 if "precision" in options else 1e-4)
+
+
+def test_a_gaussian_density_integrates_to_one_in_the_users_units():
+    model = RBM(3, visible="gaussian", n_iter=20, random_state=0).fit(np.random.default_rng(0).normal(50, 7, (200, 1)))
+    grid = np.arange(-50, 150, 0.1)[:, None]
+    assert np.exp(model.log_likelihood(grid)).sum() * 0.1 == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": "linear"}, {"visible": "gaussian"}])
+def test_annealing_finds_the_exact_sum_within_its_error(options):
+    model = random_rbm(12, 8, **options)
+    estimate, error = model.log_partition("ais", n_temperatures=2500, return_error=True)
+    assert 0 < error < 0.05 and abs(estimate - model.log_partition()) < 4 * error
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": "linear"}])
+def test_samples_have_the_models_distribution(options):
+    model = random_rbm(4, 3, **options)
+    rows = model.sample(9000, n_steps=40)  # more than run at once
+    found = np.bincount(rows @ [8, 4, 2, 1], minlength=16) / len(rows)
+    np.testing.assert_allclose(found, np.exp(model.log_likelihood(all_states(4))), atol=0.015)
+    assert (rows[:4096] != rows[4096:8192]).any() and (model.sample(50, n_steps=2) != model.sample(50, n_steps=2)).any()
+    np.testing.assert_array_equal(*(model.sample(50, n_steps=2, random_state=1) for _ in range(2)))
+
+
+def test_a_belief_network_draws_from_its_top_rbm_and_down():
+    stack = Stack([5, 3, 2], model="rbm", n_iter=1, precision="float32", random_state=0).fit(make_rows(50, 5))
+    bottom, top = stack.layers_
+    rng = np.random.default_rng(1)
+    bottom.components_, top.components_ = rng.normal(0, 2, (3, 5)), rng.normal(0, 2, (2, 3))
+    states = all_states(3)
+    expected = np.exp(top.log_likelihood(states)) @ expit(states @ bottom.components_ + bottom.intercept_visible_)
+    np.testing.assert_allclose(stack.sample(4000, n_steps=40, means=True).mean(0), expected, atol=0.02)
+    assert not hasattr(Stack(), "sample")
+    with pytest.raises(UsageError, match="no longer RBMs"):
+        stack.finetune(make_rows(50, 5), n_iter=1).sample()
+
+
+def test_pseudo_likelihood_is_that_of_one_flip_and_any_unit_may_be_chosen():
+    model, rows = random_rbm(10, 4), all_states(10)
+    energies = model.free_energy(rows)
+    flipped = energies[np.arange(1024)[:, None] ^ 2 ** np.arange(10)]
+    gaps = np.abs(-10 * np.logaddexp(0, energies[:, None] - flipped) - model.score_samples(rows)[:, None])
+    assert gaps.min(1).max() < 1e-3 and np.bincount(gaps.argmin(1), minlength=10).min() > 60
+
+
+def test_what_cannot_be_computed_is_refused():
+    with pytest.raises(UsageError, match="no exact energy"):
+        random_rbm(3, 2, hidden="relu").log_partition()
+    with pytest.raises(UsageError, match="at most 30 units"):
+        random_rbm(40, 40).log_partition("exact")
+    with pytest.raises(UsageError, match="n_samples must be"):
+        random_rbm(3, 2).sample(0)
