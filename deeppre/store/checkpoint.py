@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from deeppre.data import Dataset
+from deeppre.data.formats.hdf5 import CHECKPOINT_MARK as MARK
 from deeppre.errors import UsageError
 from deeppre.store.arrays import (
     UNREADABLE,
@@ -34,7 +35,6 @@ from deeppre.training.learned import Learned
 
 logger = logging.getLogger("deeppre")
 
-MARK = "deeppre_checkpoint"
 FORMAT = 1
 RESUMING = ("note", "optimizer", "optimizer_start")  # what a checkpoint holds of a `Learned`, and a model file does not
 BLOCK_VALUES, MOST_BLOCKS = 2**18, 256  # larger data is known by this many blocks, spread evenly
@@ -73,6 +73,8 @@ class Checkpoint(Journal):
 
     def write(self, entry: Entry, spent: Sequence[float]) -> None:
         """A disk that fills up does not end the run: there may be room again by the time that it matters."""
+        if self.state.origin and "final" in entry:
+            entry = {"final": _without_optimizer(entry["final"])}
         self.state.entries[self.task :], self.state.spent[self.task :] = [entry], [spent]
         try:
             self._save()
@@ -98,6 +100,12 @@ class Checkpoint(Journal):
                 for role, learned in each.items():
                     for name, values in learned.variables.items():
                         write_array(file, f"task{n}/{role}/{name}", values)
+
+
+def _without_optimizer(learned: Learned) -> Learned:
+    """A command only saves its model, so it is spared writing a finished layer's moments again and again."""
+    kept = {name: values for name, values in learned.variables.items() if "." not in name}
+    return replace(learned, variables=kept, optimizer="")
 
 
 def _facts(learned: Learned) -> dict[str, Any]:

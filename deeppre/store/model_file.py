@@ -11,6 +11,8 @@ import numpy as np
 
 import deeppre
 from deeppre.data import Intake, PatchPreparation, Scaling, Statistics, TableEncoding
+from deeppre.data.formats.hdf5 import CHECKPOINT_MARK
+from deeppre.data.formats.hdf5 import MODEL_MARK as MARK
 from deeppre.errors import UsageError
 from deeppre.store.arrays import (
     UNREADABLE,
@@ -24,7 +26,6 @@ from deeppre.store.arrays import (
 from deeppre.store.atomic import replacing
 from deeppre.training.layer import Layer
 
-MARK = "deeppre_format"
 FORMAT = 1  # raise it when an earlier release would misread a file, and keep reading the old ones
 FORM = ("model", "hidden_units", "visible_units", "top_k", "finetuned")
 COLUMN_STATISTICS = ("low", "high", "mean", "variance")
@@ -66,6 +67,8 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
         raise UsageError(f"{path} {'is not a file' if location.exists() else 'does not exist'}. Check the path.")
     try:
         with h5py.File(location, "r") as file:
+            if CHECKPOINT_MARK in file.attrs:
+                raise UsageError(f"{path} is a checkpoint, not a model. Resume its run, which then saves the model.")
             if MARK not in file.attrs:
                 raise UsageError(f"{path} is not a deeppre model. Give a file from `deeppre pretrain` or `save`.")
             if (found := int(file.attrs[MARK])) > FORMAT:

@@ -44,7 +44,7 @@ def review(task: Task, result: Learned, examples: Examples) -> None:
 def _of_layer(task: Task, layer: Layer, examples: Examples) -> str | None:
     variance = float(layer.statistics.variance.sum())
     if variance <= FAINTEST**2:
-        return "learned nothing, because all the rows of its input are the same. Check the data, and any layer below."
+        return "learned nothing, because its input does not vary. Check the data, and any layer below."
     if _is_cleared(layer, variance):
         return None
     rows = _sample(task, examples)["data"]

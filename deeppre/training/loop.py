@@ -2,7 +2,9 @@
 
 import logging
 import math
+import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
@@ -10,9 +12,10 @@ from typing import Any
 
 from deeppre.data import Chunk, Loader
 from deeppre.engines.base import Steps
-from deeppre.models.recipe import training_plans
+from deeppre.models.recipe import step_program, training_plans
 from deeppre.training import self_check
 from deeppre.training.interrupts import signals_held
+from deeppre.training.journal import Entry
 from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
@@ -29,6 +32,8 @@ DEVICE_SLICE_OPERATIONS = {"bfloat16": 4e13, "float32": 4e12}  # the same for a 
 DEVICE_SLICE_STEPS = 2**14  # where even the smallest step takes 10 microseconds
 PYTHON_SLICE_STEPS = 256  # of an engine that takes its steps in Python
 HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the host
+LONG_STEP = 2  # slices. Ctrl-C does not wait for the end of such a step, and goes back to a copy of the state instead
+COPYING_SHARE = 0.01  # of the time, that those copies may take
 RECORDS_PER_RUN = 50
 RECORD_OPERATIONS = 1e11  # an epoch is not cut into records of less work than this
 
@@ -42,6 +47,8 @@ class BatchRun(Run):
         self.start, self.batch_size = task.start, task.batch_size
         self.sound = self.left.get("sound", self.start)  # the last snapshot that passed its check
         self.place = self.left.get("live", self.start)  # where the session is; its variables are those it began with
+        self.recent: Entry = {}  # the last copy, where steps are long
+        self.copy_due = 0.0
         self.resumed_at = self.place.steps
         self.steady = False  # whether `place` and the session agree
         order = bool(options.shuffle), self.start.seed, options._buffer_bytes
@@ -77,10 +84,11 @@ class BatchRun(Run):
         if self.steady and self.place.steps == self.last:  # which early stopping may have moved
             self.write_journal({"final": self._result()})
             return self._result()
-        if self.steady and self._is_sound(snapshot := self.trainer.snapshot(self.place)):
-            if self.call.journal.keeps:
-                self._write_journal()
-            return self._counted(snapshot)
+        if entry := (self._entry() if self.steady else self.recent):
+            self.write_journal(entry)
+            live = entry["live"]
+            carried = (target.attr for target in step_program(self.task.recipe))
+            return self._counted(replace(live, variables={name: live.variables[name] for name in carried}))
         return self._counted(self.sound) if self.sound.steps > self.start.steps else None
 
     def effort(self) -> Effort:
@@ -96,7 +104,7 @@ class BatchRun(Run):
         chunks = self._chunks()  # the first is read while the session opens
         self._open(precision)
         session, kept, looked = self.trainer.session, None, self.place.steps  # the step at which the error was read
-        slice_steps = self._slice_steps()
+        slice_steps, is_long = math.ceil(steps := self._slice_steps()), steps * LONG_STEP < 1 and not self.call.one_pass
         for chunk, first in chunks:
             if chunk.rows is not kept and len(chunk.order) >= self.n_rows and self.n_steps > self.steps_per_epoch:
                 session.keep(kept := chunk.rows)  # all the data, which later epochs will use again
@@ -106,7 +114,7 @@ class BatchRun(Run):
                 look_due = min(self._record_due(), check_due, looked + slice_steps)
                 stop = min(end, look_due)
                 order = chunk.order[(done - first) * self.batch_size : (stop - first) * self.batch_size]
-                with signals_held():
+                with nullcontext() if is_long else signals_held():
                     self.steady = False
                     self.trainer.run("step", arrays, order, self._steps(stop - done))
                     self.place = replace(self.place, steps=stop)
@@ -115,12 +123,14 @@ class BatchRun(Run):
                         if fault := self._look(checked, stop == check_due, report):
                             return fault
                     self.steady = True
+                if stop == look_due < self.last:
+                    self._save(is_long)
             if self.place.steps == self.last:
                 break
         return None
 
     def _look(self, checked: bool, check_is_due: bool, report: Report) -> str | None:
-        """After a slice: report, check, record and save, each if it is due. Gives the fault that a check finds."""
+        """After a slice: report, check and record, each if it is due. Gives the fault that a check finds."""
         trainer, done, precision = self.trainer, self.place.steps, self.place.precision
         recorded = self.place.history[-1]["step"] if self.place.history else 0
         error = trainer.total("squared_error") / 2 / (self._rows_in(done) - self._rows_in(recorded))
@@ -143,8 +153,6 @@ class BatchRun(Run):
             self._keep()
         if ends:
             self.last = done
-        if done < self.last and self.call.journal.is_due():
-            self._write_journal()
         return None
 
     def _record_due(self) -> int:
@@ -155,7 +163,7 @@ class BatchRun(Run):
         first, start = self.place.steps + 1, self.start.optimizer_start
         return Steps(first - start, self.start.seed + start, self.schedule.at(first, count))
 
-    def _slice_steps(self) -> int:
+    def _slice_steps(self) -> float:
         session, precision, operations = self.trainer.session, self.place.precision, self.task.step_operations
         steps = SLICE_OPERATIONS[precision] * session.threads / operations
         if session.offloads:
@@ -164,7 +172,7 @@ class BatchRun(Run):
             steps = min(steps / 4, PYTHON_SLICE_STEPS)
         if self.trainer.on_host:
             steps = min(steps, HOST_SLICE_VALUES / self.batch_size / len(self.task.low))
-        return math.ceil(steps)
+        return steps
 
     def _rows_in(self, step: int) -> int:
         """The rows that this task has trained on by the end of a step."""
@@ -214,13 +222,27 @@ class BatchRun(Run):
         callers = self.sound.variables is self.start.variables and not self.task.owns_start
         dtype = self.trainer.session.dtype
         spare = None if callers or self.sound.variables[self.task.parameters[0]].dtype != dtype else self.sound
+        self.recent = {}  # it holds the arrays that are written over
         self.sound = self.trainer.snapshot(self.place, spare)
         if not self._is_sound(self.sound):
             raise self.monitor.divergence(self.place.steps)
 
-    def _write_journal(self) -> None:
+    def _save(self, is_long: bool) -> None:
+        """To the journal, and to `recent`, each if it is due."""
+        is_due, began = self.call.journal.is_due(), time.monotonic()
+        if not is_due and not (is_long and (began >= self.copy_due or not self.recent)):
+            return
+        with signals_held():
+            entry = self._entry()
+            if is_long and entry:
+                self.recent, self.copy_due = entry, began + (time.monotonic() - began) / COPYING_SHARE
+            if is_due and entry:
+                self.write_journal(entry)
+
+    def _entry(self) -> Entry:
+        """All that resuming needs. Nothing if the weights are unsound, so that the last sound checkpoint stays."""
         live = self.trainer.whole_state(self.place)
         if not self._is_sound(live):
-            return  # the next look finds the fault, and the last sound checkpoint stays
+            return {}
         untrained = self.sound.variables is self.start.variables and not self.sound.note
-        self.write_journal({"live": live, **({} if untrained else {"sound": self.sound}), **self.monitor.entry()})
+        return {"live": live, **({} if untrained else {"sound": self.sound}), **self.monitor.entry()}

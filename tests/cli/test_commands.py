@@ -176,6 +176,8 @@ def test_the_shipped_configs_run(config):
         ("encode m.h5 nan.npy", "NaN at row 299, column 9"),
         ("encode m.h5 x.npy --samples last", "300 features"),
         ("encode x.npy x.npy", "not a deeppre model"),
+        ("pretrain m.h5", "m.h5 is a deeppre model, not data"),
+        (f"{TRAIN} --layers 10,3000000,3000000", "GiB of memory"),
         ("inspect absent.h5", "does not exist"),
     ],
 )

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -110,6 +111,8 @@ def test_an_unfinished_checkpoint_is_lost_only_by_force():
     before = files()
     assert "--resume, or start again with --force" in run(f"{TRAIN} --out stack.h5", 2).stderr
     assert "n_iter was 4 and is now 3" in run(f"{TRAIN} --epochs 3 --resume", 2).stderr
+    assert "is a checkpoint, not data" in run("pretrain stack.h5.checkpoint --out m.h5", 2).stderr
+    assert "is a checkpoint, not a model" in run("encode stack.h5.checkpoint x.npy", 2).stderr
     assert "does not exist" in run("pretrain absent.npy --force", 2).stderr
     assert "left as it is" in run(TRAIN).stderr
     assert files().items() > before.items() and "stack-2.h5" in files()
@@ -130,8 +133,6 @@ def test_a_checkpoint_replaces_nothing_else():
 
 
 def test_two_runs_at_once_share_no_file():
-    import hashlib
-
     with held(Path(f".deeppre-{hashlib.blake2b(b'stack.h5', digest_size=6).hexdigest()}.lock")):
         assert result_of(TRAIN)["out"] == "stack-2.h5"
         assert "still going" in run(f"{TRAIN} --out stack.h5 --force", 2).stderr

@@ -15,7 +15,7 @@ from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.engines import engine_class
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
-from deeppre.training import self_check
+from deeppre.training import loop, self_check
 from deeppre.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::deeppre.errors.HealthWarning")
@@ -96,6 +96,7 @@ def test_a_resumed_stack_has_the_same_bits(kind, precision, path):
     "model",
     [
         SparseAutoencoder(5, **SHORT | {"batch_size": 1}, learning_rate=0.1, momentum=0.9, initial_momentum=0.5),
+        RBM(5, persistent=True, visible="gaussian", sparsity_target=0.2, **SHORT),
         StackClassifier(Stack([12, 5], n_iter=2), dropout=0.2, **SHORT),
         StackClassifier(Stack([12, 5], n_iter=2), freeze=True, **SHORT),
     ],
@@ -128,6 +129,16 @@ def test_so_has_early_stopping_even_if_ctrl_c_comes_at_its_end(path):
     records = len(clone(model).fit(X).history_)
     assert 3 < records < 40
     assert_resumes(model, path, [3, records - 2])
+
+
+def test_a_long_step_is_not_waited_for(path, monkeypatch):
+    monkeypatch.setattr(loop, "SLICE_OPERATIONS", dict.fromkeys(loop.SLICE_OPERATIONS, 1))
+    monkeypatch.setattr(loop, "COPYING_SHARE", 1)
+    model = saving(RBM(7, **SHORT), path).set_params(checkpoint_seconds=1000)
+    with stopped(ctrl_c, 5):
+        model.fit(X)
+    assert model.n_steps_ == read_checkpoint(path).entries[0]["live"].steps == 4 and model.transform(X).any()
+    assert_same(model.fit(X), RBM(7, **SHORT).fit(X))
 
 
 def test_so_has_lbfgs(path, monkeypatch):

@@ -18,6 +18,7 @@ from deeppre.data.patches.file import stored_preparation
 from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
 
+MODEL_MARK, CHECKPOINT_MARK = "deeppre_format", "deeppre_checkpoint"  # attributes of the files that deeppre writes
 MAX_BAND_BYTES = 2**27
 MAX_INFLATED_BYTES = 2**22  # by each thread
 
@@ -140,7 +141,12 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
             elif isinstance(node, h5py.Group) and node not in seen and name not in ("#refs#", "#subsystem#"):
                 visit(node, f"{key}/")  # Those two hold the contents of MATLAB's cells and objects.
 
-    visit(files.enter_context(h5py.File(path, "r")), "")
+    file = files.enter_context(h5py.File(path, "r"))
+    if MODEL_MARK in file.attrs:
+        raise UsageError(f"{path} is a deeppre model, not data. Give a file of samples; MODEL comes before DATA.")
+    if CHECKPOINT_MARK in file.attrs:
+        raise UsageError(f"{path} is a checkpoint, not data. To go on from it, repeat its command with --resume.")
+    visit(file, "")
     return found
 
 
