@@ -1,0 +1,56 @@
+"""What the paper leaves open: how values become bits, which bits are neighbours, and how classes become outputs."""
+
+import numpy as np
+
+ENOUGH_BITS, MOST_LEVELS = 512, 32
+SAMPLE_VALUES = 2**18  # enough to tell how values correlate along a row
+# An offset joins neighbours if the values that lie so far apart correlate by this much. Tables have few such offsets.
+NEIGHBOUR_CORRELATION = 0.15
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 48
+
+
+def default_levels(n_features: int) -> int:
+    return min(MOST_LEVELS, max(1, ENOUGH_BITS // n_features))
+
+
+def choose_thresholds(rows: np.ndarray, levels: int) -> np.ndarray:
+    """(levels, features): the means of equal shares of each sorted column. A value above one sets a bit."""
+    shares = [rows] if levels == 1 else np.array_split(np.sort(rows, axis=0), min(levels, len(rows)))
+    # A mean of equal values may be rounded to either side of them.
+    return np.array([share.mean(0, np.float64).clip(share.min(0), share.max(0)) for share in shares])
+
+
+def as_bits(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """(rows, bytes), level after level, the first bit lowest."""
+    return np.packbits((rows[:, None] > thresholds).reshape(len(rows), -1), axis=1, bitorder="little")
+
+
+def narrowed(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Thresholds that give values of `dtype` the same bits, in a type that compares faster."""
+    if dtype == np.uint8:
+        return np.floor(thresholds).clip(-1, 255).astype(np.uint8 if thresholds.min() >= 0 else np.int16)
+    nearest = thresholds.astype(dtype)
+    return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+
+
+def find_neighbours(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The offsets from a pixel to those around it, found from the rows alone, so that flat pictures have them too."""
+    width = rows.shape[1]
+    if width <= ENOUGH_BITS // 2:  # too small for a neighbourhood to differ from the whole
+        return np.empty(0, np.int32)
+    bits = rows[: max(32, SAMPLE_VALUES // width)] > thresholds[len(thresholds) // 2]
+    power = (np.abs(np.fft.rfft(bits - bits.mean(0))) ** 2).sum(0)
+    covariance = np.fft.irfft(power, width).round(3)  # Rounded, so that ties are broken alike on every machine.
+    offsets = 1 + np.argsort(-covariance[1:], kind="stable")[:MOST_NEIGHBOURS]
+    offsets = offsets[covariance[offsets] > NEIGHBOUR_CORRELATION * covariance[0]]
+    return offsets[: len(offsets) if len(offsets) >= FEWEST_NEIGHBOURS else 0].astype(np.int32)
+
+
+def class_pairs(n_classes: int, n_pyramids: int) -> np.ndarray:
+    """(pyramids, 2): the class that each learns as 0, and the one that it learns as 1. Equal pairs lie together.
+
+    Classes stand in a ring, and meet their nearest neighbours first. So they have nearly equal numbers of pyramids
+    even where there are more pairs than pyramids.
+    """
+    distance, first = np.divmod(np.sort(np.arange(n_pyramids) % (n_classes * (n_classes - 1) // 2)), n_classes)
+    return np.stack([first, (first + distance + 1) % n_classes], axis=1).astype(np.int32)

@@ -1,0 +1,167 @@
+"""One pass over the data, in which pyramids of goal-seeking neurons learn it or vote on it."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deeppre.data import Dataset, Loader, blocks
+from deeppre.data.checks import is_finite, not_finite_error
+from deeppre.data.order import RowOrder
+from deeppre.models.gsn.coding import as_bits, narrowed
+from deeppre.models.gsn.phases import LANES, compiled, learn, recall, wire
+from deeppre.models.gsn.pyramids import Pyramids
+from deeppre.training.gsn_workers import gather_ranks, gather_threads, shares
+from deeppre.training.threads import map_blocks, thread_count
+
+# Rows are read a batch at a time, and their bits collected into a lesson. The first batch sets the thresholds.
+BATCH_VALUES, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 2**22, 64, 2**13
+LESSON_BITS = 2**28
+RATE_ROWS = 1024  # of each class, to tell how often its bits are set
+SHARES_PER_THREAD = 4  # in learning, where a pyramid's work follows the size of its classes
+VOTE_VALUES = 2**20  # each thread's tally
+NEURON_VISITS_PER_THREAD = 2**20  # fewer do not pay for a thread
+
+
+@dataclass(frozen=True)
+class Workers:
+    n_jobs: int | None = None
+    comm: Any = None  # an MPI communicator, all of whose ranks make the same calls on the same data
+    topology: str = "tree"
+
+    def share(self, pyramids: Pyramids) -> slice:
+        """This rank's pyramids."""
+        return slice(None) if self.comm is None else shares(len(pyramids), self.comm.size)[self.comm.rank]
+
+    def threads(self, pyramids: Pyramids, n_rows: int) -> int:
+        visits = pyramids.memory[..., 0].size * max(n_rows, LANES)
+        worthwhile = len(pyramids) if self.n_jobs else visits // NEURON_VISITS_PER_THREAD
+        return max(1, min(thread_count(self.n_jobs), worthwhile))
+
+
+def taught(
+    begin: Callable[[np.ndarray], Pyramids], dataset: Dataset, labels: np.ndarray, seed: int, workers: Workers
+) -> Pyramids:
+    """The pyramids that `begin` makes from the first rows, after they have seen each row once. Labels count from 0."""
+    batch_rows = min(max(FEWEST_BATCH_ROWS, BATCH_VALUES // dataset.shape[1]), MOST_BATCH_ROWS)
+    labels = labels[RowOrder(dataset.shape, True, seed).whole(0)]
+    random = np.random.default_rng(seed)
+    with Loader(dataset, batch_rows, True, seed) as loader:
+        batches = (
+            (chunk.rows, chunk.order[start : start + batch_rows])
+            for chunk in loader.chunks(0, 1)
+            for start in range(0, len(chunk.order), batch_rows)
+        )
+        rows, order = next(batches)
+        pyramids = begin(_finite(dataset, rows[order]))
+        share = workers.share(pyramids)
+        threads = workers.threads(pyramids[share], len(dataset))
+        batches = itertools.chain([(rows, order)], batches)
+        packed = (_packed(dataset, rows, order, pyramids.thresholds, threads) for rows, order in batches)
+        lesson_batches = max(1, LESSON_BITS // (batch_rows * pyramids.thresholds.size))
+        with ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
+            while pieces := list(itertools.islice(packed, lesson_batches)):
+                bits = np.concatenate(pieces)
+                _give_lesson(pyramids, share, bits, labels[: len(bits)], random, threads, pool)
+                labels = labels[len(bits) :]
+    if workers.comm is not None:
+        for their_share, wiring, memory in workers.comm.allgather((share, pyramids[share].wiring, pyramids[share].memory)):
+            pyramids.wiring[their_share], pyramids.memory[their_share] = wiring, memory
+    return pyramids
+
+
+def mean_votes(pyramids: Pyramids, dataset: Dataset, workers: Workers) -> Iterator[tuple[int, np.ndarray]]:
+    """Pieces (start, (rows, classes)): the votes for each class less those against, over its number of pyramids."""
+    voters = np.bincount(pyramids.pairs.ravel())
+    own = pyramids[workers.share(pyramids)]
+    threads = workers.threads(own, len(dataset))
+    parts = [own[share] for share in shares(len(own), threads)]
+    step = max(1, VOTE_VALUES // (len(voters) * LANES)) * LANES
+    with closing(blocks(dataset)) as pieces, ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
+        for start, rows in pieces:
+            for first in range(0, len(rows), step):
+                bits = _packed(dataset, rows[first : first + step], None, pyramids.thresholds, threads)
+                votes = _recalled(parts, _as_columns(bits, np.arange(len(bits)), threads), len(voters), workers, pool)
+                yield start + first, votes[:, : len(bits)].T / voters
+
+
+def _finite(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    if not is_finite(rows):
+        raise not_finite_error(dataset)
+    return rows
+
+
+def _packed(
+    dataset: Dataset, rows: np.ndarray, order: np.ndarray | None, thresholds: np.ndarray, threads: int
+) -> np.ndarray:
+    """The bits of `rows[order]`."""
+    thresholds = narrowed(thresholds, rows.dtype)
+
+    def pack(block: slice) -> np.ndarray:
+        return as_bits(_finite(dataset, rows[block if order is None else order[block]]), thresholds)
+
+    return np.concatenate(map_blocks(pack, (len(rows if order is None else order), thresholds.size), threads))
+
+
+def _as_columns(bits: np.ndarray, order: np.ndarray, threads: int) -> np.ndarray:
+    """`bits[order]` as the phases read patterns."""
+    patterns = np.zeros((bits.shape[1], len(order) + LANES), np.uint8)
+
+    def turn(block: slice) -> None:
+        patterns[:, : len(order)][:, block] = bits[order[block]].T
+
+    map_blocks(turn, (len(order), bits.shape[1]), threads)
+    return patterns
+
+
+def _give_lesson(
+    pyramids: Pyramids,
+    share: slice,
+    bits: np.ndarray,
+    labels: np.ndarray,
+    random: np.random.Generator,
+    threads: int,
+    pool: Executor,
+) -> None:
+    """Draws are made for all the pyramids, so that none depends on how they are divided."""
+    counts = np.bincount(labels, minlength=pyramids.pairs.max() + 1)
+    members = np.split(np.argsort(labels, kind="stable"), counts.cumsum()[:-1])
+    runs = [np.concatenate([rows, rows[:LANES]]) for rows in members]
+    patterns = _as_columns(bits, np.concatenate(runs), threads)
+    spans = np.stack([np.cumsum([0, *map(len, runs[:-1])]), counts], axis=1)[pyramids.pairs]
+    # A blank pyramid that saw one class alone would learn to answer with it always. It waits for both.
+    spans[pyramids.is_blank & ~spans[..., 1].all(axis=1)] = 0
+    starts = random.integers(np.maximum(spans[..., 1], 1))
+    keys = random.integers(2**64, size=len(pyramids), dtype=np.uint64)
+    own, spans, starts, keys = pyramids[share], spans[share], starts[share], keys[share]
+    rates = np.array(list(pool.map(lambda rows: _rates(bits[rows[:RATE_ROWS]], own.thresholds.size), members)))
+    wire_blank, teach = compiled(wire), compiled(learn)
+
+    def run(part: slice) -> None:
+        wire_blank(rates, own.neighbours, own.pairs[part], keys[part], own.memory[part], own.wiring[part])
+        teach(patterns, spans[part], starts[part], keys[part], own.wiring[part], own.memory[part])
+
+    list(pool.map(run, shares(len(own), threads * SHARES_PER_THREAD)))
+
+
+def _rates(bits: np.ndarray, n_bits: int) -> np.ndarray:
+    return np.unpackbits(bits, axis=1, count=n_bits, bitorder="little").sum(0, np.uint16) / max(1, len(bits))
+
+
+def _recalled(parts: list[Pyramids], patterns: np.ndarray, n_classes: int, workers: Workers, pool: Executor) -> np.ndarray:
+    """(classes, columns): the votes of all the workers. `parts` are those of this rank's threads."""
+    add_votes = compiled(recall)
+
+    def vote(thread: int) -> np.ndarray:
+        votes = np.zeros((n_classes, (patterns.shape[1] - 1) // LANES * LANES), np.int32)
+        add_votes(patterns, parts[thread].pairs, parts[thread].wiring, parts[thread].memory, votes)
+        return votes
+
+    votes = gather_threads(vote, len(parts), workers.topology, pool)
+    if workers.comm is not None:
+        gather_ranks(votes, workers.comm, workers.topology)
+    return votes
