@@ -69,7 +69,9 @@ def taught(
                 _give_lesson(pyramids, share, bits, labels[: len(bits)], random, threads, pool)
                 labels = labels[len(bits) :]
     if workers.comm is not None:
-        for their_share, wiring, memory in workers.comm.allgather((share, pyramids[share].wiring, pyramids[share].memory)):
+        for their_share, wiring, memory in workers.comm.allgather(
+            (share, pyramids[share].wiring, pyramids[share].memory)
+        ):
             pyramids.wiring[their_share], pyramids.memory[their_share] = wiring, memory
     return pyramids
 
@@ -152,7 +154,9 @@ def _rates(bits: np.ndarray, n_bits: int) -> np.ndarray:
     return np.unpackbits(bits, axis=1, count=n_bits, bitorder="little").sum(0, np.uint16) / max(1, len(bits))
 
 
-def _recalled(parts: list[Pyramids], patterns: np.ndarray, n_classes: int, workers: Workers, pool: Executor) -> np.ndarray:
+def _recalled(
+    parts: list[Pyramids], patterns: np.ndarray, n_classes: int, workers: Workers, pool: Executor
+) -> np.ndarray:
     """(classes, columns): the votes of all the workers. `parts` are those of this rank's threads."""
     add_votes = compiled(recall)
 

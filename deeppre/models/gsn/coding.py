@@ -5,8 +5,8 @@ import numpy as np
 ENOUGH_BITS, MOST_LEVELS = 512, 32
 SAMPLE_VALUES = 2**18  # enough to tell how values correlate along a row
 # An offset joins neighbours if the values that lie so far apart correlate by this much. Tables have few such offsets.
-NEIGHBOUR_CORRELATION = 0.15
-FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 48
+NEIGHBOUR_CORRELATION = 0.1
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 64
 
 
 def default_levels(n_features: int) -> int:
@@ -41,6 +41,7 @@ def find_neighbours(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     bits = rows[: max(32, SAMPLE_VALUES // width)] > thresholds[len(thresholds) // 2]
     power = (np.abs(np.fft.rfft(bits - bits.mean(0))) ** 2).sum(0)
     covariance = np.fft.irfft(power, width).round(3)  # Rounded, so that ties are broken alike on every machine.
+    covariance -= np.median(covariance)  # what all values share, such as a row's brightness
     offsets = 1 + np.argsort(-covariance[1:], kind="stable")[:MOST_NEIGHBOURS]
     offsets = offsets[covariance[offsets] > NEIGHBOUR_CORRELATION * covariance[0]]
     return offsets[: len(offsets) if len(offsets) >= FEWEST_NEIGHBOURS else 0].astype(np.int32)

@@ -119,7 +119,9 @@ def _narrow(addressable: Any, values: Any, first: int, connectivity: int) -> Non
 
 
 @_inlined
-def _mark_news(memory: Any, values: Any, addressable: Any, connectivity: int, leaves: int, desired: int, news: Any) -> int:
+def _mark_news(
+    memory: Any, values: Any, addressable: Any, connectivity: int, leaves: int, desired: int, news: Any
+) -> int:
     """Validates `LANES` patterns, and marks those that would store something. Returns whether there are any.
 
     A defined validating value stays as it is while cells fill, so an unmarked pattern stores nothing later either.
