@@ -51,7 +51,7 @@ def taught(
     labels = labels[RowOrder(dataset.shape, True, seed).whole(0)]
     random = np.random.default_rng(seed)
     with Loader(dataset, batch_rows, True, seed) as loader:
-        batches = (
+        batches: Iterator[tuple[np.ndarray, np.ndarray]] = (
             (chunk.rows, chunk.order[start : start + batch_rows])
             for chunk in loader.chunks(0, 1)
             for start in range(0, len(chunk.order), batch_rows)

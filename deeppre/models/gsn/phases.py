@@ -9,6 +9,10 @@ index: `Pyramids` does.
 
 Neurons are numbered layer by layer, the apex last, so neuron `leaves + n` reads those from `n * connectivity` on.
 Terminal `j` gives bit `j` of an address.
+
+Loops over lanes work on bytes, so that a vector instruction takes up to 64 patterns. They see a neuron's cells as
+8 rows of 8 columns: three terminals choose the column, and three the row. Numba widens every result to 64 bits, and
+the casts to `uint8` undo that.
 """
 
 import functools
@@ -25,19 +29,28 @@ UNDEFINED = 2
 # A bit that is as often set in both classes may still tell them apart together with another.
 VARIANCE_WEIGHT, LEAST_WEIGHT = 0.3, 1e-12
 NONE, ONE, EVERY = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
-# The cells whose address has a 1 at each terminal.
-HIGH = np.array([sum(1 << cell for cell in range(64) if cell >> terminal & 1) for terminal in range(6)], np.uint64)
+# For each terminal, the cells that are addressable when it has the value 0, 1 or undefined.
+ALLOWED = np.array(
+    [
+        [sum(1 << cell for cell in range(64) if cell >> terminal & 1 != 1 - value) for value in (0, 1, UNDEFINED)]
+        for terminal in range(6)
+    ],
+    np.uint64,
+)
+ALLOWED_LINES = ALLOWED[:3].astype(np.uint8)  # the same, of the 8 columns or the 8 rows
 
 _inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
-@intrinsic
-def _count(typing_context: Any, cells: Any) -> Any:
-    return int64(uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+def _population_count(typing_context: Any, cells: Any) -> Any:
+    return cells(cells), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+_count: Any = intrinsic(_population_count)
 
 
 @_inlined
-def _draw(key: Any, counter: int, n: int) -> Any:
+def _draw(key: Any, counter: Any, n: int) -> Any:
     """A whole number below `n` that depends on the arguments alone, by the hash of SplitMix64."""
     x = key + uint64(counter) * uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -61,19 +74,25 @@ def _all_cells(connectivity: int) -> Any:
 
 
 @_inlined
-def _allowed_by(value: Any, high: Any) -> Any:
-    """The cells that a terminal with this value leaves addressable."""
-    return (high if value != 0 else NONE) | (~high if value != 1 else NONE)
+def _as_rows(memory: Any, neuron: int, value: int) -> Any:
+    """The cells that hold `value`, a byte for each row."""
+    rows = memory[neuron].view(np.uint8)[8 * value :]
+    return rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
 
 
 @_inlined
-def _validating_value(addressable: Any, zeros: Any, ones: Any) -> Any:
-    """Equation 1: defined only if every addressable cell holds the same value."""
-    return uint8(UNDEFINED - 2 * (addressable & ~zeros == NONE) - (addressable & ~ones == NONE))
+def _has(byte: Any, mask: Any) -> Any:
+    return uint8(byte & mask) != 0
 
 
 @_inlined
-def _chosen_cell(addressable: Any, right: Any, wrong: Any, key: Any, counter: int) -> Any:
+def _validating_value(besides_zeros: Any, besides_ones: Any) -> Any:
+    """Equation 1, from the addressable cells that do not hold 0, and those that do not hold 1."""
+    return uint8(0) if not besides_zeros else uint8(1) if not besides_ones else uint8(UNDEFINED)
+
+
+@_inlined
+def _chosen_cell(addressable: Any, right: Any, wrong: Any, key: Any, counter: Any) -> Any:
     """Equation 2: one of the cells that hold the desired value already, or else an undefined one. As a mask."""
     cells = addressable & right or addressable & ~wrong
     if cells & (cells - ONE):
@@ -83,10 +102,17 @@ def _chosen_cell(addressable: Any, right: Any, wrong: Any, key: Any, counter: in
 
 
 @_inlined
-def _recalled_value(addressable: Any, zeros: Any, ones: Any) -> Any:
-    """Equation 3: the value that more of the addressable cells hold."""
-    lead = _count(addressable & ones) - _count(addressable & zeros)
-    return uint8(UNDEFINED - 2 * (lead < 0) - (lead > 0))
+def _recalled_value(zeros: Any, ones: Any) -> Any:
+    """Equation 3, from the numbers of addressable cells that hold each value."""
+    return uint8(0) if zeros > ones else uint8(1) if ones > zeros else uint8(UNDEFINED)
+
+
+@_inlined
+def _row_at(rows: Any, address: Any) -> Any:
+    """`rows[address >> 3]`, as choices: these become vector instructions, and an index would not."""
+    a, b, c, d = rows[1::2] if _has(address, 8) else rows[::2]
+    a, c = (b, d) if _has(address, 16) else (a, c)
+    return c if _has(address, 32) else a
 
 
 @_inlined
@@ -100,44 +126,67 @@ def _read_leaves(patterns: Any, column: int, wiring: Any, memory: Any, addresses
             bit = wiring[leaf, terminal]
             source, mask, weight = patterns[bit >> 3, column:], uint8(1 << (bit & 7)), uint8(1 << terminal)
             for lane in range(LANES):
-                address[lane] |= weight if source[lane] & mask else uint8(0)
-        zeros, ones = memory[leaf, 0], memory[leaf, 1]
+                address[lane] |= weight if _has(source[lane], mask) else uint8(0)
+        zeros, ones = _as_rows(memory, leaf, 0), _as_rows(memory, leaf, 1)
         for lane in range(LANES):
-            cell = ONE << uint64(address[lane])
-            value[lane] = 0 if cell & zeros else 1 if cell & ones else UNDEFINED
+            at = address[lane]
+            cell = uint8(0xFF)
+            for terminal in range(3):
+                low, high = ALLOWED_LINES[terminal, 0], ALLOWED_LINES[terminal, 1]
+                cell = uint8(cell & (high if _has(at, 1 << terminal) else low))
+            value[lane] = _validating_value(uint8(cell & ~_row_at(zeros, at)), uint8(cell & ~_row_at(ones, at)))
 
 
 @_inlined
-def _narrow(addressable: Any, values: Any, first: int, connectivity: int) -> None:
-    """Each lane's addressable cells, in a neuron that reads those from `first` on."""
+def _narrow(lines: Any, values: Any, first: int, terminals: int) -> None:
+    """The columns, or the rows, that up to three terminals leave addressable. They read the neurons from `first` on."""
     for lane in range(LANES):
-        addressable[lane] = _all_cells(connectivity)
-    for terminal in range(connectivity):
-        value, high = values[first + terminal], HIGH[terminal]
+        lines[lane] = _all_cells(terminals)
+    for terminal in range(terminals):
+        value, low, high = values[first + terminal], ALLOWED_LINES[terminal, 0], ALLOWED_LINES[terminal, 1]
         for lane in range(LANES):
-            addressable[lane] &= _allowed_by(value[lane], high)
+            lines[lane] &= uint8(high if value[lane] != 0 else uint8(0)) | uint8(low if value[lane] != 1 else uint8(0))
 
 
 @_inlined
-def _mark_news(
-    memory: Any, values: Any, addressable: Any, connectivity: int, leaves: int, desired: int, news: Any
-) -> int:
-    """Validates `LANES` patterns, and marks those that would store something. Returns whether there are any.
+def _pass_up(memory: Any, leaves: int, connectivity: int, recalling: bool, values: Any, scratch: Any) -> None:
+    """The layers above the first, for `LANES` patterns: by equation 3 if `recalling`, else by equation 1."""
+    columns, rows, of_zeros, of_ones = scratch[0], scratch[1], scratch[2], scratch[3]
+    column_terminals = min(connectivity, 3)
+    for neuron in range(leaves, len(memory)):
+        first, value, held = (neuron - leaves) * connectivity, values[neuron], memory[neuron].view(np.uint8)
+        _narrow(columns, values, first, column_terminals)
+        _narrow(rows, values, first + column_terminals, connectivity - column_terminals)
+        for lane in range(LANES):
+            of_zeros[lane] = of_ones[lane] = 0
+        for row in range(1 << (connectivity - column_terminals)):
+            mask, zeros, ones = uint8(1 << row), held[row], held[8 + row]
+            for lane in range(LANES):
+                cells = uint8(columns[lane] & (uint8(0xFF) if _has(rows[lane], mask) else uint8(0)))
+                if recalling:
+                    of_zeros[lane] += _count(uint8(cells & zeros))
+                    of_ones[lane] += _count(uint8(cells & ones))
+                else:
+                    of_zeros[lane] |= cells & ~zeros
+                    of_ones[lane] |= cells & ~ones
+        for lane in range(LANES):
+            found = of_zeros[lane], of_ones[lane]
+            value[lane] = _recalled_value(*found) if recalling else _validating_value(*found)
+
+
+@_inlined
+def _mark_news(values: Any, desired: int, news: Any) -> Any:
+    """Sets `news` to `UNDEFINED` for the patterns that would store something, else to 0. Returns whether any would.
 
     A defined validating value stays as it is while cells fill, so an unmarked pattern stores nothing later either.
     """
-    for neuron in range(leaves, len(memory)):
-        _narrow(addressable, values, (neuron - leaves) * connectivity, connectivity)
-        value, zeros, ones = values[neuron], memory[neuron, 0], memory[neuron, 1]
-        for lane in range(LANES):
-            value[lane] = _validating_value(addressable[lane], zeros, ones)
     for lane in range(LANES):
         news[lane] = 0
-    for neuron in range(len(memory)):
+    for neuron in range(len(values)):
         value = values[neuron]
         for lane in range(LANES):
             news[lane] |= value[lane] & UNDEFINED
-    apex, opposite, found = values[len(memory) - 1], uint8(1 - desired), uint8(0)
+    apex, opposite, found = values[len(values) - 1], uint8(1 - desired), uint8(0)
     for lane in range(LANES):
         news[lane] = news[lane] if apex[lane] != opposite else uint8(0)
         found = uint8(found | news[lane])
@@ -145,30 +194,32 @@ def _mark_news(
 
 
 @_inlined
-def _teach(
-    memory: Any, addresses: Any, connectivity: int, desired: int, key: Any, turn: int, values: Any, addressable: Any
-) -> None:
+def _teach(memory: Any, addresses: Any, connectivity: int, desired: int, key: Any, turn: int, state: Any) -> None:
     """One pattern, given as its leaves' addresses: validate up to the apex, then learn down from it."""
-    neurons, leaves = len(memory), len(addresses)
-    for neuron in range(neurons):
-        if neuron < leaves:
-            cells = ONE << uint64(addresses[neuron])
-        else:
-            cells = _all_cells(connectivity)
-            for terminal in range(connectivity):
-                cells &= _allowed_by(values[uint64((neuron - leaves) * connectivity + terminal)], HIGH[terminal])
-        addressable[neuron] = cells
-        values[neuron] = _validating_value(cells, memory[neuron, 0], memory[neuron, 1])
-    if values[neurons - 1] == 1 - desired:
-        return
-    values[neurons - 1] = desired  # From here on, `values` are the desired outputs.
-    for neuron in range(neurons - 1, leaves - 1, -1):
-        value = values[neuron]
-        right, wrong = memory[neuron, value], memory[neuron, value ^ uint8(1)]
-        cell = _chosen_cell(addressable[neuron], right, wrong, key, turn * neurons + neuron)
-        memory[neuron, value] |= cell
+    neurons, leaves, addressable, values = uint64(len(memory)), uint64(len(addresses)), state[0], state[1]
+    for leaf in range(leaves):  # by arithmetic, since a branch here would be mispredicted
+        cell = addressable[leaf] = ONE << uint64(addresses[leaf])
+        values[leaf] = UNDEFINED - 2 * (cell & memory[leaf, 0] != NONE) - (cell & memory[leaf, 1] != NONE)
+    source = NONE  # the neuron that the next terminal reads
+    for neuron in range(leaves, neurons):
+        cells = _all_cells(connectivity)
         for terminal in range(connectivity):
-            values[uint64((neuron - leaves) * connectivity + terminal)] = cell & HIGH[terminal] != NONE
+            cells &= ALLOWED[terminal, values[source]]
+            source += ONE
+        addressable[neuron] = cells
+        values[neuron] = _validating_value(cells & ~memory[neuron, 0], cells & ~memory[neuron, 1])
+    learner = neurons - ONE
+    if values[learner] == uint64(1 - desired):
+        return
+    values[learner] = desired  # From here on, `values` are the desired outputs.
+    while learner >= leaves:
+        value, counter = values[learner], uint64(turn) * neurons + learner
+        cell = _chosen_cell(addressable[learner], memory[learner, value], memory[learner, value ^ ONE], key, counter)
+        memory[learner, value] |= cell
+        for terminal in range(connectivity - 1, -1, -1):
+            source -= ONE
+            values[source] = cell & ALLOWED[terminal, 1] != NONE
+        learner -= ONE
     for leaf in range(leaves):
         memory[leaf, values[leaf]] |= addressable[leaf]
 
@@ -208,9 +259,10 @@ def learn(patterns: Any, spans: Any, starts: Any, keys: Any, wiring: Any, memory
     starts : (pyramids, 2) where in each span to begin
     """
     leaves, connectivity, neurons = wiring.shape[1], wiring.shape[2], memory.shape[1]
-    addresses, news = np.empty((2, leaves, LANES), np.uint8), np.empty((2, LANES), np.uint8)
-    values, addressable = np.empty((neurons, LANES), np.uint8), np.empty(LANES, np.uint64)
-    one_values, one_addressable = np.empty(neurons, np.uint8), np.empty(neurons, np.uint64)
+    addresses, news = np.empty((2, leaves, LANES), np.uint8), np.zeros((2, LANES), np.uint8)
+    values, scratch = np.empty((neurons, LANES), np.uint8), np.empty((4, LANES), np.uint8)
+    turns = np.empty(2 * LANES, np.int64)
+    state = np.empty((2, neurons), np.uint64)
     for pyramid in range(len(memory)):
         cells, span = memory[pyramid], spans[pyramid]
         for done in range(0, max(span[0, 1], span[1, 1]), LANES):
@@ -219,28 +271,30 @@ def learn(patterns: Any, spans: Any, starts: Any, keys: Any, wiring: Any, memory
                 if done < span[side, 1]:
                     column = span[side, 0] + (starts[pyramid, side] + done) % span[side, 1]
                     _read_leaves(patterns, column, wiring[pyramid], cells, addresses[side], values)
-                    found |= _mark_news(cells, values, addressable, connectivity, leaves, side, news[side])
-            for turn in range(2 * LANES if found else 0):
+                    _pass_up(cells, leaves, connectivity, False, values, scratch)
+                    found |= _mark_news(values, side, news[side])
+            count = 0  # Only the marked patterns are taught one by one.
+            for lane in range(LANES if found else 0):
+                for side in range(2):
+                    turns[uint64(count)] = 2 * lane + side
+                    count += news[side, lane] // UNDEFINED
+            for turn in turns[:count]:
                 lane, side = turn >> 1, turn & 1
-                if news[side, lane] and done + lane < span[side, 1]:
+                if done + lane < span[side, 1]:
                     pattern, key = addresses[side, :, lane], keys[pyramid]
-                    _teach(cells, pattern, connectivity, side, key, 2 * done + turn, one_values, one_addressable)
+                    _teach(cells, pattern, connectivity, side, key, 2 * done + turn, state)
 
 
 def recall(patterns: Any, pairs: Any, wiring: Any, memory: Any, votes: Any) -> None:
     """Add to `votes` (classes, columns) 1 for the class that each pyramid recalls, and -1 for its other one."""
     leaves, connectivity, neurons = wiring.shape[1], wiring.shape[2], memory.shape[1]
     addresses, values = np.empty((leaves, LANES), np.uint8), np.empty((neurons, LANES), np.uint8)
-    addressable = np.empty(LANES, np.uint64)
+    scratch = np.empty((4, LANES), np.uint8)
     for column in range(0, votes.shape[1], LANES):
         for pyramid in range(len(memory)):
             cells = memory[pyramid]
             _read_leaves(patterns, column, wiring[pyramid], cells, addresses, values)
-            for neuron in range(leaves, neurons):
-                _narrow(addressable, values, (neuron - leaves) * connectivity, connectivity)
-                value, zeros, ones = values[neuron], cells[neuron, 0], cells[neuron, 1]
-                for lane in range(LANES):
-                    value[lane] = _recalled_value(addressable[lane], zeros, ones)
+            _pass_up(cells, leaves, connectivity, True, values, scratch)
             apex = values[neurons - 1]
             for side in range(2):
                 tally, won, lost = votes[pairs[pyramid, side], column:], uint8(side), uint8(1 - side)

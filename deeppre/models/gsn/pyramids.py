@@ -51,7 +51,7 @@ class Pyramids:
     @property
     def is_blank(self) -> np.ndarray:
         """For each pyramid, whether it has learned nothing."""
-        return ~self.memory[:, -1].any(axis=1)
+        return (self.memory[:, -1, 0] | self.memory[:, -1, 1]) == 0
 
     @property
     def fill(self) -> float:
