@@ -1,22 +1,20 @@
 """One pass over the data, in which pyramids of goal-seeking neurons learn it or vote on it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from deeppre.data import Dataset, Loader, blocks
 from deeppre.data.checks import is_finite, not_finite_error
-from deeppre.data.order import RowOrder
 from deeppre.models.gsn.coding import as_bits, narrowed
 from deeppre.models.gsn.phases import LANES, compiled, learn, recall, wire
 from deeppre.models.gsn.pyramids import Pyramids
-from deeppre.training.gsn_workers import gather_ranks, gather_threads, shares
-from deeppre.training.threads import map_blocks, thread_count
+from deeppre.training.gsn_workers import Workers, shares
+from deeppre.training.threads import map_blocks
 
 # Rows are read a batch at a time, and their bits collected into a lesson. The first batch sets the thresholds.
 BATCH_VALUES, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 2**22, 64, 2**13
@@ -24,71 +22,82 @@ LESSON_BITS = 2**28
 RATE_ROWS = 1024  # of each class, to tell how often its bits are set
 SHARES_PER_THREAD = 4  # in learning, where a pyramid's work follows the size of its classes
 VOTE_VALUES = 2**20  # each thread's tally
-NEURON_VISITS_PER_THREAD = 2**20  # fewer do not pay for a thread
 
 
-@dataclass(frozen=True)
-class Workers:
-    n_jobs: int | None = None
-    comm: Any = None  # an MPI communicator, all of whose ranks make the same calls on the same data
-    topology: str = "tree"
-
-    def share(self, pyramids: Pyramids) -> slice:
-        """This rank's pyramids."""
-        return slice(None) if self.comm is None else shares(len(pyramids), self.comm.size)[self.comm.rank]
-
-    def threads(self, pyramids: Pyramids, n_rows: int) -> int:
-        visits = pyramids.memory[..., 0].size * max(n_rows, LANES)
-        worthwhile = len(pyramids) if self.n_jobs else visits // NEURON_VISITS_PER_THREAD
-        return max(1, min(thread_count(self.n_jobs), worthwhile))
+class Batch(NamedTuple):
+    rows: np.ndarray
+    order: np.ndarray  # which of the rows belong to it
+    labels: np.ndarray  # in that order
 
 
 def taught(
-    begin: Callable[[np.ndarray], Pyramids], dataset: Dataset, labels: np.ndarray, seed: int, workers: Workers
+    begin: Callable[[np.ndarray], Pyramids],
+    dataset: Dataset,
+    labels: np.ndarray,
+    seed: int,
+    workers: Workers,
+    shown: bool,
 ) -> Pyramids:
     """The pyramids that `begin` makes from the first rows, after they have seen each row once. Labels count from 0."""
-    batch_rows = min(max(FEWEST_BATCH_ROWS, BATCH_VALUES // dataset.shape[1]), MOST_BATCH_ROWS)
-    labels = labels[RowOrder(dataset.shape, True, seed).whole(0)]
+    workers.require_alike(np.array(dataset.shape), labels)
+    seed = workers.first_ranks(seed)
     random = np.random.default_rng(seed)
-    with Loader(dataset, batch_rows, True, seed) as loader:
-        batches: Iterator[tuple[np.ndarray, np.ndarray]] = (
-            (chunk.rows, chunk.order[start : start + batch_rows])
-            for chunk in loader.chunks(0, 1)
-            for start in range(0, len(chunk.order), batch_rows)
-        )
-        rows, order = next(batches)
-        pyramids = begin(_finite(dataset, rows[order]))
+    with closing(_batches(dataset, labels, seed, workers.buffer_bytes, shown)) as batches:
+        first = next(batches)
+        pyramids = begin(_finite(dataset, first.rows[first.order]))
         share = workers.share(pyramids)
         threads = workers.threads(pyramids[share], len(dataset))
-        batches = itertools.chain([(rows, order)], batches)
-        packed = (_packed(dataset, rows, order, pyramids.thresholds, threads) for rows, order in batches)
-        lesson_batches = max(1, LESSON_BITS // (batch_rows * pyramids.thresholds.size))
+        packed = (
+            (_packed(dataset, batch.rows, batch.order, pyramids.thresholds, threads), batch.labels)
+            for batch in itertools.chain([first], batches)
+        )
+        lesson_batches = max(1, LESSON_BITS // (len(first.order) * pyramids.thresholds.size))
         with ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
             while pieces := list(itertools.islice(packed, lesson_batches)):
-                bits = np.concatenate(pieces)
-                _give_lesson(pyramids, share, bits, labels[: len(bits)], random, threads, pool)
-                labels = labels[len(bits) :]
-    if workers.comm is not None:
-        for their_share, wiring, memory in workers.comm.allgather(
-            (share, pyramids[share].wiring, pyramids[share].memory)
-        ):
-            pyramids.wiring[their_share], pyramids.memory[their_share] = wiring, memory
+                bits, their_labels = map(np.concatenate, zip(*pieces, strict=True))
+                workers.require_alike(bits, pyramids.thresholds, np.array(pyramids.wiring.shape))
+                _give_lesson(pyramids, share, bits, their_labels, random, threads, pool)
+    workers.exchange(pyramids)
     return pyramids
 
 
 def mean_votes(pyramids: Pyramids, dataset: Dataset, workers: Workers) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces (start, (rows, classes)): the votes for each class less those against, over its number of pyramids."""
+    workers.require_alike(np.array(dataset.shape))
     voters = np.bincount(pyramids.pairs.ravel())
     own = pyramids[workers.share(pyramids)]
     threads = workers.threads(own, len(dataset))
     parts = [own[share] for share in shares(len(own), threads)]
     step = max(1, VOTE_VALUES // (len(voters) * LANES)) * LANES
-    with closing(blocks(dataset)) as pieces, ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
+    with closing(blocks(dataset, workers.buffer_bytes)) as pieces, ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
         for start, rows in pieces:
             for first in range(0, len(rows), step):
                 bits = _packed(dataset, rows[first : first + step], None, pyramids.thresholds, threads)
+                workers.require_alike(bits)
                 votes = _recalled(parts, _as_columns(bits, np.arange(len(bits)), threads), len(voters), workers, pool)
                 yield start + first, votes[:, : len(bits)].T / voters
+
+
+def _batches(
+    dataset: Dataset, labels: np.ndarray, seed: int, buffer_bytes: int | None, shown: bool
+) -> Generator[Batch, None, None]:
+    """Always shuffled: memories fill from the first patterns, so sorted data would be learned badly."""
+    size = min(max(FEWEST_BATCH_ROWS, BATCH_VALUES // dataset.shape[1]), MOST_BATCH_ROWS)
+    if buffer_bytes is not None:  # Each of the loader's two buffers holds a batch, and as many rows to mix it from.
+        size = min(size, max(1, buffer_bytes // (4 * dataset.shape[1] * dataset.row_dtype.itemsize)))
+    with Loader(dataset, size, True, seed, buffer_bytes, labels) as loader:
+        batches = (
+            Batch(chunk.rows, order, np.asarray(chunk.labels)[order])
+            for chunk in loader.chunks(0, 1)
+            for order in np.split(chunk.order, range(size, len(chunk.order), size))
+        )
+        if shown:
+            from rich.console import Console
+            from rich.progress import track
+
+            yield from track(batches, "Pyramids", -(-len(dataset) // size), console=Console(stderr=True))
+        else:
+            yield from batches
 
 
 def _finite(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
@@ -165,7 +174,4 @@ def _recalled(
         add_votes(patterns, parts[thread].pairs, parts[thread].wiring, parts[thread].memory, votes)
         return votes
 
-    votes = gather_threads(vote, len(parts), workers.topology, pool)
-    if workers.comm is not None:
-        gather_ranks(votes, workers.comm, workers.topology)
-    return votes
+    return workers.gather(vote, len(parts), pool)

@@ -1,15 +1,23 @@
 """Pyramids divided among threads and MPI ranks, and their votes gathered along a chain or a tree."""
 
 import itertools
+import zlib
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from deeppre.errors import UsageError
+from deeppre.models.gsn.phases import LANES
+from deeppre.models.gsn.pyramids import Pyramids
+from deeppre.training.threads import thread_count
+
 # The paper's tree has three links down from each processor. Its chain is a tree with one.
 FAN_OUT = {"chain": 1, "tree": 3}
-VOTES_TAG = 0x65
+NEURON_VISITS_PER_THREAD = 2**21  # fewer do not pay for a thread
+VOTES_TAG = 7001
 
 
 def shares(count: int, workers: int) -> list[slice]:
@@ -23,27 +31,58 @@ def children(worker: int, workers: int, topology: str) -> range:
     return range(first, min(first + FAN_OUT[topology], workers))
 
 
-def gather_threads(vote: Callable[[int], np.ndarray], threads: int, topology: str, pool: Executor) -> np.ndarray:
-    """The sum of `vote(thread)` over all threads. The caller is the root."""
-    sums: dict[int, Future[np.ndarray]] = {}
+@dataclass(frozen=True)
+class Workers:
+    n_jobs: int | None
+    comm: Any  # an MPI communicator, all of whose ranks make the same calls on the same data; or None
+    topology: str
+    buffer_bytes: int | None
 
-    def add_up(thread: int) -> np.ndarray:
-        votes = vote(thread)
-        for child in children(thread, threads, topology):
-            votes += sums.pop(child).result()
+    def share(self, pyramids: Pyramids) -> slice:
+        """This rank's pyramids."""
+        return slice(None) if self.comm is None else shares(len(pyramids), self.comm.size)[self.comm.rank]
+
+    def threads(self, pyramids: Pyramids, n_rows: int) -> int:
+        visits = pyramids.memory[..., 0].size * max(n_rows, LANES)
+        worthwhile = len(pyramids) if self.n_jobs else visits // NEURON_VISITS_PER_THREAD
+        return max(1, min(thread_count(self.n_jobs), worthwhile))
+
+    def first_ranks(self, seed: int) -> int:
+        return seed if self.comm is None else self.comm.bcast(seed)
+
+    def require_alike(self, *arrays: np.ndarray) -> None:
+        if self.comm is not None and len(set(self.comm.allgather(tuple(map(zlib.crc32, arrays))))) > 1:
+            raise UsageError(
+                "The ranks were given different data or options. They divide the pyramids, not the rows: make the "
+                "same call, with all the data, on each."
+            )
+
+    def exchange(self, pyramids: Pyramids) -> None:
+        """Give every rank the pyramids that the others taught."""
+        for rank, share in enumerate(shares(len(pyramids), self.comm.size) if self.comm is not None else ()):
+            self.comm.Bcast(pyramids.wiring[share], rank)
+            self.comm.Bcast(pyramids.memory[share], rank)
+
+    def gather(self, vote: Callable[[int], np.ndarray], threads: int, pool: Executor) -> np.ndarray:
+        """The sum of `vote(thread)` over all the threads of all the ranks. The caller is thread 0."""
+        sums: dict[int, Future[np.ndarray]] = {}
+
+        def add_up(thread: int) -> np.ndarray:
+            votes = vote(thread)
+            for child in children(thread, threads, self.topology):
+                votes += sums.pop(child).result()
+            return votes
+
+        for thread in range(threads - 1, 0, -1):  # children first
+            sums[thread] = pool.submit(add_up, thread)
+        return add_up(0) if self.comm is None else self._over_ranks(add_up(0))
+
+    def _over_ranks(self, votes: np.ndarray) -> np.ndarray:
+        comm, received = self.comm, np.empty_like(votes)
+        for child in children(comm.rank, comm.size, self.topology):
+            comm.Recv(received, child, VOTES_TAG)
+            votes += received
+        if comm.rank:
+            comm.Send(votes, (comm.rank - 1) // FAN_OUT[self.topology], VOTES_TAG)
+        comm.Bcast(votes)
         return votes
-
-    for thread in range(threads - 1, 0, -1):  # children first
-        sums[thread] = pool.submit(add_up, thread)
-    return add_up(0)
-
-
-def gather_ranks(votes: np.ndarray, comm: Any, topology: str) -> None:
-    """Turn every rank's `votes` into the sum over all ranks."""
-    received = np.empty_like(votes)
-    for child in children(comm.rank, comm.size, topology):
-        comm.Recv(received, child, VOTES_TAG)
-        votes += received
-    if comm.rank:
-        comm.Send(votes, (comm.rank - 1) // FAN_OUT[topology], VOTES_TAG)
-    comm.Bcast(votes)
