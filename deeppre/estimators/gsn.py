@@ -1,5 +1,6 @@
 """The classifier made of pyramids of goal-seeking neurons."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -87,7 +88,7 @@ class GSNClassifier(GSNOptions, Classifier):
         check_is_fitted(self)
         return self.pyramids_.fill
 
-    def _votes(self, dataset: Dataset) -> Any:
+    def _votes(self, dataset: Dataset) -> Iterator[tuple[slice, np.ndarray]]:
         self.check_options()
         lead = TIE_BREAK * self.class_count_ / self.class_count_.sum()
         for start, votes in mean_votes(self.pyramids_, dataset, self._workers()):
@@ -102,8 +103,7 @@ class GSNClassifier(GSNOptions, Classifier):
         def begin(rows: np.ndarray) -> Pyramids:
             if pyramids is not None:
                 return pyramids.copy()
-            sizes = self.n_pyramids, self.depth, self.connectivity, self.n_levels
-            return Pyramids.blank(rows, n_classes, *(size and int(size) for size in sizes))
+            return Pyramids.blank(rows, n_classes, self.n_pyramids, self.depth, self.connectivity, self.n_levels)
 
         seed = draw_seed(self.random_state) + (0 if pyramids is None else int(self.class_count_.sum()))
         return taught(begin, dataset, labels, seed, self._workers(), bool(self.verbose))

@@ -51,7 +51,9 @@ class Workers:
         return seed if self.comm is None else self.comm.bcast(seed)
 
     def require_alike(self, *arrays: np.ndarray) -> None:
-        if self.comm is not None and len(set(self.comm.allgather(tuple(map(zlib.crc32, arrays))))) > 1:
+        if self.comm is None:
+            return
+        if len(set(self.comm.allgather(tuple(zlib.crc32(array.tobytes()) for array in arrays)))) > 1:
             raise UsageError(
                 "The ranks were given different data or options. They divide the pyramids, not the rows: make the "
                 "same call, with all the data, on each."

@@ -27,7 +27,7 @@ class Pyramids:
         cls, rows: np.ndarray, n_classes: int, count: int | None, depth: int, connectivity: int, levels: int | None
     ) -> "Pyramids":
         """Pyramids with every cell undefined, for data like `rows`."""
-        count = count or PYRAMIDS_PER_CLASS * n_classes
+        count, depth, connectivity = int(count or PYRAMIDS_PER_CLASS * n_classes), int(depth), int(connectivity)
         _require_size(n_classes, count, depth, connectivity)
         thresholds = choose_thresholds(rows, levels or default_levels(rows.shape[1]))
         leaves = connectivity ** (depth - 1)
@@ -82,8 +82,6 @@ def _neuron_count(leaves: int, connectivity: int) -> int:
 
 
 def _require_size(n_classes: int, count: int, depth: int, connectivity: int) -> None:
-    if n_classes < 2:
-        raise UsageError("The labels hold one class only. Give patterns of two classes or more.")
     if count < n_classes - 1:
         raise UsageError(
             f"A pyramid tells two classes apart, so {n_classes} classes need at least {n_classes - 1} pyramids, "
