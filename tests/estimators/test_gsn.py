@@ -66,6 +66,12 @@ def test_the_defaults_learn_a_narrow_table_in_any_units():
     assert GSNClassifier(random_state=0).fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2]) > 0.9
 
 
+@pytest.mark.parametrize("common", [0, 1])
+def test_rows_that_tell_nothing_get_the_commonest_class(common):
+    rows = np.ones((5, 3))
+    assert GSNClassifier().fit(rows, [common] * 4 + [1 - common]).predict(rows[:1]) == common
+
+
 @pytest.mark.parametrize("topology", ["chain", "tree"])
 @pytest.mark.parametrize("threads", [2, 13, 150])
 def test_threads_and_topology_change_nothing(threads, topology):

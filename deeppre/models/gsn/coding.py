@@ -54,4 +54,6 @@ def class_pairs(n_classes: int, n_pyramids: int) -> np.ndarray:
     even where there are more pairs than pyramids.
     """
     distance, first = np.divmod(np.sort(np.arange(n_pyramids) % (n_classes * (n_classes - 1) // 2)), n_classes)
-    return np.stack([first, (first + distance + 1) % n_classes], axis=1).astype(np.int32)
+    pairs = np.stack([first, (first + distance + 1) % n_classes], axis=1).astype(np.int32)
+    pairs[1::2] = pairs[1::2, ::-1]  # The class that is 0 is taught first, and so wins the cells that both address.
+    return pairs

@@ -235,8 +235,9 @@ def wire(rates: Any, neighbours: Any, pairs: Any, keys: Any, memory: Any, wiring
     for pyramid in range(len(wiring)):
         if memory[pyramid, -1, 0] | memory[pyramid, -1, 1]:
             continue
-        if pairs[pyramid, 0] != first or pairs[pyramid, 1] != second:
-            first, second, total = pairs[pyramid, 0], pairs[pyramid, 1], 0.0
+        low, high = min(pairs[pyramid, 0], pairs[pyramid, 1]), max(pairs[pyramid, 0], pairs[pyramid, 1])
+        if low != first or high != second:
+            first, second, total = low, high, 0.0
             for bit in range(bits):
                 a, b = rates[first, bit], rates[second, bit]
                 total += abs(a - b) + VARIANCE_WEIGHT * (a + b) / 2 * (1 - (a + b) / 2) + LEAST_WEIGHT
