@@ -15,10 +15,12 @@ from harness import Contenders, median_ratio, patches, print_table, seconds
 from numba import njit
 from race import Job, build_ours
 
-from deeppre.models.autoencoder import MEAN_MARGIN, RUNNING_ROWS
+from deeppre.models.autoencoder import MEAN_MARGIN
+from deeppre.models.layer import RUNNING_ROWS
 
 STANDARD_JOBS = ("sae:64:30:1", "sae:400:400:1", "rbm:784:256:10")
 UNTUNED_JOBS = ("sae:250:77:1", "sae:900:1300:1", "rbm:333:610:1", "sae:530:290:3", "rbm:1100:700:6", "sae:196:900:13")
+OPERATIONS = 8e11  # sets the length of a run, as in race.py
 F = np.float32
 RATE, SHRINK, TARGET, WEIGHT = map(F, (peers.RATE, peers.SHRINK, peers.SPARSITY_TARGET, peers.SPARSITY_WEIGHT))
 ONE, FRESH, LEAST, MOST = map(F, (1, 1 / RUNNING_ROWS, MEAN_MARGIN, 1 - MEAN_MARGIN))
@@ -112,12 +114,12 @@ def build_fit(job, threads, online=True):
 
 @click.command(help=__doc__)
 @click.argument("jobs", nargs=-1)
-@click.option("--quick", is_flag=True, help="The three standard jobs alone, in short runs.")
+@click.option("--quick", is_flag=True, help="The three standard jobs alone.")
 @click.option("--rounds", default=3)
 def main(jobs, quick, rounds):
     table = []
     for text in jobs or (STANDARD_JOBS if quick else STANDARD_JOBS + UNTUNED_JOBS):
-        job = Job.parse(text, 1e11 if quick else 3e11)
+        job = Job.parse(text, OPERATIONS)
         builders = {
             "one thread": partial(build_fit, job, 1),
             "two threads": partial(build_fit, job, 2),

@@ -178,6 +178,7 @@ def test_kernels_stay_inside_their_arrays():
     assert run_script("online_jobs", str(SEEDS)) == SEEDS * len(PRECISIONS)
 
 
+@pytest.mark.filterwarnings("ignore:.*learned nothing")
 def test_fit_takes_one_example_at_a_time_in_float32(monkeypatch):
     ways = []
     monkeypatch.setattr(native, "chosen_way", lambda *job: ways.append(chosen_way(*job)) or ways[-1])
