@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from unittest import mock
 
@@ -25,7 +25,7 @@ JOB = "pretrain x.h5 --layers 256,128,64,32 --epochs 6 --checkpoint-seconds 0 --
 
 
 def attempt(folder, model, patience=None):
-    """Whether the job ended by itself. It is forked from this process, so no kill is wasted on Python's imports."""
+    """Whether the job ended by itself. It is forked from this process, so no kill is wasted on imports or compiling."""
 
     def job():
         os.chdir(folder)
@@ -55,10 +55,11 @@ def kill_and_resume(root, count, models, n_rows):
     while len(places) < count:
         model = models[jobs % len(models)]
         if model not in whole:
-            attempt(first := new_folder(), model)  # which also compiles
+            with chdir(first := new_folder()):  # in this process, so that the others find everything loaded
+                CliRunner().invoke(command_line, [*JOB.split(), model], catch_exceptions=False)
             whole[model] = (first / "stack.h5").read_bytes(), seconds(lambda m=model: attempt(new_folder(), m))
         folder, (expected, took), jobs = new_folder(), whole[model], jobs + 1
-        while not attempt(folder, model, moments.uniform(0, 0.8 * took) if len(places) < count else None):
+        while not attempt(folder, model, moments.uniform(0, 0.7 * took) if len(places) < count else None):
             places.append(place_of_kill(folder))
         if (folder / "stack.h5").read_bytes() != expected:
             raise click.ClickException(f"Job {jobs} ended with another model file than the job that was never killed.")

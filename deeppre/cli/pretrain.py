@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from deeppre.data import Dataset
     from deeppre.estimators.stack import Stack
 
+TELLING_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
     "units": "{visible} > {hidden}",
@@ -76,6 +77,12 @@ def pretrain(
             training, shown = hold_out(dataset, holdout, run.seed)
             stack = Stack(**options)
             layers = _results(run.fitted(stack, training, stack.fit), shown.read(0, len(shown)))
+    useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
+    if useless and len(shown) >= TELLING_ROWS and not run.warnings:  # though each layer alone learned something
+        run.warn(
+            f"The codes of layer {useless[0]} rebuild the data no better than its mean does. "
+            "Try fewer or wider layers, more epochs or more data."
+        )
     if as_json:
         about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
         about |= {"held_out": len(dataset) - len(training), "seed": run.seed, "notes": dataset.notes}

@@ -64,12 +64,15 @@ class TrainingRun:
             self.checkpoint.unlink(missing_ok=True)
         return model
 
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        remark(f"Warning: {message}")
+
     @contextmanager
     def _noting_health(self) -> Iterator[None]:
         def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
             if category is HealthWarning:
-                self.warnings.append(str(message))
-                remark(f"Warning: {message}")
+                self.warn(str(message))
             else:
                 usual(message, category, *place)
 

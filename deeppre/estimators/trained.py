@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from deeppre.data import Dataset, as_dataset
 from deeppre.engines.base import INPUT_TYPES
+from deeppre.errors import UsageError
 from deeppre.estimators.model import Model
 from deeppre.estimators.room import require_room
 from deeppre.options import TrainingOptions, options_of
@@ -76,6 +77,8 @@ class Trained(TrainingOptions, Model):
         if start:
             require_room(self, examples.dataset.shape, start)
         if self.checkpoint is None:
+            if self.resume:
+                raise UsageError("resume needs a file to go on from. Give its path as checkpoint.")
             yield Call(seed)
             return
         inputs = self._origin["inputs"] if self._origin else identity_of(examples.dataset, examples.labels, start)

@@ -66,15 +66,18 @@ def test_a_signal_saves_and_resume_needs_no_seed_and_no_name(line, number):
         assert one["rows_per_second"] == pytest.approx(other["rows"] / one["seconds"])
 
 
-@pytest.mark.parametrize("labels", ["", "--label y.npy"])
-def test_fine_tuning_resumes(labels):
+@pytest.mark.parametrize(
+    "command",
+    ["finetune stack.h5", "finetune stack.h5 --label y.npy", "train backprop --label y.npy", "train recirculation"],
+)
+def test_the_other_commands_resume(command):
     np.save("y.npy", X[:, 0] > X[:, 1])
     run(TRAIN)
-    stop(line := f"finetune stack.h5 x.npy --epochs 4 {labels}", at=2)
+    stop(line := f"{command} x.npy --epochs 4", at=2)
     resumed = result_of(f"{line} --resume")
     assert result_of(f"{line} --resume") | {"seconds": 0, "warnings": 0} == resumed | {"seconds": 0, "warnings": 0}
-    run(f"{line} --seed {resumed['seed']}")
-    assert len(files()) == 5 and files()["finetuned.h5"] == files()["finetuned-2.h5"]
+    whole = result_of(f"{line} --seed {resumed['seed']}")
+    assert len(files()) == 5 and files()[resumed["out"]] == files()[whole["out"]]
 
 
 @pytest.mark.parametrize("more", ["", "--out m.h5", "--out m.h5 --force", "--checkpoint c"])
@@ -138,8 +141,14 @@ def test_two_runs_at_once_share_no_file():
         assert "still going" in run(f"{TRAIN} --out stack.h5 --force", 2).stderr
 
 
+def test_a_stack_that_has_only_learned_its_rows_by_heart_is_reported():
+    np.save("noise.npy", np.random.default_rng(0).random((140, 200)))
+    (warning,) = result_of("pretrain noise.npy --layers 200,8 --holdout 100 --seed 0")["warnings"]
+    assert warning.startswith("The codes of layer 1 rebuild the data no better")
+
+
 def test_a_useless_layer_is_reported():
-    result = run(f"{TRAIN} --layers 10,6 --weight-decay 100 --epochs 30 --json")
+    result = run(f"{TRAIN} --layers 10,6 --weight-decay 100 --epochs 30 --seed 0 --json")
     (warning,) = json.loads(result.stdout)["warnings"]
     assert warning.startswith("Layer 1 learned nothing") and f"Warning: {warning}" in result.stderr
-    assert result_of("pretrain x.npy --layers 10,6,3")["warnings"] == []
+    assert result_of("pretrain x.npy --layers 10,6,3 --seed 0")["warnings"] == []

@@ -59,7 +59,7 @@ def path(tmp_path):
 
 
 def saving(model, path, **more):
-    return clone(model).set_params(checkpoint=path, checkpoint_seconds=0, resume=True, **more)
+    return clone(model).set_params(checkpoint=path, checkpoint_seconds=0, resume=bool(path), **more)
 
 
 def assert_same(one, other):
@@ -202,6 +202,7 @@ def test_after_ctrl_c_the_model_is_usable_and_the_handlers_are_as_they_were():
         ({"random_state": 2}, X, "the seed was 1 and is now 2"),
         ({}, X[1:], "shape was 203 x 12 and is now 202 x 12"),
         ({}, X[::-1], "checksum of the data"),
+        ({"checkpoint": None}, X, "resume needs a file"),
         ({"resume": False}, X, "unfinished run"),
     ],
 )
