@@ -24,6 +24,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("deeppre")
+    if name in ("experiments", "visual"):
+        return import_module(f"deeppre.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'deeppre' has no attribute {name!r}")
     return getattr(import_module(f"deeppre.{_HOMES[name]}"), name)

@@ -1,11 +1,14 @@
 """The package's folders import one way."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import deeppre
 
 TOP_DOWN = ["cli", "experiments", "visual", "estimators", "store", "training", "data", "engines", "models", "plan"]
+JUPYTER = ("estimators/model.py", "visual")  # it asks the model itself for a picture
 
 
 def test_no_folder_imports_one_above_it():
@@ -18,4 +21,11 @@ def test_no_folder_imports_one_above_it():
         if name in TOP_DOWN
     ]
     assert imports
-    assert [(file, TOP_DOWN[target]) for file, depth, target in imports if target < depth] == []
+    assert [(file, TOP_DOWN[target]) for file, depth, target in imports if target < depth] == [JUPYTER]
+
+
+def test_training_loads_nothing_that_only_pictures_and_exports_need():
+    code = "import sys, deeppre.cli; deeppre.Stack; deeppre.visual.plot_filters; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "deeppre.visual.pages" in loaded
+    assert not {"matplotlib", "jinja2", "onnx", "safetensors", "IPython"}.intersection(loaded)

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -167,6 +167,20 @@ class Model(CommonOptions, BaseEstimator):
                 )
             PATCH_INPUT.require(self.patch_input, "patch_input")
             yield intake.admit(dataset, self.patch_input, thread_count(self.n_jobs))
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """In Jupyter a fitted model shows its summary and filters, and any other scikit-learn's diagram."""
+        diagram = super()._repr_html_  # an AttributeError under set_config(display="text")
+        return self._card if self.__sklearn_is_fitted__() else diagram
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self)} | ({"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {})
+
+    def _card(self) -> str:
+        from deeppre.visual.pages import card  # the one import from a folder above: Jupyter asks the model itself
+
+        return card(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_derived" in self.__dict__

@@ -1,0 +1,83 @@
+"""`deeppre report`: a model, and what it makes of data, as one HTML page; or its filters as a picture."""
+
+import re
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deeppre.cli import flags
+from deeppre.cli.output import choose_output, print_json, remark
+from deeppre.errors import UsageError
+
+FILTER_LINES, FILTER_COLUMNS = 8, 24
+
+
+def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
+    if text is not None and not re.fullmatch(r"[0-9]{1,9}([,x][0-9]{1,9})*", text):
+        raise UsageError(f"--shape takes a sample's sides with commas between, as in 28,28 or 3,32,32, not {text!r}.")
+    return None if text is None else list(map(int, re.split("[,x]", text)))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data", nargs=-1)
+@flags.reading
+@flags.declared("patch_input", "n_jobs")
+@click.option("--shape", callback=_sides, help="A sample's sides, as in 3,32,32, where the data was stored flat.")
+@click.option(
+    "--out",
+    help="The page to write. By default report.html, or the next free name like it. "
+    "A name that ends in .png gets the first layer's filters alone.",
+)
+@flags.force
+@flags.as_json
+def report(
+    model: str,
+    data: tuple[str, ...],
+    reading: dict[str, Any],
+    shape: list[int] | None,
+    out: str | None,
+    force: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Write one self-contained page on MODEL: its layers, filters and learning curves.
+
+    With DATA, which is read as in training, it adds reconstructions, activations and a map of the codes.
+    """
+    from deeppre.data import open_data
+    from deeppre.estimators.loading import load
+    from deeppre.visual import save_report
+
+    ending = Path(out or "report.html").suffix.lower()
+    if ending not in (".html", ".htm", ".png"):
+        raise UsageError(f"A report is a page or a picture, so {out} cannot be one. End --out with .html or .png.")
+    if ending == ".png" and data:
+        raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
+    path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
+    estimator = load(model)
+    estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
+    form = {"width": estimator.n_features_in_, "encoding": estimator.encoding_}
+    with open_data(data, **reading, **form) if data else nullcontext() as dataset:
+        if dataset is not None:
+            remark(dataset.summary())
+        if ending == ".png":
+            facts = _save_filters(estimator, path, shape)
+        else:
+            facts = save_report(estimator, path, dataset, title=Path(model).name, shape=shape)
+    if as_json:
+        print_json({"out": str(path), **facts})
+    else:
+        click.echo(f"Saved {path}.")
+
+
+def _save_filters(estimator: Any, path: Path, shape: list[int] | None) -> dict[str, Any]:
+    from deeppre.visual import plot_filters
+    from deeppre.visual.canvas import save_png, sheet
+
+    figure, (ax,) = sheet(8, 3)
+    plot_filters(estimator, ax, count=FILTER_LINES * FILTER_COLUMNS, columns=FILTER_COLUMNS, shape=shape)
+    save_png(figure, path)
+    return {"pictures": [ax.get_title()]}

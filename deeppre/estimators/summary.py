@@ -1,0 +1,116 @@
+"""A fitted model in words and plain values, for `deeppre inspect`, the report and Jupyter."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deeppre.data import Intake, Scaling
+    from deeppre.training.layer import Layer
+    from deeppre.training.learned import Record
+
+LAYER_FACTS = ("layer", "model", "visible", "hidden", "engine", "precision", "steps", "epochs", "seed")
+LAYER_FORM = ("hidden_units", "top_k", "finetuned")
+LAYER_HEADINGS = (*LAYER_FACTS[:4], "units", *LAYER_FACTS[4:], "training error")
+MOST_LISTED = 20
+
+
+def describe_layer(layer: Layer) -> dict[str, Any]:
+    visible, hidden = layer.weights.shape
+    facts = {**vars(layer), "layer": layer.depth + 1, "visible": visible, "hidden": hidden}
+    notes = [record["note"] for record in layer.history if record["note"]]
+    return {name: facts[name] for name in (*LAYER_FACTS, *LAYER_FORM)} | {"notes": notes}
+
+
+def layer_rows(model: Any) -> list[list[Any]]:
+    """The table under `LAYER_HEADINGS`. A layer that was trained only with the others has no error of its own."""
+    rows = []
+    for layer in model._layers():
+        facts = describe_layer(layer)
+        facts["units"] = layer.hidden_units + f", top {layer.top_k}" * (layer.top_k > 0)
+        facts["training error"] = f"{layer.history[-1]['error']:.4g}" if layer.history else "-"
+        rows.append([facts[name] for name in LAYER_HEADINGS])
+    return rows
+
+
+def whole_training(model: Any) -> dict[str, Any] | None:
+    """What the training of all the layers together used and did, if there was any."""
+    from deeppre.store.arrays import progress_facts
+
+    if hasattr(model, "classes_") and model._layers():
+        return progress_facts(model._progress)
+    return getattr(model, "finetuning_", None)
+
+
+def histories(model: Any) -> dict[str, tuple[Record, ...]]:
+    """Each stage of training that has records, by its name."""
+    found = {f"layer {layer.depth + 1}": layer.history for layer in model._layers()}
+    found["whole network"] = (whole_training(model) or {}).get("history", ())
+    return {name: history for name, history in found.items() if history}
+
+
+def notes(model: Any) -> list[str]:
+    return [
+        f"{name.capitalize()}: {x['note']}" for name, history in histories(model).items() for x in history if x["note"]
+    ]
+
+
+def headline(model: Any) -> str:
+    """Such as "Stack, input divided by 255"."""
+    name, layers = model._description()["class"], model._layers()
+    return f"{name}, input {scaling_in_words(layers[0].scaling)}" if layers else name
+
+
+def model_facts(model: Any) -> dict[str, Any]:
+    """What is true of the model as a whole."""
+    facts = input_form(model._intake)
+    if hasattr(model, "classes_"):
+        facts["classes"] = model.classes_.tolist()
+    if hasattr(model, "pyramids_"):
+        facts |= {"pyramids": len(model.pyramids_), "share_of_cells_filled": model.fill_}
+        facts["training_rows"] = int(model.class_count_.sum())
+    return facts
+
+
+def facts_in_words(model: Any) -> dict[str, str]:
+    facts = {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in model_facts(model).items()}
+    if hasattr(model, "classes_"):
+        more = f" and {len(model.classes_) - MOST_LISTED:,} more" * (len(model.classes_) > MOST_LISTED)
+        facts["classes"] = ", ".join(map(str, model.classes_[:MOST_LISTED].tolist())) + more
+    if (whole := whole_training(model)) and whole["history"]:
+        words = "{steps:,} steps on {engine} {precision}, to a training error of {error:.4g}"
+        facts["trained_whole"] = words.format(**whole, error=whole["history"][-1]["error"])
+    return {name.replace("_", " "): text for name, text in facts.items()}
+
+
+def options_in_words(model: Any) -> dict[str, str]:
+    return {name: _option_in_words(value) for name, value in model._description()["options"].items()}
+
+
+def input_form(intake: Intake) -> dict[str, Any]:
+    facts: dict[str, Any] = {"sample_shape": list(intake.sample_shape)}
+    if table := intake.encoding:
+        facts["table"] = f"{len(table.features)} of {table.width} columns used, {len(table.categories)} one-hot encoded"
+    if patches := intake.preparation:
+        steps = {
+            "means removed": patches.remove_mean,
+            "whitened": intake.is_whitened,
+            "squashed": patches.deviation is not None,
+        }
+        facts["patches"] = ", ".join(step for step, applied in steps.items() if applied) or "raw"
+    return facts
+
+
+def scaling_in_words(scaling: Scaling) -> str:
+    if scaling.is_identity:
+        return "used as it is"
+    if not scaling.offset.any() and (scaling.factor == scaling.factor[0]).all():
+        return f"divided by {1 / scaling.factor[0]:g}"
+    return "scaled to the units' range column by column"
+
+
+def _option_in_words(value: Any) -> str:
+    """An estimator within an option is shown as it would be typed."""
+    from deeppre.estimators.loading import build
+
+    return "default" if value is None else " ".join(str(build(value)).split())

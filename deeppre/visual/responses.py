@@ -1,0 +1,141 @@
+"""Pictures of what a model makes of data. `X` is as for `transform`; only some rows, spread through it, are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from deeppre.data import Dataset, as_dataset
+from deeppre.data.checks import is_finite, not_finite_error
+from deeppre.data.split import spread_rows
+from deeppre.errors import UsageError
+from deeppre.training.inference import Chain
+from deeppre.visual.canvas import label, or_new, tidy
+from deeppre.visual.mosaics import is_image, plot_mosaic, shape_of
+from deeppre.visual.weights import layers_of, require_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ROWS = 2000
+PAIRS_PER_LINE = 10
+MOST_POINTS = 20_000
+MOST_COLOURS = 20
+BINS = 40
+
+
+def some_rows(model: Any, X: Any, count: int, y: Any = None) -> Dataset:
+    """Up to `count` rows in the form of the training data, in memory, with their labels."""
+    require_count(count)
+    with model._checked(X) as dataset:
+        labels = dataset.labels if y is None else np.asarray(y)
+        if labels is not None and labels.shape not in ((len(dataset),), (len(dataset), 1)):
+            raise UsageError(
+                f"{dataset.name} has {len(dataset)} rows, but its labels have shape {labels.shape}. Give one a row."
+            )
+        numbers = spread_rows(len(dataset), min(count, len(dataset)), 0)
+        if not is_finite(rows := dataset.take(numbers)):
+            raise not_finite_error(dataset)
+    shown = as_dataset(rows)
+    shown.name, shown.encoding, shown.preparation = dataset.name, model.encoding_, model.preparation_
+    shown.labels = None if labels is None else labels.ravel()[numbers]
+    return shown
+
+
+def hidden_depth(model: Any) -> int:
+    """How many layers give codes: all but a classifier's last."""
+    return len(layers_of(model)) - hasattr(model, "classes_")
+
+
+def plot_reconstructions(
+    model: Any, X: Any, ax: Axes | None = None, *, count: int = 30, shape: Sequence[int] | None = None
+) -> Axes:
+    """Samples, each above what its codes rebuild. For a table, each rebuilt value against the given one, scaled."""
+    layers = layers_of(model)
+    if not hasattr(model, "inverse_transform"):
+        raise UsageError(f"A {type(model).__name__} has no decoder. Give a stack, an autoencoder or an RBM.")
+    shape, shown = shape_of(model, shape), some_rows(model, X, count)
+    pair = [shown.read(0, len(shown)), model._chain(downwards=True)(as_dataset(model._chain(downwards=False)(shown)))]
+    if not is_image(shape):
+        given, rebuilt = (layers[0].scaling.apply(rows).ravel()[:MOST_POINTS] for rows in pair)
+        (ax := or_new(ax)).scatter(given, rebuilt, 8, alpha=0.4, linewidths=0)
+        ax.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+        ax.set_title("Reconstructions", fontsize="medium")
+        return tidy(ax, xlabel="given value, scaled", ylabel="rebuilt value")
+    if model.preparation_:
+        pair = [model.preparation_.invert(rows) for rows in pair]
+    pair[1] = pair[1].clip(pair[0].min(), pair[0].max())  # so that an overshoot does not dim the whole picture
+    columns = min(len(shown), PAIRS_PER_LINE)
+    tiles = np.full((2, -(-len(shown) // columns) * columns, shown.shape[1]), pair[0].max(), float)
+    tiles[:, : len(shown)] = pair
+    lines = tiles.reshape(2, -1, columns, shown.shape[1]).swapaxes(0, 1)
+    ax = plot_mosaic(lines.reshape(-1, shown.shape[1]), shape, ax, columns=columns)
+    ax.set_title("Samples, each above its reconstruction", fontsize="medium")
+    return ax
+
+
+def plot_activations(
+    model: Any, X: Any, ax: Axes | None = None, *, layer: int | None = None, count: int = ROWS
+) -> Axes:
+    """Histograms of a layer's activations and of its units' means. By default, of the top hidden layer."""
+    layer, codes, _ = _codes(model, X, layer, count)
+    edges, ax = np.histogram_bin_edges(codes.astype(float), BINS), or_new(ax)
+    for values, name, filled in (codes, "all activations", True), (codes.mean(0, float), "each unit's mean", False):
+        shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / values.size
+        ax.stairs(shares, edges, fill=filled, label=name, alpha=0.6 if filled else 1, linewidth=1.5 * (not filled))
+    ax.legend(frameon=False, fontsize="small")
+    ax.set_title(f"Layer {layer}: mean activation {codes.mean():.3g}", fontsize="medium")
+    return tidy(ax, xlabel="activation", ylabel="share", yscale="log")
+
+
+def plot_codes(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    ax: Axes | None = None,
+    *,
+    layer: int | None = None,
+    count: int = ROWS,
+    method: str = "pca",
+) -> Axes:
+    """A map of the codes in two dimensions, by "pca" or the slower "tsne", coloured by `y` or the labels of `X`."""
+    if method not in ("pca", "tsne"):
+        raise UsageError(f"method must be 'pca' or 'tsne', not {method!r}.")
+    layer, codes, labels = _codes(model, X, layer, count, y)
+    ((across, up), axis), ax = _flattened(codes, method), or_new(ax)
+    style: dict[str, Any] = {"s": 8, "linewidths": 0, "alpha": 0.7}
+    labels = np.empty(0) if labels is None else labels.astype(str) if labels.dtype == object else labels
+    classes, numbers = np.unique(labels, return_inverse=True)
+    if 0 < len(classes) <= MOST_COLOURS:
+        dots = ax.scatter(across, up, c=numbers, cmap="tab10" if len(classes) <= 10 else "tab20", **style)
+        dots.set_clim(-0.5, dots.cmap.N - 0.5)
+        keys = dots.legend_elements(num=list(range(len(classes))), alpha=1)[0]
+        ax.legend(keys, list(map(label, classes)), frameon=False, fontsize="small", loc=6, bbox_to_anchor=(1, 0.5))
+    elif len(classes) and classes.dtype.kind in "iuf":
+        ax.figure.colorbar(ax.scatter(across, up, c=labels, **style), ax=ax, label="label")
+    else:
+        ax.scatter(across, up, **style)
+    ax.set_title(f"Codes of layer {layer}", fontsize="medium")
+    return tidy(ax, xlabel=f"{axis} 1", ylabel=f"{axis} 2")
+
+
+def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> tuple[int, np.ndarray, Any]:
+    """The layer's number, its codes, and their labels."""
+    layers, shown = layers_of(model, hidden_depth(model) if layer is None else layer), some_rows(model, X, count, y)
+    return len(layers), Chain.of(layers, False, model)(shown), shown.labels
+
+
+def _flattened(codes: np.ndarray, method: str) -> tuple[np.ndarray, str]:
+    """Points, (2, rows), and what their axes are. Codes of one or two units are their own map."""
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+
+    if codes.shape[1] <= 2:
+        return np.pad(codes, ((0, 0), (0, 2 - codes.shape[1]))).T, "unit"
+    if not np.ptp(codes, axis=0).any():
+        return np.zeros((2, len(codes))), "component"
+    if method == "tsne":
+        return TSNE(perplexity=min(30, len(codes) / 3), random_state=0).fit_transform(codes).T, "t-SNE"
+    return PCA(2, random_state=0).fit_transform(codes.astype(float)).T, "component"
