@@ -11,7 +11,7 @@ from deeppre.cli import flags
 from deeppre.cli.output import choose_output, print_json, remark
 from deeppre.errors import UsageError
 
-FILTER_LINES, FILTER_COLUMNS = 8, 24
+FILTER_LINES, FILTER_COLUMNS = 6, 24
 
 
 def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
@@ -74,10 +74,11 @@ def report(
 
 
 def _save_filters(estimator: Any, path: Path, shape: list[int] | None) -> dict[str, Any]:
-    from deeppre.visual import plot_filters
+    from deeppre.visual import plot_filters, shape_of
     from deeppre.visual.canvas import save_png, sheet
+    from deeppre.visual.mosaics import is_image
 
-    figure, (ax,) = sheet(8, 3)
+    figure, (ax,) = sheet(8, 2.3 if is_image(shape_of(estimator, shape)) else 5)
     plot_filters(estimator, ax, count=FILTER_LINES * FILTER_COLUMNS, columns=FILTER_COLUMNS, shape=shape)
     save_png(figure, path)
     return {"pictures": [ax.get_title()]}

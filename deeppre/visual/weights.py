@@ -89,7 +89,11 @@ def plot_learning_curves(model: Any, ax: Axes | None = None) -> Axes:
     errors = [record["error"] for history in stages.values() for record in history]
     if errors:
         ax.legend(frameon=False, fontsize="small")
-        ax.set_yscale("log" if 0 < 10 * min(errors) < max(errors) else "linear")
+    if errors and 0 < 10 * min(errors) < max(errors):
+        ax.set_yscale("log")
+        ax.locator_params("y", subs=(1, 2, 5) if max(errors) < 1000 * min(errors) else (1,))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.tick_params("y", which="minor", labelleft=False)
     ax.set_title("Learning curves", fontsize="medium")
     ax.locator_params("x", integer=True, min_n_ticks=1)
     return tidy(ax, xlabel="step", ylabel="half the squared error per row")
