@@ -24,7 +24,7 @@ def run(tmp_path_factory):
         client.nb.cells = [nbformat.v4.new_code_cell("%reset -f"), *cells]
         client.reset_execution_trackers()
         for place, cell in enumerate(client.nb.cells):
-            client.execute_cell(cell, place, store_history=False)
+            client.execute_cell(cell, place)
         assert not list(folder.iterdir())
         return [output for cell in client.nb.cells for output in cell.get("outputs", [])]
 

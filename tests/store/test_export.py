@@ -23,6 +23,7 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 4)) @ RNG.normal(size=(4, 12))
 QUICK = {"engine": "reference", "max_steps": 60, "random_state": 0}
 PHOTO = Path(deeppre.__file__).parent / "data/photos/camera.png"
+pytestmark = pytest.mark.filterwarnings("ignore:.*learned nothing")
 MANUAL = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
 
 
@@ -113,6 +114,16 @@ def test_every_kind_of_units_top_k_and_upper_scalings(exported, dtype):
             replace(layer, variables=variables, hidden_units=units, top_k=3 * (units == "linear"), scaling=scaling)
         )
     assert_same(stack.transform(X), exported(stack, X, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [{"top_k": 3, "tied": True}, {"model": "rbm", "visible": "gaussian", "hidden": "relu"}],
+    ids=["top-k", "relu"],
+)
+def test_variants_on_faint_data(exported, variant):
+    stack = Stack([12, 8, 5], **variant, **QUICK).fit(1e6 + X)
+    assert_same(stack.transform(1e6 + X), exported(stack, 1e6 + X))
 
 
 def test_fine_tuned_stacks_and_classifiers(exported):

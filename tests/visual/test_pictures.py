@@ -20,6 +20,7 @@ from deeppre.visual.canvas import sheet
 X, Y = (part[:120] for part in load_digits(return_X_y=True))
 QUICK = {"engine": "reference", "max_steps": 100, "random_state": 0}
 MARKUP = '<img src=x onerror="alert(1)">{{ 7 * 7 }}$'
+pytestmark = pytest.mark.filterwarnings("ignore:.*learned nothing")
 
 
 @pytest.fixture(autouse=True)
@@ -113,7 +114,7 @@ def test_the_map_keeps_each_row_with_its_label(ax):
     model = SparseAutoencoder(2, **QUICK).fit(X)
     dots = visual.plot_codes(model, X, Y, ax, count=40).collections[0]
     rows = np.abs(dots.get_offsets()[:, None] - model.transform(X)).sum(2).argmin(1)
-    assert len(set(rows)) == 40 and np.unique(Y[rows])[dots.get_array()].tolist() == Y[rows].tolist()
+    assert len(set(rows)) == 40 and np.unique(Y[rows])[dots.get_array().astype(int)].tolist() == Y[rows].tolist()
     assert [text.get_text() for text in ax.get_legend().texts] == list(map(str, np.unique(Y[rows])))
 
 
@@ -188,3 +189,16 @@ def test_only_a_fitted_model_has_a_card(stack):
     assert "data:image/png" not in Stack()._repr_mimebundle_()["text/html"]
     with sklearn.config_context(display="text"):
         assert list(stack._repr_mimebundle_()) == ["text/plain"]
+
+
+def test_a_model_without_layers_is_described_but_not_drawn_or_exported():
+    model = deeppre.GSNClassifier(random_state=0).fit(X, Y)
+    model.save("g.h5")
+    np.savez("d.npz", x=X, y=Y)
+    assert "share of cells filled" in run("inspect", "g.h5").stdout
+    assert json.loads(run("inspect", "g.h5", "--json").stdout)["training_rows"] == len(X)
+    result = json.loads(run("report", "g.h5", "d.npz", "--label", "y", "--json").stdout)
+    assert result["pictures"] == [] and result["accuracy"] == model.score(X, Y)
+    assert "no layers" in run("report", "g.h5", "--out", "f.png", status=2).stderr
+    assert "no weights" in run("export", "g.h5", status=2).stderr
+    assert visual.save_pictures(model, "g.h5") == [] and "pyramids" in model._repr_html_()
