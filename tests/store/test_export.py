@@ -126,6 +126,13 @@ def test_variants_on_faint_data(exported, variant):
     assert_same(stack.transform(1e6 + X), exported(stack, 1e6 + X))
 
 
+def test_networks_that_were_trained_whole(exported):
+    compressor = deeppre.RecirculationNetwork(4, **QUICK).fit(1e6 + X)
+    assert_same(compressor.transform(1e6 + X), exported(compressor, 1e6 + X))
+    classifier = deeppre.BackpropClassifier(5, activation="rational", **QUICK).fit(X, X[:, :3].argmax(1))
+    assert_same(classifier.predict_proba(X), exported(classifier, X))
+
+
 def test_fine_tuned_stacks_and_classifiers(exported):
     stack = Stack([12, 8, 5], **QUICK).fit(X).finetune(X)
     assert_same(stack.transform(X), exported(stack, X))

@@ -202,3 +202,9 @@ def test_a_model_without_layers_is_described_but_not_drawn_or_exported():
     assert "no layers" in run("report", "g.h5", "--out", "f.png", status=2).stderr
     assert "no weights" in run("export", "g.h5", status=2).stderr
     assert visual.save_pictures(model, "g.h5") == [] and "pyramids" in model._repr_html_()
+
+
+def test_samples_are_the_models_own(ax):
+    model, how = RBM(4, **QUICK).fit(X), {"n_steps": 2, "means": True, "random_state": 1}
+    picture = visual.plot_samples(model, ax, count=4, **how).images[0].get_array()
+    np.testing.assert_array_equal(picture, visual.mosaic(model.sample(4, **how), (8, 8)))
