@@ -72,13 +72,16 @@ def declared(*names: str, of: type = StackOptions, without: Collection[str] = ()
 
 
 def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | None) -> None:
-    """A key is a flag without its dashes, or an option's Python name."""
+    """A key is a flag without its dashes, or an option's Python name. A table holds one command's own keys."""
     if file is None:
         return
     try:
         table = tomllib.load(file)
     except ValueError as error:
         raise UsageError(f"{file.name} is not valid TOML ({error}). Correct that line.") from error
+    commands = getattr(ctx.find_root().command, "commands", {})
+    sections = {key: table.pop(key) for key in list(table) if key in commands and isinstance(table[key], dict)}
+    table |= sections.get(str(ctx.command.name), {})
     params = [param for param in ctx.command.params if param is not config]
     known = {key.lstrip("-").replace("_", "-"): param for param in params for key in (str(param.name), *param.opts)}
     ctx.default_map = {}

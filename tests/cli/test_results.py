@@ -69,3 +69,10 @@ def test_the_companion_networks_from_training_to_scores():
     assert found["roc_area"] > 0.98 and found["pca_roc_area"] > 0.98
     assert "has the label 'x'" in run("evaluate recirculation.h5 x.npy --label y.npy --normal x", 2)
     assert run("train backprop x.npy --label y.npy --hidden 20 --epochs 100 --seed 0")["accuracy"] > 0.85
+
+
+def test_one_config_file_serves_pretrain_and_finetune():
+    Path("both.toml").write_text("seed = 5\n[pretrain]\nlayers = [64, 9]\nsteps = 30\n[finetune]\nsteps = 7\n")
+    assert run("pretrain x.npy --config both.toml --out a.h5")["layers"][0]["steps"] == 30
+    found = run("finetune a.h5 x.npy --config both.toml")
+    assert (found["steps"], found["seed"]) == (7, 5)
