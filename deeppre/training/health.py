@@ -36,7 +36,7 @@ def review(task: Task, result: Learned, examples: Examples) -> None:
     elif isinstance(result, Network) and examples.labels is not None:
         fault = _of_classifier(task, result, examples)
     elif isinstance(result, Network) and isinstance(task.start, Network):
-        fault = _of_unrolled(task, task.start, result, examples)
+        fault = _of_autoencoder(task, task.start, result, examples)
     if fault:
         warnings.warn(f"{task.title} {fault}", HealthWarning, stacklevel=_users_level())
 
@@ -71,15 +71,17 @@ def _of_classifier(task: Task, network: Network, examples: Examples) -> str | No
     return f"learned nothing: it tells the classes no better than their frequencies do. {_remedy(task, network)}"
 
 
-def _of_unrolled(task: Task, start: Network, network: Network, examples: Examples) -> str | None:
+def _of_autoencoder(task: Task, start: Network, network: Network, examples: Examples) -> str | None:
     rows = _sample(task, examples)["data"]
     before, after = (_error(_through(each.links, rows), rows) for each in (start, network))
-    if after <= WORSE * before:
-        return None
-    return (
-        f"made the stack worse: its squared error per row rose from {before:.3g} to {after:.3g}. "
-        f"Fine-tune the pretrained stack again, with a lower learning rate (now {task.settings['learning_rate']:g})."
-    )
+    if after > WORSE * before:
+        return (
+            f"made things worse: the squared error per row rose from {before:.3g} to {after:.3g}. "
+            f"Go back to the model as it was, and lower the learning rate (now {task.settings['learning_rate']:g})."
+        )
+    if after >= _error(network.statistics.mean, rows) > 0:
+        return f"learned nothing: it rebuilds its input no better than the mean does. {_remedy(task, network)}"
+    return None
 
 
 def _is_cleared(result: Learned, variance: float) -> bool:

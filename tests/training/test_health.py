@@ -5,7 +5,7 @@ import pytest
 from engine_jobs import make_rows
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
-from deeppre import RBM, DivergenceError, SparseAutoencoder, Stack, StackClassifier, UsageError
+from deeppre import RBM, DivergenceError, RecirculationNetwork, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.errors import HealthWarning
 from deeppre.estimators import room
 from deeppre.store.checkpoint import read_checkpoint
@@ -43,6 +43,11 @@ def test_a_layer_that_learned_nothing_is_reported_at_the_callers_line(model, row
     assert caught[0].filename == __file__ and model.score(rows) < 0.01
 
 
+def test_so_is_a_network_that_is_trained_from_new_weights():
+    with pytest.warns(HealthWarning, match="The network learned nothing: it rebuilds"):
+        RecirculationNetwork(8, max_steps=1, learning_rate=1e-6, **EXACT).fit(X)
+
+
 def test_fine_tuning_that_does_harm_is_reported():
     stack = Stack([64, 16], n_iter=40, **EXACT).fit(X)
     with warnings.catch_warnings(action="error"):
@@ -50,7 +55,7 @@ def test_fine_tuning_that_does_harm_is_reported():
         StackClassifier(stack, n_iter=5, **EXACT).fit(X, Y)
     with pytest.warns(HealthWarning, match="Fine-tuning learned nothing: it tells the classes"):
         StackClassifier(stack, n_iter=2, learning_rate=1e-6, **EXACT).fit(X, Y)
-    with pytest.warns(HealthWarning, match="Fine-tuning made the stack worse"):
+    with pytest.warns(HealthWarning, match="Fine-tuning made things worse"):
         assert stack.finetune(X, n_iter=2, optimizer="adam", learning_rate=3).score(X) < before
 
 
