@@ -44,7 +44,7 @@ def taught(
     random = np.random.default_rng(seed)
     with closing(_batches(dataset, labels, seed, workers.buffer_bytes, shown)) as batches:
         first = next(batches)
-        pyramids = begin(_finite(dataset, first.rows[first.order]))
+        pyramids = begin(finite(dataset, first.rows[first.order]))
         share = workers.share(pyramids)
         threads = workers.threads(pyramids[share], len(dataset))
         packed = (
@@ -100,7 +100,8 @@ def _batches(
             yield from batches
 
 
-def _finite(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+def finite(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """`rows`, which come from anywhere in `dataset`, once they are known to be finite."""
     if not is_finite(rows):
         raise not_finite_error(dataset)
     return rows
@@ -113,7 +114,7 @@ def _packed(
     thresholds = narrowed(thresholds, rows.dtype)
 
     def pack(block: slice) -> np.ndarray:
-        return as_bits(_finite(dataset, rows[block if order is None else order[block]]), thresholds)
+        return as_bits(finite(dataset, rows[block if order is None else order[block]]), thresholds)
 
     return np.concatenate(map_blocks(pack, (len(rows if order is None else order), thresholds.size), threads))
 

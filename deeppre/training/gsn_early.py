@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deeppre.data import Dataset
+from deeppre.training.gsn import finite
 
 ENOUGH_ROWS, MOST_VALUES = 256, 2**24
 
@@ -30,7 +31,7 @@ class EarlyRows:
         wanted = np.sort(order[place_in_class < (self._enough - self._counts)[labels[order]]])
         if not len(wanted):
             return self
-        rows = np.concatenate([self.rows, dataset.take(wanted)])
+        rows = np.concatenate([self.rows, finite(dataset, dataset.take(wanted))])
         return replace(self, rows=rows, labels=np.concatenate([self.labels, labels[wanted]]))
 
     def after_use(self) -> "EarlyRows | None":

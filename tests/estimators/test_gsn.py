@@ -219,7 +219,7 @@ def test_impossible_sizes_are_refused(options, message):
 def test_a_bad_value_is_named_and_leaves_the_model_as_it_was(monkeypatch):
     monkeypatch.setattr(gsn, "BATCH_VALUES", 1)
     monkeypatch.setattr(gsn, "LESSON_BITS", 1)
-    model, rows = small().fit(UNSEEN, THEIR_LABELS), X.astype(np.float32)
+    model, rows = small().partial_fit(UNSEEN, THEIR_LABELS), X.astype(np.float32)
     rows[399, 5] = np.nan
     for call in model.fit, model.partial_fit, model.score:
         with pytest.raises(UsageError, match="NaN at row 399, column 5"):
