@@ -148,8 +148,9 @@ def test_flags_override_a_config_file():
     assert deeppre.load("stack.h5").shuffle is False
 
 
-@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.name)
-def test_the_shipped_configs_run(config):
+@pytest.mark.parametrize("name", ["default", "mnist", "table1"])
+def test_the_shipped_configs_run(name):
+    config = CONFIGS / f"{name}.toml"
     layers = result_of("pretrain --patches 40 --holdout 10 --steps 1 --config", str(config))["layers"]
     assert str([layers[0]["visible"], *(layer["hidden"] for layer in layers)]) in config.read_text()
 
