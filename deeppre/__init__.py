@@ -8,6 +8,7 @@ _HOMES = {
     "BackpropClassifier": "estimators.backprop",
     "DivergenceError": "errors",
     "GSNClassifier": "estimators.gsn",
+    "HealthWarning": "errors",
     "RBM": "estimators.rbm",
     "RecirculationNetwork": "estimators.recirculation",
     "SparseAutoencoder": "estimators.autoencoder",
