@@ -25,6 +25,17 @@ SEEDS = (0, 1, 2)
 TOLERANCE = 0.01
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "momentum": 0.9}
 UNREGULARISED = {"weight_decay": 0.0, "sparsity_weight": 0.0}
+VARIANTS = {
+    "linear decoder": SparseAutoencoder(decoder="linear"),
+    "tied, cross-entropy": SparseAutoencoder(tied=True, loss="cross_entropy"),
+    "denoising": SparseAutoencoder(corruption=0.3),
+    "top-k": SparseAutoencoder(top_k=8, decoder="linear"),
+    "Gaussian": RBM(visible="gaussian"),
+    "Gaussian, rectified": RBM(visible="gaussian", hidden="relu"),
+    "linear codes": RBM(visible="bernoulli", hidden="linear"),
+    "persistent, centred": RBM(visible="bernoulli", persistent=True, centered=True),
+    "CD-3, sparse": RBM(visible="bernoulli", gibbs_steps=3, sparsity_target=0.1),
+}
 MOST_ROWS = 20_000  # of a large file
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -41,16 +52,18 @@ def read_kdd(path):
 
 
 def read_spambase(path):
-    return minmax_scale(np.loadtxt(path, np.float32, delimiter=",")[:, :-1])
+    return np.loadtxt(path, np.float32, delimiter=",")[:, :-1]
 
 
 def cases(steps, mnist, kdd, spambase):
-    """Name, rows in [0, 1], and model."""
+    """Name, rows, and model."""
     digits, photos = load_digits().data / 16, patches(MOST_ROWS, 256)
     data = {"digits": (digits, 48), "patches": (photos, 128), "low contrast": (0.6 + 0.02 * photos, 128)}
     files = ("MNIST", mnist, read_mnist, 100), ("NSL-KDD", kdd, read_kdd, 64), ("spambase", spambase, read_spambase, 32)
     data |= {name: (read(path)[:MOST_ROWS], hidden) for name, path, read, hidden in files if path}
     for name, (rows, hidden) in data.items():
+        for variant, estimator in VARIANTS.items() if name in ("patches", "MNIST", "spambase") else ():
+            yield f"{name}, variant, {variant}", rows, clone(estimator).set_params(n_components=hidden, max_steps=steps)
         for model, kind in {"autoencoder": SparseAutoencoder, "rbm": RBM}.items():
             yield f"{name}, {model}, Adam", rows, kind(hidden, max_steps=steps)
             yield f"{name}, {model}, SGD", rows, kind(hidden, max_steps=steps, **SGD)

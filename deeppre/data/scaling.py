@@ -44,12 +44,15 @@ class Scaling:
         """Back to the user's units, in float64."""
         return (scaled - self.offset) / self.factor
 
-    def doubt_about(self, rows: np.ndarray) -> str | None:
-        """Why `rows` seem to be in other units than the data that this was chosen for, if they do."""
+    def doubt_about(self, rows: np.ndarray, largest: float = 1.0) -> str | None:
+        """Why `rows` seem to be in other units than the data that this was chosen for, if they do.
+
+        `largest` is the size that the scaled training data reached.
+        """
         if not np.isfinite(rows).all():
             return None  # They are refused, which says more.
-        if (reach := np.median(np.abs(self.apply(rows)).max(1))) > FAR_OUTSIDE:
-            return f"has rows that scale to about {reach:.3g}, but the model learned from values of 0 to 1"
+        if (reach := np.median(np.abs(self.apply(rows)).max(1))) > FAR_OUTSIDE * largest:
+            return f"has rows that scale to about {reach:.3g}, but the model learned from values up to {largest:.3g}"
         are_fractions = rows.min() >= 0 and rows.max() <= 1 and bool((rows % 1).any())
         if are_fractions and (self.factor == 1 / PIXEL_MAX).all():
             return f"has fractions of 1, but the model learned from 0 to {PIXEL_MAX} and divides by {PIXEL_MAX} itself"
@@ -92,11 +95,16 @@ def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: f
     return Scaling(deviation / found, -statistics.mean * deviation / found)
 
 
+def stretching(statistics: Statistics) -> Scaling:
+    """Each column's range to the middle of [0, 1], by one factor that makes the widest fill it."""
+    factor = np.full(len(statistics.low), 1 / (statistics.high - statistics.low).max())
+    return Scaling(factor, 0.5 - (statistics.low + statistics.high) / 2 * factor)
+
+
 def _noise(dataset: Dataset, statistics: Statistics) -> np.ndarray:
     """The span of each column up to which it counts as constant."""
     size = np.maximum(np.abs(statistics.low), np.abs(statistics.high))
-    step = np.finfo(dataset.row_dtype).eps if dataset.row_dtype.kind == "f" else 0
-    return np.maximum(NOISE_STEPS * step * size, MIN_SPAN)
+    return np.maximum(NOISE_STEPS * np.finfo(np.result_type(dataset.row_dtype, np.float32)).eps * size, MIN_SPAN)
 
 
 def shares_a_unit(dataset: Dataset, statistics: Statistics) -> bool:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
-from deeppre.estimators.encoder import Encoder
+from deeppre.estimators.binarizing import Binarizing
 from deeppre.options import LayerOptions
 from deeppre.store.model_file import SavedModel
 from deeppre.training.fitting import train
@@ -49,7 +49,7 @@ class Parameter:
         estimator._adopt(replace(layer, variables={**layer.parameters, self.variable: values}, optimizer=""))
 
 
-class LayerEstimator(LayerOptions, Encoder):
+class LayerEstimator(LayerOptions, Binarizing):
     components_ = Parameter("weights", transposed=True)
     intercept_hidden_ = Parameter("hidden_bias")
     intercept_visible_ = Parameter("visible_bias")
@@ -57,6 +57,15 @@ class LayerEstimator(LayerOptions, Encoder):
     _layer: Layer
     _effort: Effort  # of the last call that trained
     _training: SessionCache
+
+    @property
+    def visible_units_(self) -> str:
+        """Either "sigmoid" or "linear", which an RBM's Bernoulli and Gaussian units are on average."""
+        return self._progress.visible_units
+
+    @property
+    def hidden_units_(self) -> str:
+        return self._progress.hidden_units
 
     @property
     def _progress(self) -> Layer:
@@ -74,7 +83,7 @@ class LayerEstimator(LayerOptions, Encoder):
                 f"n_components is {self.n_components}, but the model has {layer.weights.shape[1]} hidden units. "
                 "Set it back, or call fit to start again."
             )
-        examples = Examples(dataset).split(self, call)
+        examples = Examples(self._cut(dataset, fresh)).split(self, call)
         task = layer_task(
             self, examples.dataset, layer, layer.depth if layer else depth, call.seed if seed is None else seed
         )

@@ -15,7 +15,7 @@ from deeppre.data import CodeStore, Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.estimators.autoencoder import SparseAutoencoder
-from deeppre.estimators.encoder import Encoder
+from deeppre.estimators.binarizing import Binarizing
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build
 from deeppre.estimators.rbm import RBM
@@ -41,7 +41,7 @@ KINDS: dict[str, type[LayerEstimator]] = {"autoencoder": SparseAutoencoder, "rbm
 VARIANTS = {"autoencoder": AutoencoderVariant, "rbm": RBMVariant}
 
 
-class Stack(StackOptions, Encoder):
+class Stack(StackOptions, Binarizing):
     """Layers trained one after another, each on the codes of the one below.
 
     `layers` is either widths, of which the first may be None for the data's own, or a list of `SparseAutoencoder`s and
@@ -159,6 +159,11 @@ class Stack(StackOptions, Encoder):
         return isinstance(self.layers[0], LayerEstimator)
 
     @property
+    def _threshold(self) -> float | None:
+        check_is_fitted(self)
+        return self.layers_[0].binarize
+
+    @property
     def _input_width(self) -> int | None:
         return None if self._given_layers or self.layers[0] is None else int(self.layers[0])
 
@@ -181,7 +186,7 @@ class Stack(StackOptions, Encoder):
             pairs = zip(self.layers_, estimators, strict=True)
             estimators = [copy.copy(old).set_params(**new.get_params()) for old, new in pairs]
         try:
-            self._train_in_turn(estimators, dataset, fresh, call)
+            self._train_in_turn(estimators, estimators[0]._cut(dataset, fresh), fresh, call)
         except KeyboardInterrupt:
             if not call.one_pass and (trained := [each for each in estimators if each.__sklearn_is_fitted__()]):
                 logger.warning("Interrupted: the stack has %d of its %d layers.", len(trained), len(estimators))
@@ -235,11 +240,13 @@ class Stack(StackOptions, Encoder):
             estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
             choose_engine(estimator.engine, estimator.precision)
             check_variant(estimator)
+            if depth and estimator.binarize is not None:
+                raise UsageError(f"Layer {depth + 1} has binarize, which is for the data alone. Leave it out.")
         return estimators
 
     def _handed_to(self, estimators: list[LayerEstimator], depth: int) -> dict[str, Any]:
         """The stack's options as one layer takes them. Above the bottom, visible units suit the codes below."""
-        shared: dict[str, Any] = self.get_params(deep=False)
+        shared: dict[str, Any] = self.get_params(deep=False) | ({"binarize": None} if depth else {})
         if depth and hidden_units(estimators[depth - 1]) == "sigmoid":
             shared |= {"visible": "bernoulli", "decoder": "sigmoid"}
         elif depth:

@@ -114,7 +114,7 @@ class Trained(TrainingOptions, Model):
     def _warn_of_other_units(self, dataset: Dataset) -> None:
         """Of data in the form of the training data, judged by its first rows."""
         rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
-        if doubt := self._layers()[0].scaling.doubt_about(rows):
+        if doubt := self._layers()[0].doubt_about(rows):
             logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
     def _chain(self, downwards: bool) -> Chain:

@@ -11,30 +11,18 @@ from deeppre.models.layer import (
     mean_activation,
     recent_mean,
     scaled_data,
+    sparsity_penalty,
+    sparsity_pull,
     visible_bias,
     weights,
 )
 from deeppre.models.units import UNITS, judge, keep_largest, through
-from deeppre.plan.graph import BATCH_ROWS, Node, Program, log, setting, uniform, variable
+from deeppre.plan.graph import BATCH_ROWS, Node, Program, setting, uniform, variable
 from deeppre.plan.precision import Probe
-
-MEAN_MARGIN = 1e-6  # means are kept this far from 0 and 1, where the penalty is infinite
 
 decoder = variable("decoder", (HIDDEN, VISIBLE))
 blank = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
 silence = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
-
-
-def sparsity_penalty(mean: Node) -> Node:
-    """`beta * KL(rho || mean)`."""
-    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
-    return setting("sparsity_weight") * (rho * log(rho / mean) + (1 - rho) * log((1 - rho) / (1 - mean)))
-
-
-def sparsity_pull(mean: Node) -> Node:
-    """The derivative of `beta * KL(rho || mean)`."""
-    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
-    return setting("sparsity_weight") * ((1 - rho) / (1 - mean) - rho / mean)
 
 
 def autoencoder_lesson(

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from deeppre.plan.graph import BATCH_ROWS, Node, Program, batch, variable
+from deeppre.plan.graph import BATCH_ROWS, Node, Program, batch, log, setting, variable
 from deeppre.plan.precision import Probe
 
 VISIBLE, HIDDEN = "visible", "hidden"
 SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
 RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
+MEAN_MARGIN = 1e-6  # means are kept this far from 0 and 1, where the penalty is infinite
 
 
 def scaled_data(axis: str = VISIBLE) -> Node:
@@ -34,6 +35,18 @@ def recent_mean(hidden: Node, whole: bool = False) -> Node:
     """The next `mean_activation`. A batch that is the `whole` data needs no running average."""
     keep = (SMALL_BATCH * (not whole) > BATCH_ROWS) * (1 - BATCH_ROWS / RUNNING_ROWS)
     return mean_activation * keep + hidden.mean() * (1 - keep)
+
+
+def sparsity_penalty(mean: Node) -> Node:
+    """`beta * KL(rho || mean)`."""
+    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    return setting("sparsity_weight") * (rho * log(rho / mean) + (1 - rho) * log((1 - rho) / (1 - mean)))
+
+
+def sparsity_pull(mean: Node) -> Node:
+    """The derivative of `beta * KL(rho || mean)`."""
+    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    return setting("sparsity_weight") * ((1 - rho) / (1 - mean) - rho / mean)
 
 
 @dataclass(frozen=True)

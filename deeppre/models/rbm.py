@@ -10,16 +10,17 @@ from deeppre.models.layer import (
     mean_activation,
     recent_mean,
     scaled_data,
+    sparsity_pull,
     visible_bias,
     weights,
 )
-from deeppre.models.units import UNITS, sample
+from deeppre.models.units import UNITS, sample, through
 from deeppre.plan.graph import BATCH_ROWS, Node, Program, setting, variable
 from deeppre.plan.precision import Probe
 
 CHAINS = "chains"  # an axis, and the setting that gives its size
 OFFSET_RATE = 0.01  # how fast the hidden offsets follow the data's activations, as in Melchior et al.
-NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's draws are expected, in deviations
+NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's draws may go, in deviations
 
 chains = variable("chains", (CHAINS, HIDDEN))  # the hidden units' states
 hidden_offset = variable("hidden_offset", (None, HIDDEN))
@@ -60,27 +61,26 @@ def rbm_lesson(
         if step == 1:
             residual = (rebuilt if persistent else means) - x
         v1 = sample(visible, down(states), 2 * step - 1) if persistent or step < gibbs_steps else means
+        if visible == "linear" and v1 is not means:  # with no bounds on either layer, a chain could run away
+            v1 = v1.clip(*bounds)
         u1, inputs = up(v1)
         states = sample(hidden, inputs, 2 * step)
     h1 = UNITS[hidden].activate(inputs)
 
-    if persistent:
-        state = {chains: states}
-        of_weights, of_visible = u1.T @ h1 / setting(CHAINS) - u0.T @ h0 / BATCH_ROWS, v1.mean() - x.mean()
-    else:
-        state = {}
-        of_weights, of_visible = (u1.T @ h1 - u0.T @ h0) / BATCH_ROWS, (v1 - x).mean()
-    of_hidden = h1.mean() + (-h0).mean()
-    if sparse:  # Hinton's: the derivative, by a unit's input, of the cross-entropy between the target and its mean
+    state, raised = {chains: states} if persistent else {}, h0  # the data's phase raises these activations
+    if sparse:
         state[mean_activation] = recent_mean(h0)
-        pull = setting("sparsity_weight") * (state[mean_activation] - setting("sparsity_target"))
-        of_weights, of_hidden = of_weights + u0.mean().T * pull, of_hidden + pull
+        raised = h0 - through(sparsity_pull(state[mean_activation]), hidden, h0)
+    if persistent:
+        of_weights, of_visible = u1.T @ h1 / setting(CHAINS) - u0.T @ raised / BATCH_ROWS, v1.mean() - x.mean()
+    else:
+        of_weights, of_visible = (u1.T @ h1 - u0.T @ raised) / BATCH_ROWS, (v1 - x).mean()
     if offsets:  # taken off both phases' activations, they leave this outer product
         state[hidden_offset] = hidden_offset + OFFSET_RATE * (h0.mean() - hidden_offset)
         of_weights -= of_visible.T * state[hidden_offset]
     gradients = {
         weights: of_weights + setting("weight_decay") * weights,
-        hidden_bias: of_hidden,
+        hidden_bias: h1.mean() + (-raised).mean(),
         visible_bias: of_visible,
     }
     probe = Probe(x, rebuilt, subtracted=(u0,))

@@ -99,8 +99,18 @@ class RBMVariant:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class BinarizeOptions:
+    binarize: float | None = declare(
+        None,
+        FRACTION,
+        "binarize",
+        "Cut all data that the model is given: scaled values above this count as 1, and the others as 0.",
+    )
+
+
 @dataclass(eq=False, repr=False)
-class LayerOptions(SparsityOptions, TrainingOptions):
+class LayerOptions(BinarizeOptions, SparsityOptions, TrainingOptions):
     model: ClassVar[str]
     n_components: int = declare(256, COUNT, None, "Hidden units.")
 
@@ -116,7 +126,7 @@ class RBMOptions(RBMVariant, LayerOptions):
 
 
 @dataclass(eq=False, repr=False)
-class StackOptions(RBMVariant, AutoencoderVariant, LossOptions, SparsityOptions, TrainingOptions):
+class StackOptions(RBMVariant, AutoencoderVariant, LossOptions, BinarizeOptions, SparsityOptions, TrainingOptions):
     layers: Any = declare(  # noqa: RUF009
         (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
     )

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 from deeppre.plan.eight_bits import EightBits
-from deeppre.plan.graph import Node, Program, as_node, copy, variable
+from deeppre.plan.graph import Node, Program, as_node, copy, variable, walk
 
 EXACT = ("float32", "float64")
 BFLOAT16_ERROR = 0.0017  # the root mean square of its relative rounding error
@@ -25,13 +24,18 @@ class Probe:
 def _rewriter(product: Callable[[Node, Callable[[Node], Node]], Node]) -> Callable[[Node], Node]:
     """A function that rebuilds a graph with each product replaced, and the promises about ranges dropped."""
 
-    @cache
-    def rewrite(node: Node) -> Node:
-        if node.op == "within":
-            return rewrite(node.args[0])
-        if node.op == "product":
-            return product(node, rewrite)
-        return Node(node.op, tuple(map(rewrite, node.args)), node.axes, node.attr)
+    done: dict[Node, Node] = {}
+
+    def rewrite(root: Node) -> Node:
+        for node in walk([root], stop=done.__contains__):
+            if node in done:
+                continue
+            if node.op == "product":
+                done[node] = product(node, rewrite)
+            else:
+                args = tuple(done[arg] for arg in node.args)
+                done[node] = args[0] if node.op == "within" else Node(node.op, args, node.axes, node.attr)
+        return done[root]
 
     return rewrite
 

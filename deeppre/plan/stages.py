@@ -174,6 +174,8 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
         return stages.setdefault(key, Stage(*key))
 
     values = {t: v if v.axes == t.axes else Node("copy", (v,), t.axes) for t, v in program.items()}
+    for node in walk(values.values()):  # arguments first, so that a long chain needs no deep recursion
+        level(node)
     once: set[Node] = set()  # never computed a second time, however cheap
     for target, value in values.items():
         if target in held and delays[target] > level(value):

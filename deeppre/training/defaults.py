@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from deeppre.data import Statistics
-from deeppre.options import FULL_BATCH, LayerOptions, RBMOptions, TrainingOptions
+from deeppre.options import FULL_BATCH, AutoencoderOptions, LayerOptions, RBMOptions, TrainingOptions
 from deeppre.training.layer import PARAMETERS
 
 BATCH_SIZES = 16, 256  # the smallest and the largest
@@ -21,6 +21,12 @@ WEIGHT_DECAY = 1e-5  # times the input's total variance
 WHITENED_COLUMNS = 32  # or, of whitened input, the variance of this many columns
 ACTIVE_UNITS = 16  # how many of a first layer's units are on at a time,
 ACTIVE_SHARES = 0.02, 0.3  # within these shares of them
+LINEAR_SPREAD = 0.25  # and a linear decoder as if its targets had this one
+UNBOUNDED_SGD = 0.5, 3  # over a row's mean squared length, which bounds the curvature; more with sigmoid codes
+RBM_SPARSITY = 0.1  # the target of an RBM that is given only a weight
+SILENT_MEANS = 1e-3, 1e-12  # a sigmoid unit, and a rectified one, is off in a batch if its mean is below this
+SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
+REVIVAL = 0.01  # what a dead unit's bias gains in a step
 FAINTEST = 1e-6  # a spread below this is rounding noise, or that of a single row
 
 
@@ -66,35 +72,63 @@ def asks_for_sparsity(options: LayerOptions) -> bool:
     return bool(options.sparsity_target if options.sparsity_weight is None else options.sparsity_weight)
 
 
-def tune(options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False) -> dict[str, float]:
+def tune(
+    options: LayerOptions, statistics: Statistics, depth: int, whitened: bool = False, visible_units: str = "sigmoid"
+) -> dict[str, float]:
     """The numbers that a layer's steps take.
 
     `statistics` are those of the scaled input, and `depth` is the number of layers below.
     """
-    adam, hidden = optimizer(options) == "adam", int(options.n_components)
-    variance, spread = float(statistics.variance.sum()), math.sqrt(statistics.variance.mean())
-    rate, sparsity = ADAM_RATE, {}
-    top_k = getattr(options, "top_k", None)
-    if top_k:
-        sparsity = {"top_k": top_k}
-    elif options.model == "rbm" and asks_for_sparsity(options):
-        sparsity = {"sparsity_target": 0.1, "sparsity_weight": 3}
-    elif options.model == "autoencoder" and depth == 0:  # strict sparsity is what makes filters local
-        target = float(np.clip(ACTIVE_UNITS / hidden, *ACTIVE_SHARES))
-        sparsity = {"sparsity_target": target, "sparsity_weight": 10 * variance / hidden}
-    elif options.model == "autoencoder":  # each sparse layer loses variance, so those above the first are looser
-        target = float(np.clip(ACTIVE_UNITS / hidden, 0.1, ACTIVE_SHARES[1]))
-        rate, sparsity = ADAM_RATE / 2, {"sparsity_target": target, "sparsity_weight": variance / hidden}
+    width, spread = len(statistics.variance), math.sqrt(statistics.variance.mean())
+    variance, linear = float(statistics.variance.sum()), visible_units == "linear"
+    chosen = _sparsity(options, variance, width, depth)
+    if linear:  # bolder data needs larger weights to rebuild it, which raises the penalty as it raises the error
+        variance = min(variance, width * LINEAR_SPREAD**2)
     if whitened:  # every direction has an equal, small share, which a decay that follows the total would outweigh
-        variance *= min(1, WHITENED_COLUMNS / len(statistics.variance))
-    chosen = {"learning_rate": rate if adam else SGD_RATE, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
-    fixed = {"silent_below": 1e-12 if top_k else 1e-3, "revival": 0.01}
-    if options.model == "autoencoder":
-        chosen |= {"corruption": 0, "revive_after": 10000 if top_k and options.optimizer not in FULL_BATCH else 0}
-    given = {name: float(value) for name in chosen | sparsity if (value := getattr(options, name)) is not None}
-    paces = {f"pace.{name}": 1.0 for name in PARAMETERS}
-    if (
-        preconditions(options) and spread > FAINTEST and options.model == "autoencoder"
-    ):  # an RBM's weights also decode, unscaled
-        paces["pace.weights"] = SPREAD / spread
-    return chosen | sparsity | given | paces | fixed
+        variance *= min(1, WHITENED_COLUMNS / width)
+    rate = _rate(options, statistics, depth, linear)
+    chosen |= {"learning_rate": rate, "momentum": 0, "weight_decay": WEIGHT_DECAY * variance}
+    if isinstance(options, AutoencoderOptions):
+        revives = options.top_k and options.optimizer not in FULL_BATCH
+        patience = SILENT_TURNS * int(options.n_components) / options.top_k if options.top_k and revives else 0
+        chosen |= {"corruption": 0, "revive_after": patience}
+    given = {name: float(value) for name in chosen if (value := getattr(options, name)) is not None}
+    fixed = {f"pace.{name}": 1.0 for name in PARAMETERS}
+    if isinstance(options, AutoencoderOptions):
+        fixed |= {"silent_below": SILENT_MEANS[bool(options.top_k)], "revival": REVIVAL}
+        if preconditions(options) and spread > FAINTEST:
+            fixed |= _paces(options, spread, linear)
+    return chosen | given | fixed
+
+
+def _sparsity(options: LayerOptions, variance: float, width: int, depth: int) -> dict[str, float]:
+    hidden = int(options.n_components)
+    if top_k := getattr(options, "top_k", None):
+        return {"top_k": top_k}
+    if options.model == "rbm":
+        weight = 2 * width / hidden if preconditions(options) else 0.3  # sgd would swing under a stronger pull
+        return {"sparsity_target": RBM_SPARSITY, "sparsity_weight": weight} if asks_for_sparsity(options) else {}
+    # Strict sparsity is what makes filters local. Each sparse layer loses variance, so those above are looser.
+    least, strength = (0.1, 1) if depth else (ACTIVE_SHARES[0], 10)
+    target = float(np.clip(ACTIVE_UNITS / hidden, least, ACTIVE_SHARES[1]))
+    return {"sparsity_target": target, "sparsity_weight": strength * variance / hidden}
+
+
+def _rate(options: LayerOptions, statistics: Statistics, depth: int, linear: bool) -> float:
+    bounded_hidden = getattr(options, "hidden", "bernoulli") == "bernoulli" and not getattr(options, "top_k", None)
+    if optimizer(options) == "adam":
+        if getattr(options, "persistent", False) and (linear or not bounded_hidden):
+            return ADAM_RATE / 4  # such chains mix slowly, and must keep up with the weights
+        return ADAM_RATE / 2 if depth and options.model == "autoencoder" else ADAM_RATE
+    if bounded_hidden and not linear:
+        return SGD_RATE
+    length = float((statistics.variance + statistics.mean**2).sum()) + int(options.n_components) / 16
+    return min(SGD_RATE, UNBOUNDED_SGD[bounded_hidden] / length) * (1 - options.momentum)
+
+
+def _paces(options: AutoencoderOptions, spread: float, linear: bool) -> dict[str, float]:
+    """Weights that also decode, as an RBM's do, cannot follow the input's spread."""
+    paces = {} if options.tied else {"pace.weights": SPREAD / spread}
+    if linear:
+        paces |= dict.fromkeys(("pace.decoder", "pace.visible_bias"), spread / LINEAR_SPREAD)
+    return paces

@@ -8,12 +8,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from deeppre.data import Dataset, Statistics, as_dataset, measure
-from deeppre.models.autoencoder import MEAN_MARGIN
+from deeppre.data.binary import BinaryDataset
+from deeppre.engines.base import Job, Steps
+from deeppre.engines.reference import ReferenceSession
+from deeppre.models.layer import HIDDEN, VISIBLE
+from deeppre.models.recipe import Recipe
 from deeppre.options import LayerOptions
+from deeppre.plan.graph import variable
+from deeppre.plan.precision import with_precision
+from deeppre.plan.stages import cut
+from deeppre.plan.sums import in_passes
 from deeppre.training import defaults
 from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
+from deeppre.training.trainer import write_known
+from deeppre.training.variants import lesson_keywords
 
+COST_ROWS = 1024  # at a time
 DEAD_RANGE = 1e-3  # a unit is dead if its activation varies by less than this share of the liveliest unit's range
 
 
@@ -40,16 +51,16 @@ def dead_units(codes: Statistics) -> int:
 def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.ndarray) -> Iterator[Quality]:
     """The quality of each layer of a stack, on rows that fit in memory."""
     inputs = data = as_dataset(rows)
+    if (threshold := options[0].binarize) is not None:
+        inputs = data = BinaryDataset(data, layers[0].scaling, threshold)
     for top, (layer, chosen) in enumerate(zip(layers, options, strict=True), 1):
         up, down, stack_up, stack_down = (
             Chain.of(part, downwards, chosen) for part in ([layer], layers[:top]) for downwards in (False, True)
         )
-        cost = _squared_error(up, down, inputs)[0] / 2
+        minimises = layer.model == "autoencoder"
+        cost = _cost(layer, chosen, inputs) if minimises else _squared_error(up, down, inputs)[0] / 2
         inputs = as_dataset(up(inputs))
         codes = measure(inputs)
-        if layer.model == "autoencoder":
-            settings = defaults.tune(chosen, layer.statistics, layer.depth, layer.whitened)
-            cost += _penalties(layer, settings, codes.mean)
         yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead_units(codes))
 
 
@@ -64,8 +75,24 @@ def _squared_error(up: Chain, down: Chain, dataset: Dataset) -> tuple[float, Sta
     return float(total) / len(dataset), functools.reduce(Statistics.merge, parts)
 
 
-def _penalties(layer: Layer, settings: dict[str, float], mean: np.ndarray) -> float:
-    rho, mean = settings.get("sparsity_target", 0.5), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
-    divergence = rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean))
-    squares = sum(np.einsum("ij,ij->", weights, weights, dtype=float) for weights in (layer.weights, layer.decoder))
-    return float(settings.get("sparsity_weight", 0) * divergence.sum() + settings["weight_decay"] / 2 * squares)
+def _cost(layer: Layer, options: LayerOptions, dataset: Dataset) -> float:
+    """What an autoencoder minimises, without its noise."""
+    settings = defaults.tune(options, layer.statistics, layer.depth, layer.whitened, layer.visible_units)
+    keywords = dict(
+        lesson_keywords(options, layer, settings), whole=True, corrupts=False, tied="decoder" not in layer.variables
+    )
+    costs = Recipe(layer.model, "sgd", True, tuple(keywords.items())).lesson.costs
+    passes = in_passes(
+        with_precision({variable(f"cost{n}", part.axes): part for n, part in enumerate(costs)}, "float32")
+    )
+    plans = {str(n): cut(program) for n, program in enumerate((*passes.adding, passes.closing))}
+    sizes = dict(zip((VISIBLE, HIDDEN), layer.weights.shape, strict=True))
+    session = ReferenceSession(Job(plans, dict.fromkeys(plans, COST_ROWS), sizes, "float32", 1))
+    write_known(session, {"factor": 1.0, "centre": layer.centre, **layer.parameters})
+    *adding, closing_plan = plans
+    steps = Steps(settings={**settings, "all_rows": len(dataset)})
+    for plan in adding:
+        for first in range(0, len(dataset), COST_ROWS):
+            session.run(plan, {"data": layer.scaling.apply(dataset.read(first, first + COST_ROWS))}, None, steps)
+    session.run(closing_plan, {}, np.zeros(1, np.int64), steps)
+    return sum(float(session.read(f"cost{n}").sum(dtype=float)) for n in range(len(costs)))

@@ -29,7 +29,7 @@ def first_layer(
     options: LayerOptions, visible_units: str, scaling: Scaling, statistics: Statistics, depth: int, seed: int
 ) -> Layer:
     """Small random weights, with biases that give the target activation and the data's mean."""
-    settings = defaults.tune(options, statistics, depth)
+    settings = defaults.tune(options, statistics, depth, visible_units=visible_units)
     visible, hidden, threads = len(statistics.mean), int(options.n_components), thread_count(options.n_jobs)
     random = np.random.default_rng(seed)
     of_visible, of_hidden = (random.integers(-(2**31), 2**31, n, np.int32) | 1 for n in (visible, hidden))

@@ -41,6 +41,10 @@ class Layer(Learned):
     def parameters(self) -> dict[str, np.ndarray]:
         return {name: self.variables[name] for name in PARAMETERS if name in self.variables}
 
+    def doubt_about(self, rows: np.ndarray) -> str | None:
+        """Why `rows` seem to be in other units than the training data, if they do."""
+        return self.scaling.doubt_about(rows, max(1, -self.statistics.low.min(), self.statistics.high.max()))
+
     def centred_on(self, centre: np.ndarray | float) -> Self:
         """The same function of the data, with another centre and the hidden bias that goes with it."""
         centre = np.broadcast_to(centre, self.centre.shape).astype(self.centre.dtype)

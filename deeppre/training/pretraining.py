@@ -18,13 +18,15 @@ from deeppre.training.threads import thread_count
 from deeppre.training.variants import check_same_kind, check_variant, choose_visible, lesson_keywords
 
 logger = logging.getLogger("deeppre")
+USUAL_DEVIATIONS = 1.5
 
 
 def layer_task(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Task:
     """Train a new layer, or go on from `layer`, which stays as it is. The task's `start` is a `Layer`."""
     check_variant(options)
     start, optimizer = _starting_point(options, dataset, layer, depth, seed), defaults.optimizer(options)
-    settings, statistics = defaults.tune(options, start.statistics, depth, start.whitened), start.statistics
+    statistics = start.statistics
+    settings = defaults.tune(options, statistics, depth, start.whitened, start.visible_units)
     sizes = dict(zip(("visible", "hidden"), start.weights.shape, strict=True))
     if getattr(options, "persistent", False):
         start = _with_chains(start, defaults.chains(options, len(dataset)))
@@ -41,7 +43,7 @@ def layer_task(options: LayerOptions, dataset: Dataset, layer: Layer | None, dep
             "centre": start.centre,
             "mean_activation": activation,
             "hidden_offset": (activation or RBM_ACTIVATION) * (start.hidden_units == "sigmoid"),
-            "blank": np.clip(0, statistics.low, statistics.high),
+            "blank": _blank(statistics),
         },
         low=statistics.low,
         high=statistics.high,
@@ -50,6 +52,12 @@ def layer_task(options: LayerOptions, dataset: Dataset, layer: Layer | None, dep
         batch_size=batch_size,
         n_steps=defaults.total_steps(options, -(-len(dataset) // batch_size)),
     )
+
+
+def _blank(statistics: Statistics) -> np.ndarray:
+    """What a corrupted value becomes: 0, or in a column where that would be an outlier, the mean."""
+    usual = statistics.mean**2 <= USUAL_DEVIATIONS**2 * statistics.variance
+    return np.where(usual, np.clip(0, statistics.low, statistics.high), statistics.mean)
 
 
 def _with_chains(layer: Layer, count: int) -> Layer:
