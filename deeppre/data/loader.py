@@ -12,8 +12,9 @@ import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
-from deeppre.data.order import RowOrder
+from deeppre.data.order import WHOLE, Part, RowOrder, Window, largest_share, window_rows
 from deeppre.data.raw import TemporaryDataset
+from deeppre.data.split import chosen_rows
 from deeppre.errors import UsageError
 
 # The size of the pieces in which data is read from end to end.
@@ -39,10 +40,11 @@ class Chunk(NamedTuple):
 
 
 class Loader:
-    """Every row once an epoch, in an order that depends on the seed, the epoch and the data's shape alone.
+    """Every row once an epoch, in an order that depends on the seed, the epoch, the batch size and the data's shape.
 
     Leaving the `with` block joins the loader's thread. `wait_seconds` adds up the time spent waiting for reads.
-    `memory` caps the bytes of the buffers; a cap that shrinks them changes the order.
+    `memory` caps the bytes of the buffers; a cap that shrinks them changes the order. With a `part`, each batch is laid
+    out like the data, only the rows for that part of it are read, and the rest of a chunk's `order` means nothing.
     """
 
     def __init__(
@@ -53,21 +55,26 @@ class Loader:
         seed: int,
         memory: int | None = None,
         labels: np.ndarray | None = None,
+        part: Part | None = None,
     ) -> None:
         if batch_size < 1:
             raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
         self.wait_seconds = 0.0
-        self._dataset, self._labels = dataset, labels
-        self._batch_size = min(batch_size, len(dataset))
-        self._resident = dataset.in_place()
         self._memory = memory
-        self._order = RowOrder(dataset.shape, shuffle, seed)
-        if memory is not None and self._resident is None:
-            copies = 1 if self._order.n_windows == 1 or self._batch_size == len(dataset) else 2
-            held = min(len(dataset), self._order.window_rows + self._batch_size - 1)
-            if copies * held * _row_bytes(dataset) > memory:
-                most_rows = _rows_within(memory, dataset, self._batch_size) - self._batch_size + 1
-                self._order = RowOrder(dataset.shape, shuffle, seed, most_rows)
+        batch_size, most_rows = min(batch_size, len(dataset)), window_rows(dataset.shape[1])
+        if memory is not None and dataset.in_place() is None:
+            memory = int(memory / largest_share(batch_size, part or WHOLE))  # what it allows for whole batches
+            one_window = len(dataset) <= max(most_rows, batch_size)
+            if (len(dataset) if one_window else 2 * max(most_rows, batch_size)) * _row_bytes(dataset) > memory:
+                most_rows = _rows_within(memory, dataset, batch_size)
+        self._order = RowOrder(dataset.shape, batch_size, shuffle, seed, most_rows, part or WHOLE)
+        self._mixing_seed = seed if shuffle and part is None else None
+        self._batch_size = batch_size
+        if part and part != WHOLE:
+            own = self._order.own_rows
+            dataset, labels = chosen_rows(dataset, own), None if labels is None else labels[own]
+        self._dataset, self._labels, self._resident = dataset, labels, dataset.in_place()
+        self._fits = len(dataset) <= max(most_rows, self._order.window_rows)
         self._buffers: list[np.ndarray] = []
         self._stream = ExitStack()
         self._files = ExitStack()
@@ -76,7 +83,7 @@ class Loader:
         """The chunks of these epochs. Reading starts at once. A new call ends the last, and takes its buffers."""
         self._stream.close()
         epochs = range(first_epoch, first_epoch + n_epochs)
-        if self._resident is not None or self._order.n_windows == 1 or self._batch_size == len(self._dataset):
+        if self._resident is not None or self._fits:
             return self._from_memory(epochs)
         stream = self._stream.enter_context(closing(_prefetched(lambda stop: self._fill(epochs, stop))))
         return self._stream.enter_context(closing(self._timed(stream)))
@@ -102,8 +109,16 @@ class Loader:
             labels = np.zeros((len(rows), *labels.shape[1:]), labels.dtype)
             labels[kept] = self._labels
         for epoch in epochs:
-            order = self._order.whole(epoch)
+            order = self._mixed(self._order.whole(epoch), epoch)
             yield Chunk(rows, order if kept is None else kept[order], epoch, True, labels)
+
+    def _mixed(self, order: np.ndarray, epoch: int) -> np.ndarray:
+        """Unless a batch has parts, the rows within it are shuffled too, for those who learn them one by one."""
+        if self._mixing_seed is None:
+            return order
+        within = np.random.default_rng([self._mixing_seed, epoch]).permutation(self._batch_size)
+        places = (np.arange(0, len(order), self._batch_size)[:, None] + within).ravel()
+        return order[places[places < len(order)]]
 
     def _timed(self, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
         with closing(chunks):
@@ -114,42 +129,28 @@ class Loader:
                 began = time.perf_counter()
 
     def _fill(self, epochs: range, stop: threading.Event) -> Iterator[Chunk]:
-        """Runs on the loader's thread. Rows left over after a chunk's last whole batch open the next chunk."""
-        n_rows = len(self._dataset)
+        """Runs on the loader's thread."""
         if not self._buffers:
             if self._order.shuffle and self._dataset.rows_stored_together > 2 * self._order.block_rows:
                 self._dataset = self._unpacked(stop)
-            capacity = min(n_rows, self._order.window_rows + self._batch_size - 1)
-            self._buffers = [self._dataset.empty_rows(capacity) for _ in range(2)]
-        rows, spare = self._buffers
+            self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
+        buffers = itertools.cycle(self._buffers)
         for epoch in epochs:
-            unread = n_rows
-            order = sources = np.arange(0)  # of the rows in the buffer: the order to visit them in, and their numbers
-            for window in self._order.windows(epoch):
-                self._read_blocks(window.starts, rows[len(order) :], stop)
-                order = np.concatenate([order, window.order + len(order)])
-                numbers = np.add.outer(window.starts, np.arange(self._order.block_rows)).ravel()
-                sources = np.concatenate([sources, numbers[: len(window.order)]])
-                unread -= len(window.order)
-                usable = len(order) - len(order) % self._batch_size if unread else len(order)
-                if usable:
-                    labels = None if self._labels is None else self._labels[sources]
-                    yield Chunk(rows[: len(order)], order[:usable], epoch, unread == 0, labels)
-                    left_over = order[usable:]
-                    rows.take(left_over, axis=0, out=spare[: len(left_over)], mode="clip")
-                    rows, spare, order, sources = spare, rows, np.arange(len(left_over)), sources[left_over]
+            for number, window in enumerate(self._order.windows(epoch), 1):
+                rows = next(buffers)[: window.lengths.sum()]
+                self._read_blocks(window, rows, stop)
+                labels = None if self._labels is None else self._labels[window.numbers]
+                yield Chunk(rows, self._mixed(window.order, epoch), epoch, number == self._order.n_windows, labels)
 
-    def _read_blocks(self, starts: np.ndarray, out: np.ndarray, stop: threading.Event) -> None:
-        block_rows = self._order.block_rows
-        places = list(zip(itertools.count(0, block_rows), starts.tolist()))
+    def _read_blocks(self, window: Window, out: np.ndarray, stop: threading.Event) -> None:
+        places = np.column_stack([window.starts, window.lengths, window.lengths.cumsum()])[window.lengths > 0].tolist()
         readers = min(available_cpus() // CPUS_PER_READER, MAX_READERS) if self._dataset.reads_in_parallel else 1
 
-        def read(share: list[tuple[int, int]]) -> None:
-            for position, start in share:
+        def read(share: list[list[int]]) -> None:
+            for start, count, end in share:
                 if stop.is_set():
                     raise CancelledError
-                count = min(block_rows, len(self._dataset) - start)
-                self._dataset.read_into(out[position : position + count], start)
+                self._dataset.read_into(out[end - count : end], start)
 
         if readers <= 1:
             read(places)

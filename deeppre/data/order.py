@@ -1,8 +1,11 @@
-"""The order in which an epoch visits the rows: a function of the seed, the epoch and the data's shape alone.
+"""The order in which an epoch visits the rows: a function of the seed, the epoch, the batch size and the data's shape.
 
-The rows are cut into blocks, which a file reads quickly. Blocks are dealt into windows, which fit in memory, and the
-rows of a window are shuffled. Every window gets one block from each stretch of the data, so that a file sorted by class
-gives each window its share of every class.
+The data is cut into equal lanes, and every batch is laid out like the data: its first rows come from the first lane,
+and so on. A file sorted by class thus gives each batch its share of every class, and whoever trains on one part of
+every batch needs one part of the data, the same in every epoch.
+
+An epoch is cut into windows of whole batches, which fit in memory. A window gets a block, which a file reads quickly,
+from each stretch of each lane, and the rows that it has of a lane are shuffled.
 """
 
 from collections.abc import Iterator
@@ -12,52 +15,157 @@ import numpy as np
 
 BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 4096
-BLOCKS_PER_WINDOW = 256
-# Bounds the window of very wide data, whose blocks are single rows.
-WINDOW_VALUES = 2**24
+BLOCKS_PER_WINDOW = 256  # also the most lanes
+WINDOW_VALUES = 2**24  # bounds the window of very wide data
+# Rows are shuffled by sorting words that hold a lane, random bits and a place in the window.
+LANE_SHIFT, RANDOM_BITS, PLACE_BITS = 56, 0x00FFFFFF00000000, 0xFFFFFFFF
+
+
+class Part(NamedTuple):
+    """One `among` so many nearly equal parts of anything, counted from 0."""
+
+    number: int = 0
+    among: int = 1
+
+    def of(self, length: int) -> slice:
+        return slice(self.number * length // self.among, (self.number + 1) * length // self.among)
+
+    def around(self, length: int) -> slice:
+        """The same with the item that its end falls in, so never empty."""
+        return slice(self.number * length // self.among, -(-(self.number + 1) * length // self.among))
+
+
+WHOLE = Part()
 
 
 class Window(NamedTuple):
-    """The blocks that begin at rows `starts` (ascending), laid end to end and then visited in `order`."""
+    """The blocks of `lengths` rows from rows `starts` (ascending), laid end to end and then visited in `order`."""
 
     starts: np.ndarray
+    lengths: np.ndarray
     order: np.ndarray
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Of its rows, as they are laid."""
+        return row_numbers(self.starts, self.lengths)
+
+
+def row_numbers(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    ends = lengths.cumsum()
+    return np.arange(ends[-1]) + (starts + lengths - ends).repeat(lengths)
+
+
+def window_rows(width: int) -> int:
+    return max(1, min(WINDOW_VALUES // width, BLOCKS_PER_WINDOW * min(max(1, BLOCK_VALUES // width), MAX_BLOCK_ROWS)))
+
+
+def largest_share(batch_size: int, part: Part) -> float:
+    """Of the rows, that any part like this one reads: it may have only some of its first and last lanes."""
+    lanes = min(batch_size, BLOCKS_PER_WINDOW)
+    return min(1, (-(-lanes // part.among) + 1) / lanes)
 
 
 class RowOrder:
-    def __init__(self, shape: tuple[int, int], shuffle: bool, seed: int, most_rows: int | None = None) -> None:
+    """With a `part`, rows are numbered among `own_rows`, and an order is right only in that part of each batch."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        most_rows: int | None = None,
+        part: Part = WHOLE,
+    ) -> None:
         """A window kept to `most_rows` gets shorter blocks before it gets fewer, so that it stays as well mixed."""
-        self.n_rows = shape[0]
-        most_rows = min(max(1, WINDOW_VALUES // shape[1]), most_rows or WINDOW_VALUES)
-        most_blocks = min(BLOCKS_PER_WINDOW, most_rows)
-        self.block_rows = min(max(1, BLOCK_VALUES // shape[1]), MAX_BLOCK_ROWS, self.n_rows, most_rows // most_blocks)
-        n_blocks = -(-self.n_rows // self.block_rows)
-        self.n_windows = -(-n_blocks // most_blocks)
-        self._blocks_per_window = -(-n_blocks // self.n_windows)
-        self.window_rows = self._blocks_per_window * self.block_rows
-        self.shuffle = shuffle
-        self._seed = seed
+        self.shuffle, self._seed = shuffle, seed
+        self._size = size = min(batch_size, shape[0])
+        self._full, self._rest = divmod(shape[0], size)
+        steps, most_rows = self._full + bool(self._rest), most_rows or window_rows(shape[1])
+        self.n_windows = 1 if shape[0] <= most_rows else -(-steps // max(1, most_rows // size))
+        batches = np.minimum(np.arange(self.n_windows + 1) * steps // self.n_windows, self._full)  # whole ones, so far
+        self._batches = np.diff(batches)
+
+        # The places that each lane has in a whole batch and in the short one. Without shuffling, the part is one lane.
+        lanes = min(size, BLOCKS_PER_WINDOW)
+        self._lanes = own = part.around(lanes)
+        if shuffle:
+            self._edges = [np.arange(own.start, own.stop + 1) * n // lanes for n in (size, self._rest)]
+        else:
+            self._edges = [np.array([part.around(n).start, part.around(n).stop]) for n in (size, self._rest)]
+        wide, short = self._widths = [np.diff(edges) for edges in self._edges]
+        self._stretches = min(BLOCKS_PER_WINDOW // (lanes if shuffle else 1), int(self._batches.max()))
+        shares = np.diff(
+            (batches + np.arange(self._stretches)[:, None]) // self._stretches
+        )  # they add up to `_batches`
+        self._lengths = wide[:, None, None] * shares  # lanes, stretches, windows
+        self._lengths[:, -1, -1] += short
+        self._lengths = self._lengths.reshape(-1, self.n_windows)
+        self.window_rows = int(self._lengths.sum(0).max())
+        self.block_rows = -(-self.window_rows // len(self._lengths))
+        self._forms: dict[tuple[int, bool], tuple[np.ndarray, np.ndarray]] = {}
+
+    @property
+    def own_rows(self) -> np.ndarray:
+        """The numbers, ascending, of the rows that the part may get."""
+        (first, first_short), (wide, short) = (e[0] for e in self._edges), (w.sum() for w in self._widths)
+        if self.shuffle:
+            return self._full * first + first_short + np.arange(self._full * wide + short)
+        starts = np.arange(self._full + 1) * self._size + np.repeat([first, first_short], [self._full, 1])
+        return row_numbers(starts, np.repeat([wide, short], [self._full, 1]))
 
     def windows(self, epoch: int) -> Iterator[Window]:
-        random = self._random(epoch)
-        starts = np.arange(self.n_windows * self._blocks_per_window) * self.block_rows
-        if self.shuffle:
-            dealt = random.permuted(starts.reshape(-1, self.n_windows), axis=1).T
-        else:
-            dealt = starts.reshape(self.n_windows, -1)
-        for hand in dealt:
-            hand = hand[hand < self.n_rows]
-            count = int(np.minimum(self.n_rows - hand, self.block_rows).sum())
-            yield Window(hand, random.permutation(count) if self.shuffle else np.arange(count))
+        random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(epoch,)))
+        starts = self._deal(random)
+        for n, batches in enumerate(self._batches.tolist()):
+            rest = self._rest * (n == self.n_windows - 1)
+            words, places = self._form(batches, bool(rest))
+            if not len(words):  # a short batch with nothing in this part, so any row will do
+                yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), places)
+                return
+            if self.shuffle:  # the draws of the other parts' lanes are skipped
+                before = batches * int(self._edges[0][0]) + bool(rest) * int(self._edges[1][0])
+                generator = random.bit_generator
+                keys = generator.advance(before).random_raw(len(words))  # type: ignore[attr-defined]
+                generator.advance(batches * self._size + rest - before - len(words))  # type: ignore[attr-defined]
+                keys &= RANDOM_BITS
+                keys |= words
+                keys.sort()
+                keys &= PLACE_BITS
+                places = keys.view(np.int64).take(places)
+            yield Window(starts[:, n], self._lengths[:, n], places)
 
     def whole(self, epoch: int) -> np.ndarray:
         """The same sequence as row numbers, for data that is all in memory."""
-        if not self.shuffle:
-            return np.arange(self.n_rows)
         if self.n_windows == 1:
-            return self._random(epoch).permutation(self.n_rows)
-        within = np.arange(self.block_rows)
-        return np.concatenate([np.add.outer(starts, within).ravel()[order] for starts, order in self.windows(epoch)])
+            return next(self.windows(epoch)).order
+        return np.concatenate([window.numbers.take(window.order) for window in self.windows(epoch)])
 
-    def _random(self, epoch: int) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(epoch,)))
+    def _deal(self, random: np.random.Generator) -> np.ndarray:
+        """The first row of each block: the windows take a stretch's blocks in a random order."""
+        lengths = self._lengths
+        if not self.shuffle or self.n_windows == 1:
+            return (lengths.T.cumsum().reshape(lengths.T.shape) - lengths.T).T
+        own = slice(self._lanes.start * self._stretches, self._lanes.stop * self._stretches)
+        takers = random.permuted(
+            np.broadcast_to(np.arange(self.n_windows), (BLOCKS_PER_WINDOW, self.n_windows)), axis=1
+        )
+        dealt, starts = np.take_along_axis(lengths, takers[own], 1), np.empty_like(lengths)
+        np.put_along_axis(starts, takers[own], dealt.cumsum().reshape(dealt.shape) - dealt, 1)
+        return starts
+
+    def _form(self, batches: int, short: bool) -> tuple[np.ndarray, np.ndarray]:
+        """For a window of this many batches: its rows' words, and which row, lane by lane, each place takes."""
+        if (batches, short) not in self._forms:
+            wide, narrow = self._widths[0], self._widths[1] * short
+            counts = wide * batches + narrow
+            firsts = counts.cumsum() - counts
+            places = np.zeros(batches * self._size + self._rest * short, np.int64)
+            whole, last = places[: batches * self._size].reshape(batches, self._size), places[batches * self._size :]
+            own, own_short = (slice(edges[0], edges[-1]) for edges in self._edges)
+            whole[:, own] = row_numbers(firsts, wide) + np.arange(batches)[:, None] * wide.repeat(wide)
+            last[own_short] = row_numbers(firsts + batches * wide, narrow)
+            words = np.arange(len(counts), dtype=np.uint64).repeat(counts) << LANE_SHIFT
+            self._forms[batches, short] = words | np.arange(len(words), dtype=np.uint64), places
+        return self._forms[batches, short]

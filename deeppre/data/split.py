@@ -1,4 +1,4 @@
-"""Holds rows out of training without copying the rest."""
+"""Some of a dataset's rows, without a copy: those that are not held out, or those of one rank."""
 
 import itertools
 
@@ -55,6 +55,39 @@ class RemainingRows(Dataset):
 
     def _in_source(self, rows: np.ndarray) -> np.ndarray:
         return rows + self._rows_before_gap.searchsorted(rows, side="right")
+
+
+class ChosenRows(Dataset):
+    """The rows `numbers` (ascending) of a dataset. Closing it leaves the source open."""
+
+    def __init__(self, source: Dataset, numbers: np.ndarray) -> None:
+        super().__init__((len(numbers), *source.sample_shape), source.dtype, source.name)
+        self.rows_stored_together, self.reads_in_parallel = source.rows_stored_together, source.reads_in_parallel
+        self._source, self._numbers, self._resident = source, numbers, source.in_place()
+        if self._resident is not None:
+            rows, kept = self._resident
+            kept = numbers if kept is None else kept[numbers]
+            in_a_row = kept[-1] - kept[0] + 1 == len(kept)
+            self._resident = (rows[kept[0] : kept[-1] + 1], None) if in_a_row else (rows, kept)
+
+    def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        return self._resident
+
+    def source_row(self, row: int) -> int:
+        return self._source.source_row(int(self._numbers[row]))
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        numbers = self._numbers[start : start + len(out)]
+        for low, high in itertools.pairwise([0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(out)]):
+            self._source.read_into(out[low:high], int(numbers[low]))
+
+
+def chosen_rows(dataset: Dataset, numbers: np.ndarray) -> Dataset:
+    """The rows `numbers` (ascending), to be read many times."""
+    if isinstance(dataset, RemainingRows):
+        return chosen_rows(dataset._source, dataset._in_source(numbers))
+    own_way = getattr(dataset, "chosen", None)  # codes that each rank has made a share of
+    return own_way(numbers) if own_way else ChosenRows(dataset, numbers)
 
 
 def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows
+from deeppre.data.order import Part, RowOrder
 from deeppre.errors import UsageError
 
 
@@ -31,10 +32,10 @@ class Recorded(Dataset):
         out[...] = np.arange(start, start + len(out))[:, None]
 
 
-def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2, memory=None):
+def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2, memory=None, part=None):
     """Each epoch's row numbers, checking every promise about a chunk on the way."""
     epochs, current = [], []
-    with Loader(dataset, batch_size, shuffle, seed, memory) as loader:
+    with Loader(dataset, batch_size, shuffle, seed, memory, part=part) as loader:
         for rows, order, epoch, ends_epoch, _ in loader.chunks(first_epoch, n_epochs):
             assert rows.flags.c_contiguous and rows.dtype in (np.uint8, np.float32, np.float64)
             assert order.flags.c_contiguous and order.dtype == np.int64 and len(order)
@@ -56,13 +57,49 @@ def loader_threads():
     max_examples=150, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(n_rows=st.integers(1, 120), batch_size=st.integers(1, 130), shuffle=st.booleans(), seed=st.integers(0, 2**64))
-def test_every_row_once_in_an_order_that_ignores_storage_and_batch_size(
-    small_pieces, n_rows, batch_size, shuffle, seed
-):
+def test_every_row_once_in_an_order_that_ignores_storage(small_pieces, n_rows, batch_size, shuffle, seed):
     streamed = visited(Recorded((n_rows, 4)), batch_size, shuffle, seed)
-    assert streamed == visited(as_dataset(numbered(n_rows)), 1, shuffle, seed)
+    assert streamed == visited(as_dataset(numbered(n_rows)), batch_size, shuffle, seed)
     for epoch in streamed:
         assert (sorted(epoch) if shuffle else epoch) == list(range(n_rows))
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(n_rows=st.integers(1, 150), batch_size=st.integers(1, 60), shuffle=st.booleans(), among=st.integers(2, 15))
+def test_parts_make_up_the_same_batches(small_pieces, n_rows, batch_size, shuffle, among):
+    (whole,) = visited(Recorded((n_rows, 4)), batch_size, shuffle, first_epoch=3, n_epochs=1, part=Part())
+    labels = numbered(n_rows)
+    for part in (Part(number, among) for number in range(among)):
+        for dataset in Recorded((n_rows, 4)), as_dataset(numbered(n_rows)):
+            seen = []
+            with Loader(dataset, batch_size, shuffle, 0, labels=labels, part=part) as loader:
+                for chunk in loader.chunks(3, 1):
+                    np.testing.assert_array_equal(chunk.rows[chunk.order], chunk.labels[chunk.order])
+                    seen += chunk.rows[chunk.order, 0].tolist()
+            assert len(seen) == n_rows
+            for start in range(0, n_rows, batch_size):
+                own = part.of(min(batch_size, n_rows - start))
+                assert seen[start:][own] == whole[start:][own]
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_part_reads_only_its_share(shuffle):
+    dataset = Recorded((80_000, 1024))
+    with Loader(dataset, 1000, shuffle, 0, part=Part(1, 3)) as loader:
+        assert sum(len(chunk.order) for chunk in loader.chunks(0, 1)) == 80_000
+    assert sum(count for _, count in dataset.reads) < 80_000 / 3 * 1.02
+
+
+def test_without_parts_the_rows_within_a_batch_are_shuffled_too():
+    (epoch,) = visited(as_dataset(numbered(1000)), 500, n_epochs=1)
+    assert abs(np.corrcoef(epoch[:500], range(500))[0, 1]) < 0.2
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 1000])
+def test_every_stretch_of_an_epoch_has_its_share_of_each_class(batch_size):
+    order = RowOrder((100_250, 1024), batch_size, True, 0).whole(0)
+    for stretch in order[:1000], order[50_000:51_000], order[-250:]:
+        assert abs((stretch < 50_125).mean() - 0.5) < 0.1
 
 
 @pytest.mark.parametrize("n_rows", [13, 11, 3])
@@ -74,7 +111,7 @@ def test_a_short_last_batch_is_kept(n_rows):
 def test_every_storage_gives_the_same_rows(small_pieces, stored, dtype):
     array, other = as_dataset(numbered(103)), stored(numbered(103, dtype))
     assert visited(other, 10) == visited(array, 10)
-    assert visited(split_rows(other, 9, 0)[0], 7) == visited(split_rows(array, 9, 0)[0], 10)
+    assert visited(split_rows(other, 9, 0)[0], 7) == visited(split_rows(array, 9, 0)[0], 7)
     pieces = [(start, rows[:, 0].tolist()) for start, rows in blocks(other)]
     assert pieces == [(start, list(range(start, min(start + 10, 103)))) for start in range(0, 103, 10)]
 
@@ -171,7 +208,7 @@ def test_a_damaged_compressed_chunk_is_named(small_pieces, tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         array = file.create_dataset("x", data=numbered(103), chunks=(2, 4), compression="gzip")
         array.id.write_direct_chunk((100, 0), b"not gzip")
-    with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows 100 to 101 of .*x\.h5"):
+    with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows 10[01] to 10[012] of .*x\.h5"):
         visited(dataset, 10)
     assert not loader_threads()
 

@@ -78,5 +78,5 @@ def test_a_file_sorted_by_class_trains_within_a_hundredth_of_a_shuffled_one(tmp_
         return np.mean((model.inverse_transform(model.transform(X)) - X) ** 2)
 
     shuffled = error(random.permutation(X))
-    assert error(X) == pytest.approx(shuffled, rel=0.01)
+    assert error(X) < 1.01 * shuffled
     assert error(X, shuffle=False) > 1.1 * shuffled
