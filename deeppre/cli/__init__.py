@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from deeppre.cli.ranks import launched_ranks
 from deeppre.errors import UsageError
 from deeppre.training.interrupts import Terminated, termination_raised
 
@@ -16,9 +17,13 @@ class Mistake(click.ClickException):
 
 
 class Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.obj = tuple(args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings(), termination_raised(then_die=False):
+            with warnings.catch_warnings(), termination_raised(then_die=False), launched_ranks(ctx, ctx.obj):
                 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of damaged metadata
                 return super().invoke(ctx)
         except UsageError as error:

@@ -10,7 +10,7 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.output import print_facts, print_json, remark
-from deeppre.cli.runs import training_run
+from deeppre.cli.ranks import shared_run
 
 if TYPE_CHECKING:
     import numpy as np
@@ -75,7 +75,7 @@ def fit_and_save(
     inputs = [*data, *flags.label_files(reading), start and start[0]]
     form = {"width": start[1].n_features_in_, "encoding": start[1].encoding_} if start else {}
     with (
-        training_run(model.get_params(deep=False), out, default_out, force, inputs) as run,
+        shared_run(model.get_params(deep=False), out, default_out, force, inputs) as run,
         open_data(data, **reading, **form) as dataset,
     ):
         path, seed = run.path, run.seed

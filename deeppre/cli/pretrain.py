@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from deeppre.cli import flags
 from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag
 from deeppre.cli.output import print_json, print_table, remark
-from deeppre.cli.runs import training_run
+from deeppre.cli.ranks import shared_run
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 
@@ -69,7 +69,7 @@ def pretrain(
     """
     from deeppre.estimators.stack import Stack
 
-    with training_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
+    with shared_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
         _prefer_typed_length(options)
         source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)

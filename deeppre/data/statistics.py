@@ -4,13 +4,14 @@ import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
+from deeppre.data.order import WHOLE, Part
 
 if TYPE_CHECKING:
     from deeppre.data.scaling import Scaling
@@ -59,10 +60,17 @@ def measure(dataset: Dataset, threads: int = 1, estimate: bool = False) -> Stati
 
     With `estimate`, large data's mean and variance come from an eighth of its rows, spread evenly. Ranges stay exact.
     """
+    return cast(Statistics, measure_part(dataset, threads, estimate, WHOLE))
+
+
+def measure_part(dataset: Dataset, threads: int, estimate: bool, part: Part) -> Statistics | None:
+    """Of about that part of the rows, or None if that is too few to be worth reading. All parts merge to the whole."""
     sampled = estimate and len(dataset) >= LARGE_ROWS and len(dataset) * dataset.shape[1] >= LARGE_VALUES
     block_rows = min(len(dataset), max(MIN_BLOCK_ROWS, BLOCK_VALUES // dataset.shape[1]))
     blocks = max(BLOCKS_PER_TASK, MIN_TASK_ROWS // block_rows)
     starts = range(0, len(dataset), block_rows * blocks)
+    if not (starts := starts[part.of(len(starts))]):
+        return None
     task = _Measurer(dataset, block_rows, blocks, max(1, blocks // 8) if sampled else blocks).measure_task
     if threads == 1 or len(starts) == 1:
         return functools.reduce(Statistics.merge, map(task, starts))

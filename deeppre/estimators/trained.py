@@ -1,9 +1,10 @@
 """What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
 
+import copy
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -17,8 +18,12 @@ from deeppre.options import TrainingOptions, options_of
 from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
 from deeppre.training.inference import Chain, came_from_finite_rows
 from deeppre.training.interrupts import termination_raised
+from deeppre.training.journal import Journal
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned, Record
+from deeppre.training.ranks import Ranks
+from deeppre.training.shared_data import require_same_data
+from deeppre.training.shared_journal import shared_journal
 from deeppre.training.task import Call, Examples
 
 logger = logging.getLogger("deeppre")
@@ -59,14 +64,34 @@ class Trained(TrainingOptions, Model):
 
     def _seed(self) -> int:
         self.check_options()
-        return seed_of_run(self.random_state, self.checkpoint if self.resume else None)
+        resumed = self.checkpoint if self.resume else None
+        return Ranks(self.comm).from_leader(lambda: seed_of_run(self.random_state, resumed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A communicator means nothing in another process."""
+        return {**super().__getstate__(), "comm": None}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the communicator, which cannot be copied."""
+        alone = copy.copy(self)
+        alone.comm = None
+        twin: Self = Model.__sklearn_clone__(alone)
+        twin.comm = self.comm
+        return twin
 
     def _description(self) -> dict[str, Any]:
         return super()._description() | ({"origin": self._origin} if self._origin else {})
 
     @contextmanager
     def _fitting(self, X: Any, fresh: bool, seed: int = 0) -> Iterator[Dataset]:
-        with super()._fitting(X, fresh, seed) as dataset:
+        self.check_options()
+        with Ranks(self.comm).together(), super()._fitting(X, fresh, seed) as dataset:
+            require_same_data(dataset, Ranks(self.comm))
             if fresh:
                 require_room(self, dataset.shape)
             yield dataset
@@ -74,20 +99,24 @@ class Trained(TrainingOptions, Model):
     @contextmanager
     def _calling(self, seed: int, examples: Examples, start: Sequence[Layer] = ()) -> Iterator[Call]:
         """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
-        if start:
-            require_room(self, examples.dataset.shape, start)
-        if self.checkpoint is None:
-            if self.resume:
-                raise UsageError("resume needs a file to go on from. Give its path as checkpoint.")
-            yield Call(seed)
-            return
-        inputs = self._origin["inputs"] if self._origin else identity_of(examples.dataset, examples.labels, start)
-        wishes = self.checkpoint, self.checkpoint_seconds, bool(self.resume)
-        with (
-            termination_raised(then_die=True),
-            open_checkpoint(*wishes, _settings(self) | inputs, seed, self._origin) as journal,
-        ):
-            yield Call(seed, journal=journal)
+        ranks = Ranks(self.comm)
+
+        def checkpoint() -> AbstractContextManager[Journal]:
+            inputs = self._origin["inputs"] if self._origin else identity_of(examples.dataset, examples.labels, start)
+            wishes = cast(str, self.checkpoint), self.checkpoint_seconds, bool(self.resume)
+            return open_checkpoint(*wishes, _settings(self) | inputs, seed, self._origin)
+
+        with ranks.together():
+            if start:
+                require_same_data(examples.dataset, ranks)
+                require_room(self, examples.dataset.shape, start)
+            if ranks.from_leader(lambda: self.checkpoint is None):
+                if self.resume:
+                    raise UsageError("resume needs a file to go on from. Give its path as checkpoint.")
+                yield Call(seed)
+                return
+            with termination_raised(then_die=True), shared_journal(ranks, checkpoint) as journal:
+                yield Call(seed, journal=journal)
 
     def _encode(self, X: Any) -> np.ndarray:
         chain = self._chain(downwards=False)

@@ -10,6 +10,7 @@ from deeppre.training.interrupts import signals_held
 from deeppre.training.journal import Entry
 from deeppre.training.learned import Learned
 from deeppre.training.loop import BatchRun
+from deeppre.training.ranks import Ranks
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples, Task
 
@@ -32,7 +33,7 @@ def train(
             learned, effort = _run(task, options, examples, call, cache, adopt, left)
     result = task.start.advanced_to(learned)
     adopt(result, effort)
-    if not call.one_pass:
+    if not call.one_pass and Ranks(options.comm).leads:
         review(task, result, examples)
 
 
@@ -48,12 +49,13 @@ def _run(
     kind = FullBatchRun if task.recipe.optimizer in FULL_BATCH else BatchRun
     run, learned = kind(task, options, examples, call, cache, left), None
     try:
-        learned = run.finish()
+        with run.ranks.signals_agreed():
+            learned = run.finish()
         if call.journal.keeps:
             with signals_held():
                 run.write_journal({"final": learned})
-    except KeyboardInterrupt:
-        if not call.one_pass:
+    except KeyboardInterrupt as stop:
+        if not call.one_pass and (learned or run.ranks.all_met(stop)):
             with signals_held():
                 if so_far := learned or run.salvage():
                     adopt(task.start.advanced_to(so_far), run.effort())

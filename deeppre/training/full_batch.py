@@ -28,6 +28,7 @@ WHOLE_BYTES, BYTES_PER_VALUE = 2**30, 16  # rows whose temporaries take no more 
 SLICE_OPERATIONS = 2e10  # for each thread between two chances for Ctrl-C
 # SciPy's optimizers cannot be saved, so they start afresh this often. Those are the places from which a run resumes.
 LEG_ITERATIONS = 100
+ITERATED = "iterated"  # what the first rank tells the others, besides points to evaluate and None at the end of a leg
 
 
 class FullBatchRun(Run):
@@ -52,22 +53,14 @@ class FullBatchRun(Run):
         self.steps = Steps(settings={**task.settings, "all_rows": self.n_rows})
 
     def finish(self) -> Learned:
-        from scipy.optimize import minimize
-
-        task, (method, tolerances) = self.task, METHODS[self.task.recipe.optimizer]
+        task, shown = self.task, self.options.verbose and self.ranks.leads
         self._open()
         with (
             self.loader,
-            progress_bar(task.title.lower(), self.last - task.start.steps, self.n_rows, self.options.verbose) as report,
+            progress_bar(task.title.lower(), self.last - task.start.steps, self.n_rows, shown) as report,
         ):
             while (began := self.place.steps) < self.last:
-                limit = {"maxiter": min(LEG_ITERATIONS, self.last - began), **tolerances}
-
-                def callback(intermediate_result: Any) -> None:
-                    self._iterated(intermediate_result.x, report)
-
-                with one_blas_thread():  # its threads would spin on the engine's cores
-                    minimize(self.evaluate, self.point, jac=True, method=method, callback=callback, options=limit)
+                (self._lead if self.ranks.leads else self._follow)(report)
                 if self.place.steps == began:  # not even the gradient's own direction leads any lower
                     self.last = began
                 with signals_held():
@@ -101,14 +94,44 @@ class FullBatchRun(Run):
             np.multiply(session.read(f"gradient.{name}").ravel(), self._pace(name), out=gradient[part])
         return self.cost, gradient
 
+    def _lead(self, report: Report) -> None:
+        """One leg. SciPy runs on one rank, since hosts that round differently would search differently."""
+        from scipy.optimize import minimize
+
+        method, tolerances = METHODS[self.task.recipe.optimizer]
+        limit = {"maxiter": min(LEG_ITERATIONS, self.last - self.place.steps), **tolerances}
+
+        def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+            self.ranks.from_leader(lambda: point)
+            return self.evaluate(point)
+
+        def callback(intermediate_result: Any) -> None:
+            if not np.array_equal(intermediate_result.x, self.evaluated):
+                evaluate(intermediate_result.x)
+            self.ranks.from_leader(lambda: ITERATED)
+            if self._iterated(report):
+                raise StopIteration
+
+        with one_blas_thread():  # its threads would spin on the engine's cores
+            minimize(evaluate, self.point, jac=True, method=method, callback=callback, options=limit)
+        self.ranks.from_leader(lambda: None)
+
+    def _follow(self, report: Report) -> None:
+        while (news := self.ranks.from_leader(object)) is not None:
+            if isinstance(news, np.ndarray):
+                self.evaluate(news)
+            else:
+                self._iterated(report)
+
     def _open(self) -> None:
-        """A model that needs a pass for its means alone is spared that where all the rows can be one batch."""
+        """Where all the rows can be one batch, that spares a pass for the means alone, and ranks exchange sums once."""
         task, examples, memory = self.task, self.examples, self.options._buffer_bytes
         in_parts = gradient_plans(task.recipe, self.precision, True)
-        fits = self.n_rows * sum(task.sizes.values()) * BYTES_PER_VALUE <= (memory or WHOLE_BYTES)
-        whole = self.n_rows <= PART_ROWS or (fits and len(in_parts) > 2)
-        self.batch_size = self.n_rows if whole else PART_ROWS
-        self.loader = Loader(examples.dataset, self.batch_size, False, 0, memory, examples.labels)
+        ranks, own_rows = self.ranks, self.n_rows / self.ranks.size
+        fits = own_rows * sum(task.sizes.values()) * BYTES_PER_VALUE <= (memory or WHOLE_BYTES)
+        whole = own_rows <= PART_ROWS or (fits and (len(in_parts) > 2 or ranks.size > 1))
+        self.batch_size = self.n_rows if whole else PART_ROWS * ranks.size
+        self.loader = Loader(examples.dataset, self.batch_size, False, 0, memory, examples.labels, ranks.part)
         setup = Setup.of(self.engine, task, self.options, self.precision, self.batch_size)
         plans = gradient_plans(task.recipe, self.precision, False) if whole else in_parts
         self.cache.keep_for(setup)
@@ -125,16 +148,17 @@ class FullBatchRun(Run):
             for first in range(0, len(chunk.order), piece):
                 self.trainer.run(plan, inputs(chunk.rows, chunk.labels), chunk.order[first : first + piece], self.steps)
 
-    def _iterated(self, point: np.ndarray, report: Report) -> None:
-        if not np.array_equal(point, self.evaluated):
-            self.evaluate(point)
+    def _iterated(self, report: Report) -> bool:
+        """The point that was evaluated last has been accepted. Gives whether training should end."""
         with signals_held():
             self.point = self.evaluated
             ends = self._record(self.place.steps + 1)
         report(self.place.steps - self.task.start.steps, self.error, self.precision)
         if ends:
             self.last = self.place.steps
-            raise StopIteration
+        else:
+            self.ranks.heed_signals()
+        return ends
 
     def _record(self, step: int) -> bool:
         if not math.isfinite(self.cost):

@@ -30,7 +30,7 @@ logger = logging.getLogger("deeppre")
 SLICE_OPERATIONS = {"int8": 9e10, "bfloat16": 4e10, "float32": 2e10, "float64": 1e10}
 DEVICE_SLICE_OPERATIONS = {"bfloat16": 4e13, "float32": 4e12}  # the same for a GPU
 DEVICE_SLICE_STEPS = 2**14  # where even the smallest step takes 10 microseconds
-PYTHON_SLICE_STEPS = 256  # of an engine that takes its steps in Python
+PYTHON_SLICE_STEPS = 256  # of an engine that takes its steps in Python, as all do on several ranks
 HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the host
 LONG_STEP = 2  # slices. Ctrl-C does not wait for the end of such a step, and goes back to a copy of the state instead
 COPYING_SHARE = 0.01  # of the time, that those copies may take
@@ -52,7 +52,7 @@ class BatchRun(Run):
         self.resumed_at = self.place.steps
         self.steady = False  # whether `place` and the session agree
         order = bool(options.shuffle), self.start.seed, options._buffer_bytes
-        self.loader = Loader(examples.dataset, self.batch_size, *order, examples.labels)
+        self.loader = Loader(examples.dataset, self.batch_size, *order, examples.labels, self.ranks.part)
         self.steps_per_epoch = -(-self.n_rows // self.batch_size)
         self.schedule = Schedule.of(task, options, self.steps_per_epoch, self.call.one_pass)
         self.n_steps = self.steps_per_epoch if self.call.one_pass else task.n_steps
@@ -70,7 +70,8 @@ class BatchRun(Run):
     def finish(self) -> Learned:
         ladder = self_check.precisions_to_try(self.engine, self.options, self.task, self.place)
         title, rows_per_step = self.task.title, self.n_rows / self.steps_per_epoch
-        with self.loader, progress_bar(title.lower(), self.n_steps, rows_per_step, self.options.verbose) as report:
+        shown = self.options.verbose and self.ranks.leads
+        with self.loader, progress_bar(title.lower(), self.n_steps, rows_per_step, shown) as report:
             for precision, wider in zip_longest(ladder, ladder[1:]):
                 if (fault := self._train(precision, wider is not None, report)) is None:
                     break
@@ -104,7 +105,8 @@ class BatchRun(Run):
         chunks = self._chunks()  # the first is read while the session opens
         self._open(precision)
         session, kept, looked = self.trainer.session, None, self.place.steps  # the step at which the error was read
-        slice_steps, is_long = math.ceil(steps := self._slice_steps()), steps * LONG_STEP < 1 and not self.call.one_pass
+        slice_steps = math.ceil(steps := self._slice_steps())
+        is_long = steps * LONG_STEP < 1 and not self.call.one_pass and self.ranks.size == 1  # ranks end any step
         for chunk, first in chunks:
             if chunk.rows is not kept and len(chunk.order) >= self.n_rows and self.n_steps > self.steps_per_epoch:
                 session.keep(kept := chunk.rows)  # all the data, which later epochs will use again
@@ -124,6 +126,7 @@ class BatchRun(Run):
                             return fault
                     self.steady = True
                 if stop == look_due < self.last:
+                    self.ranks.heed_signals()
                     self._save(is_long)
             if self.place.steps == self.last:
                 break
@@ -165,10 +168,10 @@ class BatchRun(Run):
 
     def _slice_steps(self) -> float:
         session, precision, operations = self.trainer.session, self.place.precision, self.task.step_operations
-        steps = SLICE_OPERATIONS[precision] * session.threads / operations
+        steps = SLICE_OPERATIONS[precision] * session.threads * self.ranks.size / operations
         if session.offloads:
             steps = min(DEVICE_SLICE_OPERATIONS[precision] / operations, DEVICE_SLICE_STEPS)
-        elif session.name != "native":
+        elif session.name != "native" or self.ranks.size > 1:
             steps = min(steps / 4, PYTHON_SLICE_STEPS)
         if self.trainer.on_host:
             steps = min(steps, HOST_SLICE_VALUES / self.batch_size / len(self.task.low))

@@ -57,7 +57,7 @@ class Monitor:
                 ends |= place.steps - self.best.steps >= options.n_iter_no_change * gap
         if options.callback:
             answer = options.callback({"task": self.task.title, **record, "read": trainer.session.read})
-            ends |= answer is not None and bool(answer)
+            ends |= any(trainer.setup.ranks.gathered(answer is not None and bool(answer)))
         return place, ends
 
     def forget_after(self, step: int) -> None:

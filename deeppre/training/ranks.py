@@ -1,23 +1,201 @@
-"""The MPI ranks that train together."""
+"""The MPI ranks that train together. All ranks must make the same exchanges, in the same order."""
 
-import os
-from typing import Any
+from __future__ import annotations
 
+import logging
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from deeppre.cpus import Seat, affinity, seated
 from deeppre.errors import UsageError
+from deeppre.training.interrupts import Terminated
 
-SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+if TYPE_CHECKING:
+    import numpy as np
+
+    from deeppre.data.order import Part
+
+logger = logging.getLogger("deeppre")
+PATIENCE = 3.0  # seconds that a rank which has failed waits to hear that the others have stopped too
+LONGEST_NAP = 0.01
+
+Value = TypeVar("Value")
+
+_noted: list[int] = []  # the signals that wait for the other ranks,
+_handlers: dict[int, Any] = {}  # and what will then handle them
 
 
-def launched_world() -> Any:
-    """The communicator of all ranks if a launcher started this process as one of several, else None."""
-    size = max(int(os.environ.get(name, 1)) for name in SIZE_VARIABLES)
-    if size == 1:
-        return None
-    try:
+@dataclass(frozen=True)
+class Ranks:
+    comm: Any = field(default=None, hash=False)  # an mpi4py communicator, or None for a process that is alone
+
+    @property
+    def size(self) -> int:
+        return 1 if self.comm is None else int(self.comm.size)
+
+    @property
+    def number(self) -> int:
+        return 0 if self.comm is None else int(self.comm.rank)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that prints and writes."""
+        return self.number == 0
+
+    @property
+    def part(self) -> Part:
+        from deeppre.data.order import Part
+
+        return Part(self.number, self.size)
+
+    def add_up(self, values: np.ndarray) -> None:
+        """In place. MPI gives every rank the same bits."""
         from mpi4py import MPI
-    except ImportError as error:
-        raise UsageError(
-            f"This is one of {size} MPI ranks, but mpi4py is not installed, so each would train a copy of its own. "
-            'Install it with pip install "deeppre[mpi]", or start one process.'
-        ) from error
-    return MPI.COMM_WORLD
+
+        self.comm.Allreduce(MPI.IN_PLACE, values)
+
+    def gathered(self, value: Value) -> list[Value]:
+        return [value] if self.size == 1 else list(self.comm.allgather(value))
+
+    def each(self, function: Callable[[], Value]) -> list[Value]:
+        """What `function` gives on each rank. A user's mistake that one of them finds is raised on all."""
+        outcomes = self.gathered(_outcome(function))
+        for _, mistake in outcomes:
+            if mistake:
+                raise mistake
+        return [result for result, _ in outcomes]
+
+    def from_leader(self, function: Callable[[], Value]) -> Value:
+        """The same, where only the first rank calls `function`."""
+        if self.size == 1:
+            return function()
+        own = _outcome(function) if self.leads else None
+        told = self.comm.bcast(own)
+        result, mistake = own or told
+        if mistake:
+            raise mistake
+        return result  # type: ignore[no-any-return]
+
+    def require_same(self, facts: Mapping[str, Any], remedy: str) -> None:
+        first, *others = self.gathered(facts)
+        for number, theirs in enumerate(others, 1):
+            for name in (name for name in first if first[name] != theirs.get(name)):
+                raise UsageError(f"Rank 0 has {name} {first[name]}, and rank {number} has {theirs.get(name)}. {remedy}")
+
+    @contextmanager
+    def signals_agreed(self) -> Iterator[None]:
+        """A block in which Ctrl-C and SIGTERM wait for `heed_signals`, so that all ranks stop after the same step."""
+        if self.size == 1:
+            yield
+            return
+
+        def note(number: int, _: Any) -> None:
+            if number == signal.SIGINT and number in _noted:
+                raise KeyboardInterrupt
+            _noted.append(number)
+
+        in_main = threading.current_thread() is threading.main_thread()
+        numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if in_main and callable(signal.getsignal(n))]
+        _handlers.update({number: signal.signal(number, note) for number in numbers})
+        try:
+            yield
+            self.heed_signals()
+        finally:
+            for number in numbers:
+                if signal.getsignal(number) is note:
+                    signal.signal(number, _handlers[number])
+            _handlers.clear()
+            _noted.clear()
+
+    def heed_signals(self) -> None:
+        """Every rank handles the signals that any has got."""
+        if self.size > 1:
+            numbers = {number for theirs in self.gathered(_noted) for number in theirs}
+            _noted.clear()
+            for number in sorted(numbers & _handlers.keys()):
+                try:
+                    _handlers[number](number, None)
+                except KeyboardInterrupt as stop:
+                    vars(stop)["is_agreed"] = True
+                    raise
+
+    def all_met(self, stop: KeyboardInterrupt) -> bool:
+        """Whether every rank has stopped at this same place, so that they can go on to exchange their state."""
+        return self.size == 1 or "is_agreed" in vars(stop)
+
+    def together(self) -> AbstractContextManager[None]:
+        """A block in which a host's ranks share its CPUs, one rank logs, and no failure leaves any rank waiting.
+
+        If all ranks come to its end, all raise the first error that any has met. Otherwise the job is aborted.
+        """
+        return nullcontext() if self.size == 1 else self._together()
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        exits = self.comm.Dup()  # a rank that fails cannot know which exchange the others are waiting in
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(seated(self._seat()))
+                if not self.leads:
+                    logger.addFilter(silence := lambda _: False)
+                    stack.callback(logger.removeFilter, silence)
+                yield
+        except BaseException as error:
+            self._meet(exits, error)
+            raise
+        if elsewhere := self._meet(exits, None):
+            raise elsewhere
+
+    def _seat(self) -> Seat:
+        host, cpus = own = socket.gethostname(), affinity()
+        here = {number: theirs for number, (name, theirs) in enumerate(self.gathered(own)) if name == host}
+        return Seat(list(here).index(self.number), len(here), sum(bool(cpus & theirs) for theirs in here.values()))
+
+    def _meet(self, exits: Any, error: BaseException | None) -> BaseException | None:
+        """The first error of any rank."""
+        arrival, began = exits.Ibarrier(), time.monotonic()
+        while not arrival.Test():
+            waited = time.monotonic() - began
+            if error and waited > PATIENCE:
+                self._abort(error)
+            time.sleep(min(waited / 10, LONGEST_NAP))
+        errors = exits.allgather(error and self._portable(error))
+        exits.Free()
+        return next(filter(None, errors), None)
+
+    def _portable(self, error: BaseException) -> BaseException:
+        try:
+            return pickle.loads(pickle.dumps(error))  # type: ignore[no-any-return]
+        except Exception:
+            return RuntimeError(f"Rank {self.number} failed: {error!r}")
+
+    def _abort(self, error: BaseException) -> NoReturn:
+        if isinstance(error, UsageError):
+            code, text = 2, f"Error: {error}\n"
+        elif isinstance(error, KeyboardInterrupt):
+            code, text = 143 if isinstance(error, Terminated) else 130, "Interrupted.\n"
+        else:
+            code, text = 1, "".join(traceback.format_exception(error))
+        print(f"Rank {self.number} of {self.size} ends the job. {text}", end="", file=sys.__stderr__, flush=True)
+        time.sleep(10 * LONGEST_NAP)  # a launcher drops the output that it has not yet passed on
+        self.comm.Abort(code)
+        raise error
+
+
+ALONE = Ranks()
+
+
+def _outcome(function: Callable[[], Any]) -> tuple[Any, UsageError | None]:
+    try:
+        return function(), None
+    except UsageError as mistake:
+        return None, mistake

@@ -13,12 +13,14 @@ from deeppre.models.recipe import Recipe, step_program, validation_plan
 from deeppre.options import TrainingOptions
 from deeppre.plan.stages import Plan
 from deeppre.training.learned import Learned
+from deeppre.training.ranks import ALONE, Ranks
 from deeppre.training.self_check import CHECK_ROWS, NEGLIGIBLE_ERROR
 from deeppre.training.sessions import needs_host, scaled_on_host
+from deeppre.training.shared_session import SharedSession
 from deeppre.training.task import Arrays, Task
 from deeppre.training.threads import thread_count
 
-VALIDATION_ROWS = 1024  # at a time
+VALIDATION_ROWS = 1024  # at a time, on each rank
 SIGNEDNESS = "unsigned_left"  # kept beside a session's variables, since its 8-bit state suits only one kind of CPU
 
 
@@ -35,23 +37,30 @@ class Setup:
     exact_threads: bool
     sharing: str
     pinned: bool
+    ranks: Ranks = ALONE
 
     @classmethod
     def of(
         cls, engine: type[Session], task: Task, options: TrainingOptions, precision: str, batch_size: int
     ) -> "Setup":
         team = thread_count(options.n_jobs), options.n_jobs is not None, options.schedule, bool(options.pin_threads)
-        return cls(engine, task.recipe, tuple(task.sizes.items()), precision, batch_size, *team)
+        return cls(engine, task.recipe, tuple(task.sizes.items()), precision, batch_size, *team, Ranks(options.comm))
 
     def open(self, plans: Mapping[str, Plan], task: Task, learned: Learned, validates: bool) -> Session:
         """A session that holds the variables of `learned`."""
         if validates:
             exact = "float64" if self.precision == "float64" else "float32"
             plans = {**plans, "validate": validation_plan(self.recipe, exact)}
-        own_sizes = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS, "closing": 1}
+        own_sizes = {
+            "check": CHECK_ROWS,
+            "prime": CHECK_ROWS,
+            "validate": VALIDATION_ROWS * self.ranks.size,
+            "closing": 1,
+        }
         batch_sizes = {name: own_sizes.get(name, self.batch_size) for name in plans}
         team = self.threads, self.exact_threads, self.sharing, self.pinned
-        session = self.engine(Job(plans, batch_sizes, dict(self.sizes), self.precision, *team))
+        job = Job(plans, batch_sizes, dict(self.sizes), self.precision, *team)
+        session = self.engine(job) if self.ranks.size == 1 else SharedSession(self.engine, job, self.ranks)
         scaling = Scaling.identity(len(task.low)) if needs_host(task.scaling) else task.scaling
         write_known(session, {**vars(scaling), **task.constants, **learned.variables})
         return session

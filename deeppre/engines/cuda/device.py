@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import triton
 
+from deeppre.cpus import seat
 from deeppre.engines.cuda import kernels
 from deeppre.engines.cuda.source import Source
 from deeppre.engines.cuda.tiles import H100, Chip
@@ -69,9 +70,11 @@ class Interpreter:
 
 
 class Gpu(Interpreter):
-    """PyTorch's current device, with two streams of our own."""
+    """PyTorch's current device, with two streams of our own. The ranks on a host take its devices in turn."""
 
     def __init__(self) -> None:
+        if seat().ranks > 1:
+            torch.cuda.set_device(seat().number % torch.cuda.device_count())
         self.place = torch.device("cuda", torch.cuda.current_device())
         about: Any = torch.cuda.get_device_properties(self.place)
         architecture = 10 * about.major + about.minor

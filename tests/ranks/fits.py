@@ -1,0 +1,152 @@
+"""Run under mpiexec -n 4 by test_fits.py: each fit on one rank, and on two, three and four. Results go to a folder."""
+
+import pickle
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+from sklearn.base import clone
+
+import deeppre
+from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier
+from deeppre.data import Dataset, order, statistics
+from deeppre.errors import HealthWarning, UsageError
+from deeppre.training import full_batch
+from deeppre.training.inference import Chain
+from deeppre.training.ranks import Ranks
+
+FOLDER, WORLD = Path(sys.argv[1]), MPI.COMM_WORLD
+random = np.random.default_rng(0)
+y = np.sort(random.integers(3, size=203))  # two batches of 100 and one of 3, or five of 37 and one of 18
+X = (random.uniform(0, 9, (3, 11))[y] + random.normal(0, 1, (203, 11))).astype(np.float32)
+# Small data then has several windows, several tasks of statistics and several parts for L-BFGS.
+order.WINDOW_VALUES, order.BLOCKS_PER_WINDOW, full_batch.PART_ROWS = 11 * 40, 16, 16
+statistics.BLOCK_VALUES, statistics.MIN_BLOCK_ROWS, statistics.MIN_TASK_ROWS = 11, 2, 1
+statistics.LARGE_ROWS = statistics.LARGE_VALUES = 1
+warnings.simplefilter("ignore", HealthWarning)
+
+
+class File(Dataset):
+    def __init__(self):
+        super().__init__(X.shape, X.dtype, "the file")
+        self.reads = []
+
+    def read_into(self, out, start):
+        self.reads.append(len(out))
+        out[...] = X[start : start + len(out)]
+
+
+def options(comm, **others):
+    usual = {"engine": "reference", "precision": "float32", "batch_size": 37, "max_steps": 8, "random_state": 1}
+    return usual | {"comm": comm} | others
+
+
+def stack(comm, data=X, **others):
+    return Stack([11, 7, 4], **options(comm, **others)).fit(data)
+
+
+def resumed(comm):
+    """Stopped on these ranks, and taken up by two."""
+    path, chosen = FOLDER / f"{comm.size}.checkpoint", options(comm, persistent=True, max_steps=14)
+
+    def stop(record):
+        if record["step"] > 6:
+            raise KeyboardInterrupt
+
+    if comm.size > 1:
+        try:
+            RBM(7, **chosen, checkpoint=path, checkpoint_seconds=0, callback=stop).fit(X)
+        except KeyboardInterrupt:
+            chosen |= {"comm": comm.Split(comm.rank // 2), "resume": True, "checkpoint": path}
+    steps, model = [], None
+    if comm.rank < 2:
+        model = RBM(7, **chosen, callback=lambda record: steps.append(record["step"])).fit(X)
+        assert steps[0] == (12 if comm.size > 1 else 6)
+    return comm.bcast(model and model.set_params(callback=None))
+
+
+FITS = {
+    "autoencoders": lambda comm: stack(comm, engine="native"),
+    "autoencoders from a file": lambda comm: stack(comm, File(), batch_size=100, learning_rate=0.5, momentum=0.5),
+    "unshuffled": lambda comm: stack(comm, File(), shuffle=False, corruption=0.2),
+    "fewer rows than ranks": lambda comm: stack(comm, batch_size=2, tied=True),
+    "layers that differ": lambda comm: Stack(
+        [SparseAutoencoder(7, batch_size=3), RBM(5, shuffle=False), SparseAutoencoder(3, top_k=2)], **options(comm)
+    ).fit(X),
+    "rbms": lambda comm: stack(comm, model="rbm"),
+    "persistent chains": lambda comm: stack(comm, model="rbm", persistent=True, centered=True, sparsity_target=0.2),
+    "early stopping": lambda comm: stack(comm, early_stopping=True, n_iter_no_change=1, max_steps=15),
+    "one rank's callback": lambda comm: stack(comm, callback=lambda _: comm.rank == comm.size - 1),
+    "partial_fit": lambda comm: RBM(5, **options(comm)).partial_fit(X).partial_fit(X[:1]).partial_fit(X),
+    "fine-tuning": lambda comm: stack(comm).finetune(X),
+    "classifier": lambda comm: StackClassifier(stack(comm), dropout=0.2, **options(comm)).fit(File(), y),
+    "frozen classifier": lambda comm: StackClassifier(stack(comm), freeze=True, **options(comm)).fit(X, y),
+    "lbfgs": lambda comm: stack(comm, optimizer="lbfgs", max_steps=4),
+    "float64 cg in parts": lambda comm: stack(comm, optimizer="cg", max_steps=2, memory=6000, precision="float64"),
+    "lbfgs classifier": lambda comm: StackClassifier(stack(comm), **options(comm, optimizer="lbfgs")).fit(X, y),
+    "resumed": resumed,
+}
+
+
+def outcome(model):
+    values = model.predict_proba(X) if hasattr(model, "predict") else model.inverse_transform(model.transform(X))
+    arrays = [array for layer in model._layers() for array in layer.parameters.values()]
+    errors = np.array([record["error"] for record in model.history_])
+    return {"arrays": [*arrays, values, errors], "ran": (model.engine_, model.precision_, model.n_steps_)}
+
+
+def refusal(fit):
+    try:
+        fit()
+    except UsageError as error:
+        return str(error)
+
+
+def facts(comm):
+    file, encoded, fill = File(), [], Chain.fill
+    Chain.fill = lambda self, out, rows: encoded.append(len(rows)) or fill(self, out, rows)
+    model = stack(comm, file, max_steps=6, random_state=None)
+    Chain.fill = fill
+    model.save(FOLDER / f"model{comm.rank}.h5")
+    spoiled = X.copy()
+    spoiled[-1, 0] = np.nan
+    with Ranks(comm).together():
+        cpus = deeppre.cpus.available_cpus()
+    return {
+        "rows read": sum(file.reads),
+        "rows encoded": sum(encoded),
+        "seed": model.seed_,
+        "cpus": cpus,
+        "clone has comm": clone(StackClassifier(model, comm=comm)).stack.comm is comm,
+        "others have comm": [
+            pickle.loads(pickle.dumps(model)).comm,
+            deeppre.load(FOLDER / f"model{comm.rank}.h5").comm,
+        ],
+        "shares": refusal(lambda: stack(comm, X[comm.rank * 50 :][:50])),
+        "options": refusal(lambda: stack(comm, batch_size=10 + comm.rank)),
+        "nan": refusal(lambda: stack(comm, spoiled)),
+        "diverged": refusal(lambda: stack(comm, learning_rate=1e9, weight_decay=1.0)),
+    }
+
+
+def wait_for_all():
+    """Without taking a core."""
+    request = WORLD.Ibarrier()
+    while not request.Test():
+        time.sleep(0.01)
+
+
+results = {}
+for sizes in (2, 2, 1, 0), (3, 3, 3, 0), (4, 4, 4, 4):
+    comm = WORLD.Split(size := sizes[WORLD.rank])
+    for name, fit in FITS.items() if size else ():
+        results[name, size] = outcome(fit(comm))
+    if size == 2:
+        for precision in sorted({"int8", "bfloat16"} & set(deeppre.engines.engine_class("native").precisions())):
+            results[precision, size] = outcome(stack(comm, engine="native", precision=precision))
+    wait_for_all()
+results["facts"] = facts(comm)
+(FOLDER / f"rank{WORLD.rank}.pickle").write_bytes(pickle.dumps(results))

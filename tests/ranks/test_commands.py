@@ -1,0 +1,120 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from engine_jobs import make_rows
+from mpi_jobs import TIMEOUT, finish, needs_mpi, start
+
+import deeppre
+from deeppre.cli import main
+from deeppre.training.launcher import launched_world
+
+TRAIN = "pretrain x.npy --layers 10,6,3 --engine reference --batch-size 50 --epochs 6"
+# The command, on which the last rank does something else as it begins its 20th step.
+SPOILED = """
+import itertools, os, signal, sys
+from mpi4py import MPI
+from deeppre.cli import main
+from deeppre.training.shared_session import SharedSession
+
+calls, usual, action = itertools.count(1), SharedSession._step, sys.argv.pop(1)
+def step(*arguments):
+    if next(calls) == 20 and MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
+        exec(action)
+    usual(*arguments)
+SharedSession._step = step
+sys.modules["deeppre.training.ranks"].PATIENCE = float(os.environ.get("PATIENCE", 60))
+main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", 3 * make_rows(333, 10))
+
+
+def run(ranks, line, status=0, **more):
+    return finish(start(ranks, "-m", "deeppre", *line.split(), **more), status)
+
+
+@needs_mpi
+def test_one_rank_prints_and_writes_and_a_stopped_job_resumes_on_another_count():
+    _, err = finish(start(3, "-c", SPOILED, "os.kill(os.getpid(), signal.SIGTERM)", *TRAIN.split()), 143)
+    assert err.count("Interrupted.") == err.count("rows are held out") == err.count("--resume") == 1
+    assert sorted(os.listdir()) == ["stack.h5.checkpoint", "x.npy"]
+    out, err = run(2, f"{TRAIN} --resume --json")
+    assert err.count("Going on from") == 1 and sorted(os.listdir()) == ["stack.h5", "x.npy"]
+    result = json.loads(out)
+    assert [(layer["engine"], layer["precision"]) for layer in result["layers"]] == [("reference", "float32")] * 2
+    CliRunner().invoke(main, f"{TRAIN} --seed {result['seed']} --out alone.h5".split(), catch_exceptions=False)
+    for together, alone in zip(deeppre.load("stack.h5").layers_, deeppre.load("alone.h5").layers_, strict=True):
+        np.testing.assert_allclose(together.components_, alone.components_, atol=2e-4 * abs(alone.components_).max())
+
+
+@needs_mpi
+def test_a_rank_that_fails_ends_the_job(monkeypatch):
+    monkeypatch.setenv("PATIENCE", "0.2")
+    began, job = time.monotonic(), start(2, "-c", SPOILED, "1 / 0", *TRAIN.split())
+    _, err = job.communicate()
+    assert job.returncode and time.monotonic() - began < TIMEOUT
+    assert "Rank 1 of 2 ends the job" in err and "ZeroDivisionError" in err and not Path("stack.h5").exists()
+
+
+@needs_mpi
+def test_a_mistake_is_told_once():
+    _, err = run(2, f"{TRAIN} --out x.npy", status=2)
+    assert err.count("is an input of this command") == 1 and "Traceback" not in err
+
+
+@needs_mpi
+def test_without_mpi4py_nothing_is_trained(tmp_path):
+    (tmp_path / "mpi4py.py").write_text("raise ImportError")
+    _, err = run(2, TRAIN, status=2, path=[tmp_path])
+    assert "mpi4py is not installed" in err and "Traceback" not in err and not list(tmp_path.glob("stack*"))
+
+
+@needs_mpi
+def test_a_command_that_does_not_train_runs_once_unless_the_ranks_differ():
+    assert json.loads(run(2, "inspect x.npy --json")[0])["samples"] == 333
+    own = "import os, sys; from deeppre.cli import main; main(['inspect', '--help', os.environ['PMI_RANK']])"
+    out, err = finish(start(2, "-c", own))
+    assert out.count("Usage:") == err.count("each works alone") == 2
+
+
+@needs_mpi
+def test_a_ranks_child_is_no_rank():
+    child = "from deeppre.training.launcher import launched_world; assert launched_world() is None"
+    parent = f"""
+import subprocess, sys
+from deeppre.training.launcher import launched_world
+assert launched_world().size == 2
+for closes in True, False:
+    subprocess.run([sys.executable, "-c", {child!r}], close_fds=closes, check=True)
+"""
+    finish(start(2, "-c", parent))
+
+
+def test_tasks_that_slurm_offers_no_mpi_or_that_are_told_so_are_independent(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert launched_world() is None
+    monkeypatch.setenv("PMIX_RANK", "1")
+    with pytest.raises(deeppre.errors.UsageError, match="one of 4 MPI ranks"):
+        launched_world()
+    monkeypatch.setenv("DEEPPRE_MPI", "0")
+    assert launched_world() is None
+
+
+@needs_mpi
+@pytest.mark.parametrize("more", [{}, {"PMIX_RANK": "0"}])
+def test_a_library_that_does_not_match_the_launcher_is_refused(more):
+    environment = os.environ | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"} | more
+    job = subprocess.run([sys.executable, "-m", "deeppre", *TRAIN.split()], env=environment, capture_output=True)
+    assert job.returncode == 2 and b"does not work with this launcher" in job.stderr
