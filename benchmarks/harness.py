@@ -84,6 +84,24 @@ class Contenders:
         return times, notes
 
 
+def race(builders, rounds):
+    """Each contender's seconds in each round, and its last note."""
+    with Contenders(builders) as contenders:
+        return contenders.take_turns(rounds)
+
+
+def timed(action, judge):
+    """A contender that does `action`, once beforehand so that it is compiled. Its note is `judge` of the result."""
+    action()
+
+    def turn():
+        began = time.perf_counter()
+        result = action()
+        return time.perf_counter() - began, judge(result)
+
+    return turn
+
+
 def _build(builder):
     global _run
     _run = builder()

@@ -127,7 +127,8 @@ class JaxOps(NumpyOps):
         return self.jax.nn.sigmoid(self.affine(left, right, bias))
 
     def sample(self, chances):
-        return self.jax.random.uniform(self.key, chances.shape) < chances
+        self.key, key = self.jax.random.split(self.key)
+        return self.jax.random.uniform(key, chances.shape) < chances
 
 
 def numpy_trainer(kind, batches, hidden, precision):
