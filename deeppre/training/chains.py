@@ -14,6 +14,7 @@ from deeppre.options import COUNT, TrainingOptions
 from deeppre.training.inference import Chain
 from deeppre.training.initial import logit
 from deeppre.training.layer import Layer
+from deeppre.training.rounded_rbm import RoundedRBM
 from deeppre.training.trainer import write_known
 
 CHAINS_AT_ONCE = 4096
@@ -38,21 +39,29 @@ def base_bias(layer: Layer) -> np.ndarray:
 
 
 def run_chains(
-    layer: Layer, options: TrainingOptions, count: int, coolness: np.ndarray, weighs: bool, seed: int
+    layer: Layer,
+    options: TrainingOptions,
+    count: int,
+    coolness: np.ndarray,
+    weighs: bool,
+    seed: int,
+    rounded: RoundedRBM | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The last hidden states of `count` chains that take a step at each `coolness`, and their log weights."""
+    """The last hidden states of `count` chains that take a step at each `coolness`, and their log weights.
+
+    They run in the `rounded` form of the layer, if that is given.
+    """
     chain, (visible, hidden) = Chain.of([layer], False, options), layer.weights.shape
-    plan, rows = (
-        gibbs_plan(layer.visible_units, layer.hidden_units, weighs, chain.precision),
-        min(count, CHAINS_AT_ONCE),
-    )
+    precision, rows, base = (rounded or chain).precision, min(count, CHAINS_AT_ONCE), base_bias(layer)
+    plan = gibbs_plan(layer.visible_units, layer.hidden_units, weighs, precision)
     sizes = {"visible": visible, "hidden": hidden, "rows": rows}
-    job = Job({"gibbs": plan}, {"gibbs": rows}, sizes, chain.precision, chain.threads)
+    job = Job({"gibbs": plan}, {"gibbs": rows}, sizes, precision, chain.threads)
     length = min(SLICE_STEPS, math.ceil(SLICE_OPERATIONS * chain.threads / (4 * visible * hidden * (rows + 20))))
     path, n_groups = np.concatenate([[0.0], coolness]), -(-count // rows)
     states, log_weights = np.empty((n_groups, rows, hidden), chain.precision), np.zeros((n_groups, rows))
     with closing(chain.engine_class(job)) as session:
-        write_known(session, {**layer.centred_on(0).parameters, "base_bias": base_bias(layer)})
+        biases = {"base_bias": base, "excess_bias": layer.variables["visible_bias"] - base}
+        write_known(session, {**layer.centred_on(0).parameters, **biases, **(rounded.variables if rounded else {})})
         for group in range(n_groups):
             for first in range(0, len(coolness), length):
                 now = coolness[first : first + length]
@@ -66,6 +75,8 @@ def run_chains(
         raise UsageError(
             "This RBM's chains grow without bound, so it is no distribution. Train with more weight decay."
         )
+    if rounded:
+        states /= rounded.hidden_levels
     return states.reshape(-1, hidden)[:count], log_weights.ravel()[:count]
 
 

@@ -6,6 +6,8 @@ from engine_jobs import make_rows
 from scipy.special import expit, logsumexp
 
 from deeppre import RBM, Stack, UsageError
+from deeppre.engines.native.session import NativeSession
+from deeppre.training import rounded_rbm
 
 
 def all_states(width):
@@ -81,3 +83,24 @@ def test_what_cannot_be_computed_is_refused():
         random_rbm(40, 40).log_partition("exact")
     with pytest.raises(UsageError, match="n_samples must be"):
         random_rbm(3, 2).sample(0)
+
+
+@pytest.mark.parametrize("precision", sorted({"int8", "bfloat16"} & set(NativeSession.precisions())))
+def test_annealing_in_whole_numbers_corrects_for_its_rounding(precision, monkeypatch):
+    monkeypatch.setattr(NativeSession, "ladder", lambda *_: (precision, "float32"))
+    monkeypatch.setattr(rounded_rbm, "LEVELS", 9)  # so coarse that the rounded model is far from the true one
+    model = random_rbm(14, 10).set_params(precision="auto")
+    rounded, exact = rounded_rbm.rounded_rbm(model._layer, model, 128), model.log_partition()
+    estimate, error = model.log_partition("ais", n_chains=2000, n_temperatures=300, return_error=True)
+    assert rounded.precision == precision and abs(estimate - exact) < 4 * error < 0.05
+    model.components_ = rounded.weights.T
+    assert abs(model.log_partition() - exact) > 0.1
+
+
+def test_annealing_stays_in_float32_if_asked_or_if_rounding_would_spoil_it(monkeypatch):
+    monkeypatch.setattr(NativeSession, "ladder", lambda *_: ("int8", "float32"))
+    model = random_rbm(14, 10)
+    assert rounded_rbm.rounded_rbm(model._layer, model, 128) is None
+    assert rounded_rbm.rounded_rbm(model._layer, model.set_params(precision="auto"), 128)
+    model.components_ = 100 * model.components_
+    assert rounded_rbm.rounded_rbm(model._layer, model, 128) is None
