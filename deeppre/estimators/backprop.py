@@ -1,6 +1,8 @@
 """A classifier with one hidden layer, trained by batch backpropagation, as a scikit-learn estimator."""
 
+import copy
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +15,20 @@ from deeppre.options.networks import BackpropOptions
 from deeppre.training.fitting import train
 from deeppre.training.links import links_up, random_link
 from deeppre.training.network import Habits, Network, first_network, network_task
-from deeppre.training.sessions import SessionCache
-from deeppre.training.task import Call, Effort, Examples
+from deeppre.training.task import Call, Effort, Examples, Task
 
-HABITS = Habits(adam_rate=0.03, steps=1000, most_epochs=400, whole_batches=True)
+# What Adam does unless it is told otherwise. The other optimizers take whole batches, with no decay.
+HABITS = Habits(adam_rate=0.05, steps=3000, most_epochs=100, whole_batches=True)
+BATCH_SIZE = 128
+FEWEST_BATCHES = 4  # of a pass
+DECAY_ROWS = 500  # the weight decay is 1 / rows, of at least this many
+FULL_PACE_INPUTS = 25  # a step moves a unit by the sum of its weights' steps, so units with more inputs go slower
 
 
 class BackpropClassifier(BackpropOptions, NetworkClassifier):
-    """One hidden layer and an output for each class, trained from random weights with one update a pass.
+    """One hidden layer and an output for each class, trained from random weights.
+
+    "sgd", "cg" and "lbfgs" make one update a pass. The default, Adam, takes batches of up to 128 rows.
 
     Parameters
     ----------
@@ -74,14 +82,24 @@ class BackpropClassifier(BackpropOptions, NetworkClassifier):
             links = links_up(self._dense)
         scaling, earlier = (_standardising, None) if fresh else (self._dense[0].scaling, self._learned)
         network = first_network(links, scaling, self, examples, call.seed, earlier=earlier)
-        loss = "cross_entropy" if links[-1].units == "softmax" else "squared"
-        task = network_task("The network", network, self, examples, loss, HABITS, skip_below=self.skip_below or 0.0)
 
         def adopt(trained: Network, effort: Effort) -> None:
             self._effort = effort
             self._adopt(trained.dense_layers(), trained, classes)
 
-        train(task, self, examples, call, SessionCache(), adopt)
+        train(self._task(network, examples), self, examples, call, self._training, adopt)
+
+    def _task(self, network: Network, examples: Examples) -> Task:
+        chosen, links = copy.copy(self), network.first_links
+        if network.optimizer == "adam":
+            chosen.batch_size = self.batch_size or min(BATCH_SIZE, math.ceil(len(examples.dataset) / FEWEST_BATCHES))
+            if self.weight_decay is None:
+                chosen.weight_decay = 1 / max(DECAY_ROWS, network.statistics.count)
+            if self.learning_rate is None:
+                shares = [min(1, math.sqrt(FULL_PACE_INPUTS / len(link.weights))) for link in links]
+                network = replace(network, paces=tuple(np.multiply(network.paces, shares)))
+        loss = "cross_entropy" if links[-1].units == "softmax" else "squared"
+        return network_task("The network", network, chosen, examples, loss, HABITS, skip_below=self.skip_below or 0.0)
 
 
 def _standardising(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:

@@ -1,5 +1,6 @@
 """A classifier that is a feed-forward network."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
+from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Effort, Examples
 
 
@@ -44,6 +46,11 @@ class NetworkClassifier(Classifier, Trained):
     def _progress(self) -> Learned:
         check_is_fitted(self)
         return self._learned
+
+    @cached_property
+    def _training(self) -> SessionCache:
+        """It keeps the session from one `partial_fit` to the next."""
+        return SessionCache()
 
     def _layers(self) -> tuple[Layer, ...]:
         return self._dense

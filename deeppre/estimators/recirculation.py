@@ -1,6 +1,7 @@
 """The recirculation network as a scikit-learn estimator."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
         check_is_fitted(self)
         return self._layer
 
+    @cached_property
+    def _training(self) -> SessionCache:
+        return SessionCache()
+
     def _layers(self) -> tuple[Layer, ...]:
         return (self._layer,)
 
@@ -82,7 +87,7 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
         if self.learning_rate is None and network.optimizer == "adam":
             network = _readied_for_adam(network, fresh)
         task = network_task("The network", network, self, examples, "squared", HABITS)
-        train(replace(task, target_error=self.target_error), self, examples, call, SessionCache(), self._adopt)
+        train(replace(task, target_error=self.target_error), self, examples, call, self._training, self._adopt)
 
     def _adopt(self, network: Network, effort: Effort) -> None:
         hidden, output = network.dense_layers()

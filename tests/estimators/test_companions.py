@@ -1,5 +1,7 @@
 """The recirculation network and batch backpropagation."""
 
+import copy
+
 import numpy as np
 import pytest
 from engine_jobs import make_rows
@@ -54,8 +56,8 @@ def test_anomalies_have_the_largest_errors_also_after_loading(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
-        {"activation": "relu", "schedule": "queue"},
+        {"activation": "rational"},
+        {"activation": "relu", "schedule": "queue", "batch_size": 899},
         {"activation": "logistic", "optimizer": "cg", "n_iter": 60, "skip_below": 0.02},
         {"activation": "tanh", "outputs": "linear", "learning_rate": 0.1, "momentum": 0.9},
     ],
@@ -63,12 +65,23 @@ def test_anomalies_have_the_largest_errors_also_after_loading(tmp_path):
 def test_backpropagation_learns_digits(options):
     model = BackpropClassifier(30, **{"n_iter": 200, "precision": "float32", "random_state": 0, **options})
     assert model.fit(DIGITS[::2], LABELS[::2]).score(DIGITS[1::2], LABELS[1::2]) > 0.92
-    assert model.engine_ == "native" and model.n_steps_ == model.n_iter_
+    assert model.engine_ == "native" and model.n_steps_ == model.n_iter_ * (8 if len(options) == 1 else 1)
     assert hasattr(model, "predict_proba") == ("outputs" not in options)
 
 
+@pytest.mark.parametrize("model", [BackpropClassifier(8), RecirculationNetwork(8)])
+def test_partial_fit_keeps_its_session_and_learns_what_a_new_one_would(model):
+    model.set_params(precision="float32", random_state=0).partial_fit(DIGITS[:50], LABELS[:50])
+    (session,), twin = model._training.sessions.values(), copy.deepcopy(model)
+    assert not twin._training.sessions
+    for each in model, twin:
+        each.partial_fit(DIGITS[50:100], LABELS[50:100])
+    assert list(model._training.sessions.values()) == [session]
+    np.testing.assert_equal(model._learned.variables, twin._learned.variables)
+
+
 def test_skipped_rows_add_nothing_to_a_step():
-    options = {"learning_rate": 0.5, "precision": "float64", "random_state": 0}
+    options = {"activation": "rational", "learning_rate": 0.5, "precision": "float64", "random_state": 0}
     rows, labels = DIGITS[:300] / 16, LABELS[:300]
     skipping, twin = (BackpropClassifier(8, n_iter=150, **options).fit(rows, labels) for _ in range(2))
     unlearned = -np.log(twin.predict_proba(rows)[np.arange(300), labels]) >= 0.2
