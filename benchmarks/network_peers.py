@@ -85,7 +85,9 @@ def finetuning(library, network, batches, targets, rate):
         gradients = [xp.asarray(g, dtype=xp.float32) for g in gradients]
         firsts = [m + (1 - first_decay) * (g - m) for m, g in zip(state[count : 2 * count], gradients, strict=True)]
         seconds = [v + (1 - second_decay) * (g * g - v) for v, g in zip(state[2 * count :], gradients, strict=True)]
-        changes = (size * pace * m / xp.sqrt(v + ADAM_EPSILON**2) for pace, m, v in zip(paces, firsts, seconds, strict=True))
+        changes = (
+            size * pace * m / xp.sqrt(v + ADAM_EPSILON**2) for pace, m, v in zip(paces, firsts, seconds, strict=True)
+        )
         return [*(p - change for p, change in zip(state[:count], changes, strict=True)), *firsts, *seconds]
 
     numbers = np.arange(1, len(batches) + 1)
@@ -106,7 +108,9 @@ def sparse_autoencoder_cost(library, rows, hidden, rho, beta, decay):
         h = ops.activate(x, weights, point[ends[1] : ends[2]])
         z, mean = ops.activate(h, decoder, point[ends[2] :]), h.mean(0)
         divergence = rho * xp.log(rho / mean) + (1 - rho) * xp.log((1 - rho) / (1 - mean))
-        cost = ((z - x) ** 2).sum(0).sum() / (2 * m) + beta * divergence.sum() + decay / 2 * (point[: ends[1]] ** 2).sum()
+        cost = (
+            ((z - x) ** 2).sum(0).sum() / (2 * m) + beta * divergence.sum() + decay / 2 * (point[: ends[1]] ** 2).sum()
+        )
         outer = (z - x) * z * (1 - z)
         inner = ops.affine(outer, decoder.T, beta * ((1 - rho) / (1 - mean) - rho / mean)) * h * (1 - h)
         matrices = ops.dot(x.T, inner) / m + decay * weights, ops.dot(h.T, outer) / m + decay * decoder
@@ -130,7 +134,9 @@ def annealing(library, parameters, base_bias, n_chains, n_temperatures):
         v = ops.sample(1 / (1 + xp.exp(-(ops.dot(ops.narrow(state[0]), ops.narrow(w).T) + excess) * before - base)))
         inputs = ops.dot(v, ops.narrow(w)) + hidden_bias
         chance = 1 / (1 + xp.exp(-inputs * now))
-        gain = (v * excess).sum(1) * (now - before) - xp.log(1 - chance + chance * xp.exp(inputs * (before - now))).sum(1)
+        gain = (v * excess).sum(1) * (now - before) - xp.log(1 - chance + chance * xp.exp(inputs * (before - now))).sum(
+            1
+        )
         return [xp.asarray(ops.sample(chance), dtype=xp.float32), state[1] + gain]
 
     path = np.linspace(0, 1, n_temperatures + 1, dtype=np.float32)

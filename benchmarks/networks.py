@@ -17,6 +17,7 @@ import copy
 import math
 import statistics
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -50,6 +51,8 @@ JOBS = (
 RATE, JUDGED_ROWS, PRETRAINING_STEPS = 0.001, 5000, 300
 RHO, BETA, DECAY = 0.1, 3.0, 3e-3
 
+warnings.simplefilter("ignore", deeppre.HealthWarning)  # runs of one step learn nothing
+
 
 def library_of(name):
     library, precision = name.split(":")
@@ -63,7 +66,7 @@ class Finetuning:
         self.kind, (*hidden, self.batch_size) = kind, sizes
         self.classifies, widths = kind != "autoencoder", [pixels.shape[1], *hidden]
         weights = sum(a * b for a, b in pairwise(widths)) * (1 if self.classifies else 2)
-        steps = int(operations / (6 * weights * (self.batch_size + 100) + (kind == "partial_fit") * 1e8))
+        steps = int(operations / (6 * weights * (self.batch_size + 100) + (kind == "partial_fit") * 4e8))
         self.units = min(steps, len(pixels) // self.batch_size)
         self.pixels, self.labels = (array[: self.units * self.batch_size] for array in (pixels, labels))
         top = {} if self.classifies else {"hidden": "linear"}
@@ -72,8 +75,8 @@ class Finetuning:
         self.options |= {"n_iter": 1, "weight_decay": 0.0, "random_state": 0}
         self.peers = () if kind == "partial_fit" else None
 
-    def ours(self, precision):
-        options = self.options | {"precision": precision}
+    def ours(self, precision, **changes):
+        options = self.options | {"precision": precision, **changes}
 
         def unrolled():
             stack = copy.copy(self.stack).finetune(self.pixels, loss="cross_entropy", **options)
@@ -127,7 +130,7 @@ class Lbfgs:
 
     def ours(self, precision):
         options = {"sparsity_target": RHO, "sparsity_weight": BETA, "weight_decay": DECAY, "random_state": 0}
-        model = deeppre.SparseAutoencoder(self.hidden, optimizer="lbfgs", n_iter=1, **options).fit(self.pixels)
+        model = deeppre.SparseAutoencoder(self.hidden, optimizer="lbfgs", n_iter=3, **options).fit(self.pixels)
         model.set_params(n_iter=self.iterations)
 
         def turn():
@@ -140,7 +143,9 @@ class Lbfgs:
     def peer(self, name):
         rows, (method, tolerances) = self.pixels / np.float32(255), METHODS["lbfgs"]
         evaluate = network_peers.sparse_autoencoder_cost(library_of(name), rows, self.hidden, RHO, BETA, DECAY)
-        first = deeppre.SparseAutoencoder(self.hidden, sparsity_target=RHO, learning_rate=0, max_steps=1).fit(self.pixels)
+        first = deeppre.SparseAutoencoder(self.hidden, sparsity_target=RHO, learning_rate=0, max_steps=1).fit(
+            self.pixels
+        )
         parts = first.components_.T, first.decoder_, first.intercept_hidden_, first.intercept_visible_
         start, options = np.concatenate([p.ravel() for p in parts], dtype=float), {"maxiter": self.iterations}
         evaluate(start)
@@ -166,7 +171,9 @@ class Annealing:
 
     def ours(self, precision):
         options = {"n_chains": self.chains, "n_temperatures": self.units, "return_error": True}
-        return timed(partial(self.model.log_partition, "ais", **options), lambda found: "{:.2f} ± {:.2f}".format(*found))
+        return timed(
+            partial(self.model.log_partition, "ais", **options), lambda found: "{:.2f} ± {:.2f}".format(*found)
+        )
 
     def peer(self, name):
         model, base = self.model, base_bias(self.model._layer).astype(np.float32)
@@ -219,9 +226,11 @@ def main(images, labels, jobs, precision, rivals, rounds, quick):
     pixels, labels = np.array(digits), digits.labels
     for text in jobs or JOBS:
         kind, *sizes = text.split(":")
-        job = KINDS[kind](kind, [int(size) for size in sizes], pixels, labels, 2e11 if quick else 8e11)
+        job = KINDS[kind](kind, [int(size) for size in sizes], pixels, labels, 3e11 if quick else 1.2e12)
         names = [name for name in rivals.split(",") if name] if job.peers is None else job.peers
         builders = {"deeppre": partial(job.ours, precision)} | {name: partial(job.peer, name) for name in names}
+        if kind in ("autoencoder", "classifier"):  # what a call costs however long it is
+            builders["deeppre, set-up alone"] = partial(job.ours, precision, max_steps=1)
         times, notes = race(builders, rounds)
         rows = [
             (name, f"{statistics.median(own) / job.units * 1e3:.3f}", f"{median_ratio(own, times['deeppre']):.2f}x")

@@ -23,6 +23,8 @@ from deeppre.cpus import available_cpus
 
 CONFIG = tomllib.loads((Path(__file__).parents[1] / "configs" / "recirculation.toml").read_text())
 WIDTHS, PATTERNS = (5, 10, 15, 20, 25, 30), 1000
+# At the paper's rate the error jumps about, and any rounding leads elsewhere. The race is at a rate that settles.
+RATE = CONFIG["learning-rate"] / 10
 DENIALS_OF_SERVICE = ("back", "land", "neptune", "pod", "smurf", "teardrop")
 
 
@@ -42,7 +44,7 @@ def attack_patterns(path):
 
 
 def network(width, epochs, **options):
-    options = {"learning_rate": CONFIG["learning-rate"], "random_state": 0} | options
+    options = {"learning_rate": RATE, "random_state": 0} | options
     return deeppre.RecirculationNetwork(width, n_iter=epochs, **options)
 
 
@@ -69,7 +71,7 @@ def jax_scan(rows, width, epochs, precision):
         inner = ops.dot(outer, weights[1].T) * h * (1 - h)
         return [weights[0] - rate * ops.dot(x.T, inner), weights[1] - rate * ops.dot(h.T, outer)]
 
-    run = library.scan(epoch, start, [np.full(epochs, CONFIG["learning-rate"] / len(rows), np.float32)])
+    run = library.scan(epoch, start, [np.full(epochs, RATE / len(rows), np.float32)])
     return timed(partial(run, start), lambda weights: error_of(rows, *weights))
 
 
