@@ -55,7 +55,8 @@ def patches(
 
     Examples
     --------
-    >>> deeppre.Stack([144, 64]).fit(deeppre.patches("photos", 12, whiten=True))  # doctest: +SKIP
+    >>> deeppre.Stack([144, 64]).fit(deeppre.patches("photos", 12, 10_000, whiten=True)).n_features_in_
+    144
     """
     import numpy as np
 

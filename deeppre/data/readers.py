@@ -59,9 +59,9 @@ def open_data(
 
     Examples
     --------
-    >>> with open_data("digits.h5", key="train/images", label="train/labels") as digits:  # doctest: +SKIP
-    ...     digits.shape
-    (60000, 784)
+    >>> with open_data("digits.h5", key="train/images", label="train/labels") as digits:
+    ...     digits.sample_shape
+    (28, 28)
     """
     selection = Selection(key, label, _columns(drop), samples, header, width, encoding, _columns(keep))
     return open_set(path, selection, _open_file)

@@ -40,7 +40,7 @@ class GSNClassifier(GSNOptions, Classifier):
     Examples
     --------
     >>> model = GSNClassifier(random_state=0).fit([[0, 1], [1, 0]], ["up", "right"])
-    >>> model.predict([[0.9, 0.2]]).tolist()
+    >>> model.predict([[1, 0]]).tolist()
     ['right']
     """
 
