@@ -8,6 +8,7 @@ Exits with 1 if a case fails.
 import gzip
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -64,7 +65,7 @@ def cases(steps, mnist, kdd, spambase):
     for name, (rows, hidden) in data.items():
         for variant, estimator in VARIANTS.items() if name in ("patches", "MNIST", "spambase") else ():
             yield f"{name}, variant, {variant}", rows, clone(estimator).set_params(n_components=hidden, max_steps=steps)
-        for model, kind in {"autoencoder": SparseAutoencoder, "rbm": RBM}.items():
+        for model, kind in {"autoencoder": SparseAutoencoder, "rbm": partial(RBM, visible="bernoulli")}.items():
             yield f"{name}, {model}, Adam", rows, kind(hidden, max_steps=steps)
             yield f"{name}, {model}, SGD", rows, kind(hidden, max_steps=steps, **SGD)
             if name in ("digits", "patches", "MNIST"):

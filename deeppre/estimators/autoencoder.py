@@ -5,7 +5,7 @@ from deeppre.options import AutoencoderOptions
 
 
 class SparseAutoencoder(AutoencoderOptions, LayerEstimator):
-    """A layer of sigmoid units that learns to rebuild its input while each unit is seldom active.
+    """A layer that learns to rebuild its input while each unit is seldom active.
 
     Parameters
     ----------
@@ -15,6 +15,7 @@ class SparseAutoencoder(AutoencoderOptions, LayerEstimator):
     ----------
     components_, decoder_ : the encoder's and the decoder's weights, each (hidden, visible), for the scaled data
     intercept_hidden_, intercept_visible_ : their biases
+    visible_units_, hidden_units_ : "sigmoid", "linear" or "relu"
     engine_, precision_, seed_, n_steps_, history_ : what training really used and did
 
     Examples

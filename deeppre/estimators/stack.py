@@ -251,6 +251,8 @@ class Stack(StackOptions, Binarizing):
             shared |= {"visible": "bernoulli", "decoder": "sigmoid"}
         elif depth:
             shared |= {"visible": "gaussian", "decoder": "linear", "loss": "squared"}
+        elif self.loss == "cross_entropy" and self.visible == "auto":  # fine-tuning will need outputs from 0 to 1
+            shared["visible"] = "bernoulli"
         if self.hidden == "linear" and depth < len(estimators) - 1:  # linear layers in a row would amount to one
             shared["hidden"] = "bernoulli"
         elif self.hidden == "linear" and depth:
