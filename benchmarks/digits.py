@@ -1,6 +1,7 @@
 """scikit-learn's digits example: an RBM's features into logistic regression, with its `BernoulliRBM` and with deeppre.
 
-The data, the split, the classifier and the peer's settings are the example's. deeppre's come from a config file.
+The data, the split, the peer's settings and C are the example's; the classifier is solved to scikit-learn's default
+tolerance. deeppre's settings come from a config file.
 Accuracy is the mean over the seeds; times are of the RBM's `fit`, after one that fills the kernel cache.
 """
 
@@ -51,7 +52,7 @@ def contender(model, validate):
         began = time.perf_counter()
         model.fit(training)
         took = time.perf_counter() - began
-        classifier = LogisticRegression(solver="newton-cg", tol=1e-4, C=6000).fit(model.transform(training), labels)
+        classifier = LogisticRegression(solver="newton-cg", C=6000).fit(model.transform(training), labels)
         accuracies.append(classifier.score(model.transform(test), test_labels))
         return took, accuracies
 
