@@ -12,10 +12,11 @@ import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
-from deeppre.data.order import WHOLE, Part, RowOrder, Window, largest_share, window_rows
+from deeppre.data.order import Window, largest_share, row_order, window_rows
 from deeppre.data.raw import TemporaryDataset
 from deeppre.data.split import chosen_rows
 from deeppre.errors import UsageError
+from deeppre.parts import WHOLE, Part
 
 # The size of the pieces in which data is read from end to end.
 PIECE_VALUES = 2**23
@@ -67,9 +68,8 @@ class Loader:
             one_window = len(dataset) <= max(most_rows, batch_size)
             if (len(dataset) if one_window else 2 * max(most_rows, batch_size)) * _row_bytes(dataset) > memory:
                 most_rows = _rows_within(memory, dataset, batch_size)
-        self._order = RowOrder(dataset.shape, batch_size, shuffle, seed, most_rows, part or WHOLE)
-        self._mixing_seed = seed if shuffle and part is None else None
-        self._batch_size = batch_size
+        self._order = row_order(dataset.shape, batch_size, shuffle, most_rows, part or WHOLE)
+        self._seed, self._batch_size, self._mixes = seed, batch_size, shuffle and part is None
         if part and part != WHOLE:
             own = self._order.own_rows
             dataset, labels = chosen_rows(dataset, own), None if labels is None else labels[own]
@@ -108,15 +108,15 @@ class Loader:
         if labels is not None and kept is not None:
             labels = np.zeros((len(rows), *labels.shape[1:]), labels.dtype)
             labels[kept] = self._labels
-        for epoch in epochs:
-            order = self._mixed(self._order.whole(epoch), epoch)
+        for epoch, laid_out in zip(epochs, self._order.wholes(self._seed, epochs), strict=True):
+            order = self._mixed(laid_out, epoch)
             yield Chunk(rows, order if kept is None else kept[order], epoch, True, labels)
 
     def _mixed(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """Unless a batch has parts, the rows within it are shuffled too, for those who learn them one by one."""
-        if self._mixing_seed is None:
+        if not self._mixes:
             return order
-        within = np.random.default_rng([self._mixing_seed, epoch]).permutation(self._batch_size)
+        within = np.random.default_rng([self._seed, epoch]).permutation(self._batch_size)
         places = (np.arange(0, len(order), self._batch_size)[:, None] + within).ravel()
         return order[places[places < len(order)]]
 
@@ -136,7 +136,7 @@ class Loader:
             self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
         buffers = itertools.cycle(self._buffers)
         for epoch in epochs:
-            for number, window in enumerate(self._order.windows(epoch), 1):
+            for number, window in enumerate(self._order.windows(self._seed, epoch), 1):
                 rows = next(buffers)[: window.lengths.sum()]
                 self._read_blocks(window, rows, stop)
                 labels = None if self._labels is None else self._labels[window.numbers]

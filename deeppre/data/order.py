@@ -9,33 +9,20 @@ from each stretch of each lane, and the rows that it has of a lane are shuffled.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+from deeppre.parts import WHOLE, Part
 
 BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 4096
 BLOCKS_PER_WINDOW = 256  # also the most lanes
 WINDOW_VALUES = 2**24  # bounds the window of very wide data
 # Rows are shuffled by sorting words that hold a lane, random bits and a place in the window.
-LANE_SHIFT, RANDOM_BITS, PLACE_BITS = 56, 0x00FFFFFF00000000, 0xFFFFFFFF
-
-
-class Part(NamedTuple):
-    """One `among` so many nearly equal parts of anything, counted from 0."""
-
-    number: int = 0
-    among: int = 1
-
-    def of(self, length: int) -> slice:
-        return slice(self.number * length // self.among, (self.number + 1) * length // self.among)
-
-    def around(self, length: int) -> slice:
-        """The same with the item that its end falls in, so never empty."""
-        return slice(self.number * length // self.among, -(-(self.number + 1) * length // self.among))
-
-
-WHOLE = Part()
+LANE_SHIFT, RANDOM_BITS, PLACE_BITS = 56, np.uint64(0x00FFFFFF00000000), np.uint64(0xFFFFFFFF)
+FEW_ROWS, EPOCHS_AT_ONCE = 2**16, 16
 
 
 class Window(NamedTuple):
@@ -70,16 +57,10 @@ class RowOrder:
     """With a `part`, rows are numbered among `own_rows`, and an order is right only in that part of each batch."""
 
     def __init__(
-        self,
-        shape: tuple[int, int],
-        batch_size: int,
-        shuffle: bool,
-        seed: int,
-        most_rows: int | None = None,
-        part: Part = WHOLE,
+        self, shape: tuple[int, int], batch_size: int, shuffle: bool, most_rows: int | None = None, part: Part = WHOLE
     ) -> None:
         """A window kept to `most_rows` gets shorter blocks before it gets fewer, so that it stays as well mixed."""
-        self.shuffle, self._seed = shuffle, seed
+        self.shuffle = shuffle
         self._size = size = min(batch_size, shape[0])
         self._full, self._rest = divmod(shape[0], size)
         steps, most_rows = self._full + bool(self._rest), most_rows or window_rows(shape[1])
@@ -104,7 +85,7 @@ class RowOrder:
         self._lengths = self._lengths.reshape(-1, self.n_windows)
         self.window_rows = int(self._lengths.sum(0).max())
         self.block_rows = -(-self.window_rows // len(self._lengths))
-        self._forms: dict[tuple[int, bool], tuple[np.ndarray, np.ndarray]] = {}
+        self._forms: dict[tuple[int, bool], tuple[np.ndarray, np.ndarray, int]] = {}
 
     @property
     def own_rows(self) -> np.ndarray:
@@ -115,48 +96,57 @@ class RowOrder:
         starts = np.arange(self._full + 1) * self._size + np.repeat([first, first_short], [self._full, 1])
         return row_numbers(starts, np.repeat([wide, short], [self._full, 1]))
 
-    def windows(self, epoch: int) -> Iterator[Window]:
-        random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(epoch,)))
+    def windows(self, seed: int, epoch: int) -> Iterator[Window]:
+        random = _random(seed, epoch)
         starts = self._deal(random)
         for n, batches in enumerate(self._batches.tolist()):
-            rest = self._rest * (n == self.n_windows - 1)
-            words, places = self._form(batches, bool(rest))
-            if not len(words):  # a short batch with nothing in this part, so any row will do
-                yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), places)
-                return
-            if self.shuffle:  # the draws of the other parts' lanes are skipped
-                before = batches * int(self._edges[0][0]) + bool(rest) * int(self._edges[1][0])
-                generator = random.bit_generator
-                keys = generator.advance(before).random_raw(len(words))  # type: ignore[attr-defined]
-                generator.advance(batches * self._size + rest - before - len(words))  # type: ignore[attr-defined]
-                keys &= RANDOM_BITS
-                keys |= words
-                keys.sort()
-                keys &= PLACE_BITS
-                places = keys.view(np.int64).take(places)
-            yield Window(starts[:, n], self._lengths[:, n], places)
+            if self._lengths[:, n].any():
+                (order,) = self._orders([random], batches, self._rest * (n == self.n_windows - 1))
+                yield Window(starts[:, n], self._lengths[:, n], order)
+            else:  # a short batch with nothing in this part, so any row will do
+                yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), np.zeros(self._rest, np.int64))
 
-    def whole(self, epoch: int) -> np.ndarray:
-        """The same sequence as row numbers, for data that is all in memory."""
+    def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
+        """Each epoch's sequence as row numbers, for data that is all in memory. Short ones are made together."""
+        together = max(1, min(EPOCHS_AT_ONCE, FEW_ROWS // (self._full * self._size)))
         if self.n_windows == 1:
-            return next(self.windows(epoch)).order
-        return np.concatenate([window.numbers.take(window.order) for window in self.windows(epoch)])
+            for first in range(0, len(epochs), together):
+                randoms = [_random(seed, epoch) for epoch in epochs[first : first + together]]
+                yield from self._orders(randoms, self._full, self._rest)
+        else:
+            for epoch in epochs:
+                yield np.concatenate([window.numbers.take(window.order) for window in self.windows(seed, epoch)])
 
-    def _deal(self, random: np.random.Generator) -> np.ndarray:
+    def _orders(self, randoms: list[np.random.PCG64], batches: int, rest: int) -> np.ndarray:
+        """Of a window with this many whole batches and `rest` rows more: a row for each generator."""
+        words, places, before = self._form(batches, bool(rest))
+        if not self.shuffle or (self._full, self._rest) == (1, 0):  # or there is only one batch to be in
+            return places[None].repeat(len(randoms), 0)
+        keys, after = np.empty((len(randoms), len(words)), np.uint64), len(places) - before - len(words)
+        for own, random in zip(keys, randoms, strict=True):  # the other parts' draws are skipped
+            own[...] = (random.advance(before) if before else random).random_raw(len(words))
+            if after:
+                random.advance(after)
+        keys &= RANDOM_BITS
+        keys |= words
+        keys.sort()
+        keys &= PLACE_BITS
+        return keys.view(np.int64).take(places, axis=1)
+
+    def _deal(self, random: np.random.PCG64) -> np.ndarray:
         """The first row of each block: the windows take a stretch's blocks in a random order."""
         lengths = self._lengths
         if not self.shuffle or self.n_windows == 1:
             return (lengths.T.cumsum().reshape(lengths.T.shape) - lengths.T).T
         own = slice(self._lanes.start * self._stretches, self._lanes.stop * self._stretches)
-        takers = random.permuted(
-            np.broadcast_to(np.arange(self.n_windows), (BLOCKS_PER_WINDOW, self.n_windows)), axis=1
-        )
-        dealt, starts = np.take_along_axis(lengths, takers[own], 1), np.empty_like(lengths)
-        np.put_along_axis(starts, takers[own], dealt.cumsum().reshape(dealt.shape) - dealt, 1)
+        in_turn = np.broadcast_to(np.arange(self.n_windows), (BLOCKS_PER_WINDOW, self.n_windows))
+        takers = np.random.Generator(random).permuted(in_turn, axis=1)[own]
+        dealt, starts = np.take_along_axis(lengths, takers, 1), np.empty_like(lengths)
+        np.put_along_axis(starts, takers, dealt.cumsum().reshape(dealt.shape) - dealt, 1)
         return starts
 
-    def _form(self, batches: int, short: bool) -> tuple[np.ndarray, np.ndarray]:
-        """For a window of this many batches: its rows' words, and which row, lane by lane, each place takes."""
+    def _form(self, batches: int, short: bool) -> tuple[np.ndarray, np.ndarray, int]:
+        """A window's words for sorting; which row, lane by lane, each place takes; and the rows of earlier parts."""
         if (batches, short) not in self._forms:
             wide, narrow = self._widths[0], self._widths[1] * short
             counts = wide * batches + narrow
@@ -167,5 +157,18 @@ class RowOrder:
             whole[:, own] = row_numbers(firsts, wide) + np.arange(batches)[:, None] * wide.repeat(wide)
             last[own_short] = row_numbers(firsts + batches * wide, narrow)
             words = np.arange(len(counts), dtype=np.uint64).repeat(counts) << LANE_SHIFT
-            self._forms[batches, short] = words | np.arange(len(words), dtype=np.uint64), places
+            before = int(batches * own.start + short * own_short.start)
+            self._forms[batches, short] = words | np.arange(len(words), dtype=np.uint64), places, before
         return self._forms[batches, short]
+
+
+def _random(seed: int, epoch: int) -> np.random.PCG64:
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch,)))
+
+
+_kept_order = lru_cache(8)(RowOrder)
+
+
+def row_order(shape: tuple[int, int], batch_size: int, shuffle: bool, most_rows: int, part: Part) -> RowOrder:
+    """Laying out a few rows takes longer than training on them, and `partial_fit` does so again and again."""
+    return (_kept_order if shape[0] <= FEW_ROWS else RowOrder)(shape, batch_size, shuffle, most_rows, part)

@@ -11,7 +11,7 @@ import numpy as np
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
-from deeppre.data.order import WHOLE, Part
+from deeppre.parts import WHOLE, Part
 
 if TYPE_CHECKING:
     from deeppre.data.scaling import Scaling

@@ -89,9 +89,10 @@ class Trained(TrainingOptions, Model):
 
     @contextmanager
     def _fitting(self, X: Any, fresh: bool, seed: int = 0) -> Iterator[Dataset]:
-        self.check_options()
-        with Ranks(self.comm).together(), super()._fitting(X, fresh, seed) as dataset:
-            require_same_data(dataset, Ranks(self.comm))
+        options_of(self)["comm"].require(self.comm, "comm")
+        ranks = Ranks(self.comm)
+        with ranks.together(), super()._fitting(X, fresh, seed) as dataset:
+            require_same_data(dataset, ranks)
             if fresh:
                 require_room(self, dataset.shape)
             yield dataset

@@ -17,12 +17,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from deeppre.cpus import Seat, affinity, seated
 from deeppre.errors import UsageError
+from deeppre.parts import Part
 from deeppre.training.interrupts import Terminated
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from deeppre.data.order import Part
 
 logger = logging.getLogger("deeppre")
 PATIENCE = 3.0  # seconds that a rank which has failed waits to hear that the others have stopped too
@@ -53,8 +52,6 @@ class Ranks:
 
     @property
     def part(self) -> Part:
-        from deeppre.data.order import Part
-
         return Part(self.number, self.size)
 
     def add_up(self, values: np.ndarray) -> None:
@@ -91,13 +88,12 @@ class Ranks:
             for name in (name for name in first if first[name] != theirs.get(name)):
                 raise UsageError(f"Rank 0 has {name} {first[name]}, and rank {number} has {theirs.get(name)}. {remedy}")
 
-    @contextmanager
-    def signals_agreed(self) -> Iterator[None]:
+    def signals_agreed(self) -> AbstractContextManager[None]:
         """A block in which Ctrl-C and SIGTERM wait for `heed_signals`, so that all ranks stop after the same step."""
-        if self.size == 1:
-            yield
-            return
+        return nullcontext() if self.size == 1 else self._signals_agreed()
 
+    @contextmanager
+    def _signals_agreed(self) -> Iterator[None]:
         def note(number: int, _: Any) -> None:
             if number == signal.SIGINT and number in _noted:
                 raise KeyboardInterrupt

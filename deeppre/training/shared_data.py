@@ -46,7 +46,7 @@ def codes_of(dataset: Dataset, layers: Sequence[Layer], options: TrainingOptions
         return _stored(dataset, chain, budget)
     full_batch = options.optimizer in FULL_BATCH
     batch_size = len(dataset) if full_batch else defaults.batch_size(options, len(dataset))
-    likely = RowOrder(dataset.shape, batch_size, bool(options.shuffle), 0, part=ranks.part).own_rows
+    likely = RowOrder(dataset.shape, batch_size, bool(options.shuffle), part=ranks.part).own_rows
     return SharedCodes(dataset, chain, budget, likely)
 
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from deeppre import cpus
 from deeppre.cpus import available_cpus
 
 
@@ -16,3 +17,14 @@ def test_the_count_follows_the_affinity():
     finally:
         os.sched_setaffinity(0, allowed)
     assert available_cpus() == before
+
+
+@pytest.mark.parametrize(
+    "allowed, quota, rivals, share", [(64, 64, 4, 16), (16, 16, 1, 16), (64, 8, 4, 2), (2, 2, 4, 1)]
+)
+def test_four_ranks_divide_only_the_cpus_that_they_have_in_common(monkeypatch, allowed, quota, rivals, share):
+    monkeypatch.setattr(cpus, "affinity", lambda: set(range(allowed)))
+    monkeypatch.setattr(cpus, "_count_cpus", lambda _: quota)
+    with cpus.seated(cpus.Seat(1, 4, rivals)):
+        assert available_cpus() == share
+    assert available_cpus() == quota

@@ -10,8 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows
-from deeppre.data.order import Part, RowOrder
+from deeppre.data.order import RowOrder
 from deeppre.errors import UsageError
+from deeppre.parts import Part
 
 
 def numbered(n_rows, dtype=np.float32):
@@ -97,7 +98,7 @@ def test_without_parts_the_rows_within_a_batch_are_shuffled_too():
 
 @pytest.mark.parametrize("batch_size", [1, 7, 1000])
 def test_every_stretch_of_an_epoch_has_its_share_of_each_class(batch_size):
-    order = RowOrder((100_250, 1024), batch_size, True, 0).whole(0)
+    (order,) = RowOrder((100_250, 1024), batch_size, True).wholes(0, range(1))
     for stretch in order[:1000], order[50_000:51_000], order[-250:]:
         assert abs((stretch < 50_125).mean() - 0.5) < 0.1
 
