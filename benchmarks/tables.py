@@ -32,12 +32,12 @@ def write_tables(folder, cells):
         yield folder / name, dict(zip(rows.columns, map(str, rows.types), strict=True))
 
 
-def read_ours(path, types):
+def read_ours(path, types=None):
     with deeppre.open_data(path) as dataset:
         return np.asarray(dataset)
 
 
-def read_duckdb(path, types, told=False):
+def read_duckdb(path, types=None, told=False):
     options = {"auto_detect": False, "header": True, "columns": types} if told else {}
     with duckdb.connect() as connection:
         is_parquet = path.suffix == ".parquet"
