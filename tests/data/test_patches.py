@@ -223,3 +223,22 @@ def test_a_file_of_arrays_is_cut_and_never_replaced(tmp_path):
     with pytest.raises(UsageError, match="is an input"):
         deeppre.patches(path, 4, 10, out=path, force=True)
     assert_all_windows(path, [GREY, ~GREY])
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_faint_detail_on_a_large_offset_survives_when_means_are_kept(whiten):
+    noise = np.random.default_rng(0).normal(0, 0.01, (40, 40))
+    near, far = (
+        np.asarray(deeppre.patches(image, 4, 500, remove_mean=False, whiten=whiten, random_state=0))
+        for image in (noise, 1e6 + noise)
+    )
+    np.testing.assert_allclose(far, near, atol=1e-5)
+
+
+@pytest.mark.parametrize("side, color", [(2, False), (7, True), (16, False), (19, False), (33, False)])
+@pytest.mark.parametrize("options", [{}, {"dtype": "uint8"}, {"remove_mean": False, "squash": False}])
+def test_the_compiled_loop_gives_numpys_bits_for_any_length_of_line(side, color, options):
+    image = np.random.default_rng(0).integers(0, 256, (40, 45, 3)[: 2 + color], np.uint8)
+    dataset = deeppre.patches(image, side, 50, color=color, random_state=0, **options)
+    assert type(dataset).__name__ == "FusedPatches"
+    np.testing.assert_array_equal(np.asarray(dataset), dataset.preparation.apply(np.asarray(dataset._raw)))

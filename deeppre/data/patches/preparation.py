@@ -18,7 +18,7 @@ from deeppre.errors import UsageError
 CLIP_DEVIATIONS = 3
 # A block stays in the cache while it is prepared.
 BLOCK_VALUES = 2**17
-MIN_WHITENED_ROWS = 256
+MIN_WHITENED_ROWS = 1024  # BLAS packs the whitening matrix anew for each block.
 # About how many patches the deviation is measured on, and the covariance.
 DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18
 FIT_BLOCK_ROWS, FIT_TASKS = 1024, 8
@@ -34,7 +34,7 @@ class PatchPreparation:
     remove_mean : whether a patch loses its own mean
     deviation : three of these are squashed to 0.4 and more is clipped; None for no squash
     dtype : of prepared rows: "float32", or "uint8" for squashed values times 255
-    centre : (features,) or None
+    centre : (features,) or None; float64 where it is taken from values that float32 would round
     whitening : (features, features) float32 or None
     whole_pixels : whether the images held whole numbers
     """
@@ -80,7 +80,10 @@ class PatchPreparation:
         as_bytes = self.dtype == "uint8"
         gain = np.float32(self.gain)
         shift: Any = self.middle
-        if self.remove_mean and rows.dtype != np.uint8:  # Faint detail on a large offset keeps its digits.
+        # Faint detail on a large offset keeps its digits: the offset goes before the values become float32.
+        if not self.remove_mean and self.centre is not None:
+            np.subtract(rows, self.centre, out=work)
+        elif self.remove_mean and rows.dtype != np.uint8:
             np.subtract(rows, rows.mean(1, keepdims=True, dtype=np.result_type(rows, np.float32)), out=work)
         else:
             work[...] = rows
@@ -90,7 +93,7 @@ class PatchPreparation:
                     shift = (shift - gain * means).astype(np.float32)
                 else:
                     work -= means.astype(np.float32)
-        if self.centre is not None:
+        if self.remove_mean and self.centre is not None:
             work -= self.centre
         if self.whitening is not None:
             work[...] = work @ self.whitening
@@ -187,21 +190,24 @@ def fit_preparation(
     plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype, whole_pixels=raw.dtype.kind != "f")
     if not squash and epsilon is None:
         return plain
+    is_wide = not remove_mean and raw.row_dtype == np.float64
+    level = raw.read(0, 1).mean(keepdims=True)[0] if is_wide else np.zeros(1, np.float32)
+    levelled = replace(plain, dtype="float32", centre=level if is_wide else None)
     # A threaded BLAS would make the last digits depend on the number of cores.
     with nullcontext() if epsilon is None else threadpool_limits(1, "blas"):
-        mean, spread = _moments(raw, replace(plain, dtype="float32"), epsilon is not None, threads)
+        mean, spread = _moments(raw, levelled, epsilon is not None, threads)
         variance = float(np.trace(spread) if spread.ndim == 2 else spread.sum()) / len(mean)
         if not variance > 1e-12 * float(np.mean(mean**2)):
             raise UsageError(f"The {raw.name} are all alike, so they have no scale. Give images with some contrast.")
         if epsilon is None:
-            centre = None if remove_mean else np.full(len(mean), mean.mean(), np.float32)
+            centre = None if remove_mean else np.full(len(mean), mean.mean(), np.float32) + level
             return replace(plain, deviation=math.sqrt(variance + mean.var()), centre=centre)
         values, vectors = np.linalg.eigh(spread)
         values = values.clip(0)  # Removing the means leaves one at zero, which rounding may push below.
         gains = (values + epsilon * variance) ** -0.5
         whitening = ((vectors * gains) @ vectors.T).astype(np.float32)
     deviation = math.sqrt(np.mean(values * gains**2)) if squash else None
-    return replace(plain, deviation=deviation, centre=mean.astype(np.float32), whitening=whitening)
+    return replace(plain, deviation=deviation, centre=mean.astype(np.float32) + level, whitening=whitening)
 
 
 def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: int) -> tuple[np.ndarray, np.ndarray]:
