@@ -70,8 +70,8 @@ def array_picture(array: np.ndarray, name: str) -> Picture:
 
 def folder_pictures(folder: Path) -> list[Picture]:
     """In the folder and below, by path. Hidden files and files that are not images are passed over."""
-    paths = sorted(folder.rglob("*"))
-    visible = (path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    paths, depth = sorted(folder.rglob("*"), key=lambda path: path.parts), len(folder.parts)
+    visible = (path for path in paths if not any(part.startswith(".") for part in path.parts[depth:]))
     pictures = [picture for path in visible for picture in file_pictures(path)]
     if not pictures:
         raise UsageError(f"{folder} is a folder with no images ({', '.join(FORMATS)}). Give the files in it instead.")

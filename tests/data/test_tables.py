@@ -6,10 +6,11 @@ import tempfile
 
 import duckdb
 import numpy as np
+import pandas
 import pytest
 
 from deeppre.data import open_data
-from deeppre.data.tables import cells, spool
+from deeppre.data.tables import cells, numbers, spool
 from deeppre.errors import UsageError
 
 VALUES = [[1.5, -2, 30], [4.25, 5, 6], [0.5, 8e-3, 19]]
@@ -243,3 +244,28 @@ def test_a_killed_process_would_leave_no_copy(tmp_path, monkeypatch):
     monkeypatch.setattr("deeppre.data.tables.meaning.counts_rows", lambda _: named.append(list(scratch.glob("*/*"))))
     np.testing.assert_array_equal(open_data(path), VALUES)
     assert named == [[]]
+
+
+def test_tables_of_numbers_are_read_exactly_and_without_duckdb(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(3000, 2))
+    counts = np.arange(3000)[::-1] * 2**24 + 1
+    pandas.DataFrame({"a": values[:, 0], "n": counts, "b": values[:, 1]}).to_csv(tmp_path / "t.csv", index=False)
+    narrow = values[:, 1].astype(np.float32)
+    pandas.DataFrame({"a": values[:, 0], "n": counts, "b": narrow}).to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(numbers, "PIECE_BYTES", 5000)
+    monkeypatch.delattr(duckdb, "connect")
+    np.testing.assert_array_equal(open_data(tmp_path / "t.csv"), np.c_[values[:, 0], counts, values[:, 1]])
+    np.testing.assert_array_equal(open_data(tmp_path / "t.parquet", drop="a"), np.c_[counts, narrow])
+    np.testing.assert_array_equal(open_data(tmp_path / "t.parquet", label="n").labels, counts)
+
+
+def test_a_gap_among_parquets_numbers_is_refused(tmp_path):
+    gappy = pandas.array([5, None, 7, 9], "Int64")
+    pandas.DataFrame({"a": [0.5, 1.5, 2.5, 0.25], "n": gappy}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(UsageError, match="ow 1"):
+        open_data(tmp_path / "t.parquet")
+
+
+def test_a_late_quote_sends_numbers_back_to_the_general_reader(read, monkeypatch):
+    monkeypatch.setattr(numbers, "PIECE_BYTES", 500)
+    assert np.asarray(read("0.5,7.25\n" * 400 + '"1.5",2\n')).tolist() == [[0.5, 7.25]] * 400 + [[1.5, 2]]

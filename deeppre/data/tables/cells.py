@@ -14,6 +14,7 @@ import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.tables.database import cause
+from deeppre.data.tables.numbers import Numbers
 from deeppre.data.tables.spool import Spool
 from deeppre.data.tables.table import Table
 from deeppre.data.tables.values import TRUTHS, spelling, word
@@ -88,20 +89,19 @@ def too_many_categories(table: Table, position: int) -> UsageError:
 
 def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: int | None) -> Cells:
     """Read the columns that are keys of `known`, whose values are the categories from training, if any."""
-    import duckdb
-
     failure: Exception | None = None
-    for relation in table.readings:
+    for reading in table.readings:
         words = {p: Words(texts or (), math.inf if p == label else MAX_CATEGORIES) for p, texts in known.items()}
         with ExitStack() as on_failure:
             spool = on_failure.enter_context(Spool(table.name, len(words), block_rows(len(words))))
             try:
-                for block in _blocks(relation, words, table.decimal_comma):
+                if isinstance(reading, Numbers):
+                    blocks = reading.blocks(list(words), block_rows(len(words)))
+                else:
+                    blocks = _within_limits(_blocks(reading, words, table.decimal_comma), words, known, table)
+                for block in blocks:
                     spool.append(block)
-                    for position, column in words.items():
-                        if column.overflowed and not column.mostly_distinct and known[position] is None:
-                            raise too_many_categories(table, position)
-            except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError.
+            except OSError as error:
                 if "interrupt" in cause(error).lower():
                     raise KeyboardInterrupt from error
                 failure = error
@@ -110,6 +110,22 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
             rows.on_close = on_failure.pop_all().close
             return Cells(rows, words)
     raise UsageError(f"{table.name} cannot be read ({cause(failure)}). If it is damaged, copy it again.") from failure
+
+
+def _within_limits(
+    blocks: Iterator[np.ndarray], words: dict[int, Words], known: dict[int, Any], table: Table
+) -> Iterator[np.ndarray]:
+    """DuckDB's errors become OSError, as they do where Arrow passes them on."""
+    import duckdb
+
+    try:
+        for block in blocks:
+            for position, column in words.items():
+                if column.overflowed and not column.mostly_distinct and known[position] is None:
+                    raise too_many_categories(table, position)
+            yield block
+    except duckdb.Error as error:
+        raise OSError(str(error)) from error
 
 
 def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iterator[np.ndarray]:
@@ -124,7 +140,7 @@ def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iter
             outputs += [f"{number} AS n{position}", f"CASE WHEN n{position} IS NULL THEN {column} END"]
         else:
             outputs.append(column)
-    buffer = np.empty((len(words), block_rows(len(words))))
+    buffer = np.empty((len(words), block_rows(len(words)) + 8))  # columns a power of two apart would share cache sets
     with relation.project(", ".join(outputs)).to_arrow_reader(block_rows(len(words))) as reader:
         for batch in reader:
             arrays = iter(batch.columns)

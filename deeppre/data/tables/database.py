@@ -5,19 +5,24 @@ import os
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from deeppre.cpus import available_cpus
 
 
 class Database(ExitStack):
-    """The connection and a scratch folder, both gone on leaving the `with` block."""
+    """The connection and a scratch folder, made when first needed and gone on leaving the `with` block."""
 
-    def __init__(self) -> None:
+    @cached_property
+    def scratch(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="deeppre-")))
+
+    @cached_property
+    def connection(self) -> Any:
         import duckdb
 
-        super().__init__()
-        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="deeppre-")))
         settings: dict = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -26,8 +31,9 @@ class Database(ExitStack):
             "temp_directory": str(self.scratch),
             "threads": available_cpus(),
         }
-        self.connection = self.enter_context(duckdb.connect(config=settings))
-        self.connection.execute("SET enable_progress_bar = false")
+        connection = self.enter_context(duckdb.connect(config=settings))
+        connection.execute("SET enable_progress_bar = false")
+        return connection
 
     def new_file(self) -> Path:
         """An empty file. Where the system allows it has no name, so that even a killed process leaves no copy."""

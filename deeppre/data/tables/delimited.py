@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from deeppre.data.tables import arff, text
 from deeppre.data.tables.database import Database
 from deeppre.data.tables.dialect import has_decimal_comma, sniff
 from deeppre.data.tables.header import filled_width, names_in_comment, ragged, split_head
+from deeppre.data.tables.numbers import Numbers, text_batches
 from deeppre.data.tables.table import Table, require_width
 from deeppre.data.tables.text import Dialect, Line, Record
 from deeppre.data.tables.values import NUMBER
@@ -57,7 +59,7 @@ def open_delimited(path: Path, selection: Selection, database: Database) -> Tabl
         ]
         names = names_in_comment(above[-1], width) if above and above[-1].lstrip().startswith("#") else None
     decimal_comma = has_decimal_comma(path, rows, dialect, notes)
-    numeric = [all(NUMBER.fullmatch(field) for _, fields in rows for field in fields[p : p + 1]) for p in range(width)]
+    numeric = [all(map(NUMBER.fullmatch, {fields[p] for _, fields in rows if p < len(fields)})) for p in range(width)]
     readings = body.readings(database, numeric, decimal_comma, notes)
     return Table(
         str(path), width, tuple(names) if names else None, readings, body.place, decimal_comma, declared, notes
@@ -126,6 +128,8 @@ class Body:
 
         if self.dialect.separator != text.WHITESPACE:
             source, skip = (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database), 0)
+            if all(numeric) and not decimal_comma:
+                yield Numbers(partial(text_batches, source, skip, self.dialect.separator, len(numeric)))
             for typed in (True, False) if any(numeric) else (False,):
                 rows = relation(source, skip, self.dialect, typed)
                 untidy = ["false" if typed and numeric[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]

@@ -16,9 +16,12 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 def sniff(head: list[str], database: Database) -> Dialect:
     """From the last lines of `head`, which are the least likely to be titles."""
+    sample = head[-SAMPLE_LINES:]
+    marks = [mark for mark in f"{SEPARATORS}\"'\\" if any(mark in line for line in sample)]
+    if len(marks) < 2 and set(marks) <= set(SEPARATORS):  # DuckDB would have nothing to choose from
+        return Dialect(_checked(",", sample, '"'))
     import duckdb
 
-    sample = head[-SAMPLE_LINES:]
     copy = database.new_file()
     copy.write_text("".join(sample), "utf-8")
     query = (
@@ -48,7 +51,7 @@ def _checked(sniffed: str, sample: list[str], quote: str) -> str:
     splits = {separator: rows for separator, rows in splits.items() if 2 * sum(len(r) > 1 for r in rows) >= len(rows)}
     if not splits:
         return WHITESPACE
-    best = max(splits, key=lambda separator: digits_in_numbers(splits[separator]))
+    best = max(splits, key=lambda separator: len(splits) > 1 and digits_in_numbers(splits[separator]))
     spaced = [line.split() for line in sample]
     only_numbers = all(len(row) > 1 and all(map(NUMBER.fullmatch, row)) for row in spaced[len(spaced) > 1 :])
     is_ragged = len({len(row) for row in splits[best]}) > 1

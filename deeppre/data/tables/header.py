@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deeppre.data.selection import Selection
 from deeppre.data.tables.text import Record
-from deeppre.data.tables.values import category, is_gap, is_word, number
+from deeppre.data.tables.values import NUMBER, category, is_gap, is_word, number
 from deeppre.errors import UsageError
 
 OPTION = "Say which with --header or --no-header (header= in Python)."
@@ -99,7 +99,7 @@ def _is_header(path: Path, rows: list[Record], selection: Selection, notes: list
     numbers = [value for field in first if (value := number(field)) is not None]
     words = [(field, column) for field, column in zip(first, columns, strict=True) if is_word(field)]
     over_numbers = [field for field, column in words if _is_numeric(column)]
-    recurring = sum(field in column for field, column in words if not _is_numeric(column))
+    recurring = sum(field in column and not _is_numeric(column) for field, column in words)
 
     def ambiguous(reason: str) -> UsageError:
         return UsageError(f"Line {line} of {path} may be a header or data: {reason}. {OPTION}")
@@ -128,6 +128,8 @@ def _is_header(path: Path, rows: list[Record], selection: Selection, notes: list
 
 
 def _is_numeric(column: list[str]) -> bool:
+    if column and all(map(NUMBER.fullmatch, column[: len(column) // 2 + 1])):
+        return True
     present = [field for field in column if not is_gap(field)]
     return 2 * sum(number(field) is not None for field in present) >= len(present) > 0
 

@@ -1,13 +1,17 @@
 """Opens a Parquet table."""
 
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from deeppre.data.selection import Selection
 from deeppre.data.tables.database import Database, cause
+from deeppre.data.tables.numbers import Numbers
 from deeppre.data.tables.table import Table, require_width
 from deeppre.errors import UsageError
 
+BATCH_CELLS = 2**23
 NESTED = {"list", "array", "struct", "map", "union", "blob"}
 
 
@@ -18,9 +22,30 @@ def is_parquet(path: Path) -> bool:
 
 
 def open_parquet(path: Path, selection: Selection, database: Database) -> Table:
+    selection.refuse(path, "a Parquet file, which names its columns", "header")
+    return _open_numbers(path, database) or _open_any(path, selection, database)
+
+
+def _open_numbers(path: Path, database: Database) -> Table | None:
+    """If Arrow can open it, and finds numbers alone."""
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        file = ParquetFile(database.enter_context(pyarrow.OSFile(os.fsencode(path))), pre_buffer=False)
+        names, kinds = tuple(file.schema_arrow.names), set(file.schema_arrow.types)
+    except (OSError, ValueError, pyarrow.ArrowException):
+        return None
+    if not all(pyarrow.types.is_integer(kind) or kind in (pyarrow.float32(), pyarrow.float64()) for kind in kinds):
+        return None
+    require_width(str(path), len(names))
+    batch_rows = max(1, BATCH_CELLS // max(1, len(names)))
+    return Table(str(path), len(names), names, [Numbers(partial(file.iter_batches, batch_rows))])
+
+
+def _open_any(path: Path, selection: Selection, database: Database) -> Table:
     import duckdb
 
-    selection.refuse(path, "a Parquet file, which names its columns", "header")
     try:
         stored = database.connection.read_parquet(database.address(path), hive_partitioning=False)
     except duckdb.Error as error:

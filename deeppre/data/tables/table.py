@@ -17,7 +17,8 @@ class Table:
     Attributes
     ----------
     names : the header, if there is one
-    readings : DuckDB relations with columns c0, c1, ... of DOUBLE or VARCHAR; each is tried if the one before fails
+    readings : `Numbers`, or DuckDB relations with columns c0, c1, ... of DOUBLE or VARCHAR. Each is tried if the one
+        before fails.
     place : what the user calls a row, given its index
     declared : the categories of those columns, by position, for which the source lists them
     """
