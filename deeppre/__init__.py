@@ -24,7 +24,7 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
-        return import_module("importlib.metadata").version("deeppre")
+        return globals().setdefault(name, import_module("importlib.metadata").version("deeppre"))
     if name in ("experiments", "visual"):
         return import_module(f"deeppre.{name}")
     if name not in _HOMES:

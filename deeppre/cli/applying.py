@@ -34,15 +34,17 @@ def applying_flags(default_out: str) -> flags.Decorator:
 
 def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
     """The model in a file, which must have this method, with those of the options that it takes."""
-    from deeppre.estimators.loading import load
+    from deeppre.estimators.stored import StoredModel, open_model
 
-    estimator = load(model)
-    if not hasattr(estimator, method):
+    estimator = open_model(model, method)
+    if not isinstance(estimator, StoredModel) and not hasattr(estimator, method):
         others = " or ".join(command for name, command in COMMANDS.items() if hasattr(estimator, name))
         raise UsageError(
             f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. Use deeppre {others}."
         )
-    return estimator.set_params(**{name: value for name, value in options.items() if hasattr(estimator, name)})
+    vars(estimator).update({name: value for name, value in options.items() if hasattr(estimator, name)})
+    estimator.check_options()
+    return estimator
 
 
 @contextmanager

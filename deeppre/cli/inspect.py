@@ -25,9 +25,9 @@ def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> N
 
 
 def _inspect_model(file: str, as_json: bool) -> None:
-    from deeppre.estimators.loading import load
+    from deeppre.estimators.stored import open_model
 
-    model = load(file)
+    model = open_model(file)
     if as_json:
         layers = [describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
         scaling = summary.scaling_in_words(model._layers()[0].scaling) if layers else None

@@ -49,6 +49,7 @@ def report(
     """
     from deeppre.data import open_data
     from deeppre.estimators.loading import load
+    from deeppre.estimators.stored import open_model
     from deeppre.visual import save_report
 
     ending = Path(out or "report.html").suffix.lower()
@@ -57,8 +58,8 @@ def report(
     if ending == ".png" and data:
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
     path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
-    estimator = load(model)
-    estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
+    estimator = load(model) if data else open_model(model)
+    vars(estimator).update({name: value for name, value in options.items() if value not in (None, "auto")})
     form = {"width": estimator.n_features_in_, "encoding": estimator.encoding_}
     with open_data(data, **reading, **form) if data else nullcontext() as dataset:
         if dataset is not None:

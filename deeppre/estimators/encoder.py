@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset, as_dataset
 from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
 from deeppre.errors import UsageError
+from deeppre.estimators.stored import in_raw_units
 from deeppre.estimators.trained import Trained
 from deeppre.training.evaluation import variance_kept
 from deeppre.training.scoring import RowScores
@@ -80,13 +81,7 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):
         return dataset
 
     def _in_raw_units(self, rows: np.ndarray) -> np.ndarray:
-        """Undo the patches' preparation, in place where the rows' type allows it."""
-        if (preparation := self._intake.preparation) is None or self.patch_input == "prepared":
-            return rows
-        rows, step = rows.astype(np.result_type(rows, np.float32), copy=False), -(-(2**22) // rows.shape[1])
-        for first in range(0, len(rows), step):
-            rows[first : first + step] = preparation.invert(rows[first : first + step])
-        return rows
+        return in_raw_units(self, rows)
 
     @property
     def _n_features_out(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import deeppre
 from deeppre.errors import UsageError
 from deeppre.options import options_of
-from deeppre.store.model_file import damaged, read_model
+from deeppre.store.model_file import SavedModel, damaged, read_model
 
 
 class UnknownOptionError(Exception):
@@ -17,7 +17,10 @@ class UnknownOptionError(Exception):
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that `save` or a command wrote. No code in the file can run."""
-    saved = read_model(path)
+    return restored(path, read_model(path))
+
+
+def restored(path: str | os.PathLike[str], saved: SavedModel) -> Any:
     try:
         model = build(saved.description)
         model._restore(saved)

@@ -14,17 +14,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_dataset
-from deeppre.data.intake import CUT_RAW
 from deeppre.data.sets import is_paths
-from deeppre.errors import UsageError
+from deeppre.estimators.stored import admitted
 from deeppre.options import CommonOptions, options_of
 from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
-from deeppre.training.threads import thread_count
 
 logger = logging.getLogger("deeppre")
-PATCH_INPUT = options_of(CommonOptions)["patch_input"]
 
 
 class Derived(dict[Any, Any]):
@@ -157,16 +154,7 @@ class Model(CommonOptions, BaseEstimator):
         with as_dataset(X, intake.encoding, self.n_features_in_) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announce(X, dataset)
-            if dataset.shape[1] != self.n_features_in_:
-                remedy = "Give data like that which it was trained on."
-                if intake.preparation:
-                    remedy = f"Give patches of shape {intake.sample_shape}, such as those of {CUT_RAW}."
-                raise UsageError(
-                    f"{dataset.name} has {dataset.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input. {remedy}"
-                )
-            PATCH_INPUT.require(self.patch_input, "patch_input")
-            yield intake.admit(dataset, self.patch_input, thread_count(self.n_jobs))
+            yield admitted(self, type(self).__name__, dataset)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -74,6 +74,7 @@ def plot_mosaic(
     picture, ax = mosaic(rows, shape, columns, signed), or_new(ax)
     ax.imshow(picture, interpolation="antialiased", interpolation_stage="rgba")
     ax.set_axis_off()
+    ax.set(xticks=[], yticks=[])  # hidden ticks are still laid out
     return ax
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
-
 import deeppre
 from deeppre.data import Dataset
 from deeppre.estimators import summary
@@ -46,7 +44,6 @@ def save_report(
 
     Returns the titles of its pictures, and the figures measured on `X`.
     """
-    check_is_fitted(model)
     shape, depth = shape_of(model, shape), len(model._layers())
     shown = None if X is None else some_rows(model, X, ROWS, y)
     sections = {
@@ -62,7 +59,7 @@ def save_report(
     page = _render(
         "report.html",
         model,
-        title=title or type(model).__name__,
+        title=title or model._description()["class"],
         measured=measured,
         sections=sections,
         options=summary.options_in_words(model),

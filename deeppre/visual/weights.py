@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from deeppre.errors import UsageError
-from deeppre.estimators.model import Model
 from deeppre.estimators.summary import histories
 from deeppre.options import COUNT
 from deeppre.training.layer import Layer
@@ -25,9 +23,9 @@ MOST_MARKED = 12  # a curve with no more records than this shows each as a dot
 
 def layers_of(model: Any, top: int | None = None) -> tuple[Layer, ...]:
     """A fitted model's layers, up to number `top`, counted from 1."""
-    if not isinstance(model, Model):
+    if isinstance(model, type) or not hasattr(model, "_layers"):
         raise UsageError(f"Give a fitted deeppre model, as from `deeppre.load`, not a {type(model).__name__}.")
-    check_is_fitted(model)
+    shape_of(model)  # refuses a model that is not fitted
     if not (layers := model._layers()):
         raise UsageError(f"A {type(model).__name__} has no layers of weights to draw. `deeppre report` describes it.")
     if top is not None and not (COUNT.accepts(top) and top <= len(layers)):
