@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.data import Dataset
+from deeppre.data.binary import BinaryDataset
 from deeppre.data.intake import CUT_RAW
 from deeppre.errors import UsageError
 from deeppre.estimators.loading import restored
@@ -55,7 +56,7 @@ def admitted(model: Any, kind: str, dataset: Dataset) -> Dataset:
 def warn_of_other_units(model: Any, dataset: Dataset) -> None:
     """Of data in the form of the training data, judged by its first rows."""
     rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
-    if doubt := model._layers()[0].scaling.doubt_about(rows):
+    if doubt := model._layers()[0].doubt_about(rows):
         logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
 
@@ -78,6 +79,8 @@ class StoredModel(TrainingOptions):
         self._file, self._intake = saved, saved.intake
         self.sample_shape_, self.encoding_ = saved.intake.sample_shape, saved.intake.encoding
         self.n_features_in_ = math.prod(self.sample_shape_)
+        bottom = saved.facts.get("layers", [saved.description])[0]
+        self._threshold = bottom["options"].get("binarize")
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
         if "classes" in saved.facts:
@@ -118,7 +121,10 @@ class StoredModel(TrainingOptions):
         return Chain.of(self._layers(), downwards, self)
 
     def _checked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
-        return nullcontext(admitted(self, self._file.description["class"], dataset))
+        dataset = admitted(self, self._file.description["class"], dataset)
+        if self._threshold is not None:
+            dataset = BinaryDataset(dataset, self._layers()[0].scaling, self._threshold)
+        return nullcontext(dataset)
 
 
 def open_model(path: str | os.PathLike[str], method: str | None = None) -> Any:

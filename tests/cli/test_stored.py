@@ -27,8 +27,9 @@ print(*sys.modules)
 def models():
     stack = deeppre.Stack([64, 16, 8], model="rbm", **QUICK).fit(X)
     return {
-        "rbm": deeppre.RBM(8, **QUICK).fit(X),
+        "rbm": deeppre.RBM(8, binarize=0.6, **QUICK).fit(X),
         "stack": stack,
+        "binarized": deeppre.Stack([deeppre.RBM(8, binarize=0.3)], **QUICK).fit(X),
         "finetuned": deeppre.Stack([64, 8], **QUICK).fit(X).finetune(X),
         "classifier": deeppre.StackClassifier(stack, **QUICK).fit(X, y + 10),
     }
@@ -42,6 +43,9 @@ def test_commands_give_the_estimators_results_without_importing_scikit_learn(mod
     wanted = {
         "encode stack x.npy": stack.transform(X),
         "score stack x.npy": stack.reconstruction_error(X),
+        "encode binarized x.npy": models["binarized"].transform(X),
+        "score binarized x.npy": models["binarized"].reconstruction_error(X),
+        "encode rbm x.npy": models["rbm"].transform(X),
         "sample stack --count 4 --steps 3 --seed 1": stack.sample(4, n_steps=3, random_state=1),
         "predict classifier x.npy": models["classifier"].predict(X),
         "predict classifier x.npy --probabilities": models["classifier"].predict_proba(X),
