@@ -19,6 +19,7 @@ from deeppre.estimators.loading import restored
 from deeppre.options import AutoencoderOptions, CommonOptions, RBMOptions, StackOptions, TrainingOptions, options_of
 from deeppre.options.networks import StackClassifierOptions
 from deeppre.store.arrays import progress_from
+from deeppre.store.export.forward import threshold_of
 from deeppre.store.model_file import SavedModel, read_model
 from deeppre.training.chains import sample_rows
 from deeppre.training.inference import Chain
@@ -79,8 +80,7 @@ class StoredModel(TrainingOptions):
         self._file, self._intake = saved, saved.intake
         self.sample_shape_, self.encoding_ = saved.intake.sample_shape, saved.intake.encoding
         self.n_features_in_ = math.prod(self.sample_shape_)
-        bottom = saved.facts.get("layers", [saved.description])[0]
-        self._threshold = bottom["options"].get("binarize")
+        self._threshold = threshold_of(saved)
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
         if "classes" in saved.facts:

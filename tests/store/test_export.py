@@ -214,3 +214,11 @@ def test_the_command_prints_code_that_loads_the_file_and_replaces_nothing(tmp_pa
     assert_same(model.transform(1e6 + X), made["model"](torch.from_numpy(1e6 + X)).detach().numpy())
     assert CliRunner().invoke(main, line).exit_code == 2
     assert json.loads(CliRunner().invoke(main, [*line, "--force", "--json"]).stdout)["dtype"] == "float64"
+
+
+@pytest.mark.parametrize(
+    "rows", [X * np.arange(1, 13), RNG.integers(0, 256, X.shape, np.uint8)], ids=["table", "bytes"]
+)
+def test_a_model_that_binarizes_is_exported_with_its_cut(exported, rows):
+    model = Stack([12, 6, 3], model="rbm", binarize=0.4, **QUICK).fit(rows)
+    np.testing.assert_allclose(exported(model, rows), model.transform(rows), atol=1e-4)

@@ -27,7 +27,7 @@ def write_mat(file: BinaryIO, forward: Forward) -> dict[str, Any]:
 
 
 def _arrays(forward: Forward) -> dict[str, np.ndarray]:
-    values = _of_links(forward.links) | {"top_k": [link.top_k for link in forward.links]}
+    values = _of_links(forward.links) | {"top_k": [link.top_k for link in forward.links], "cut": forward.cut}
     values |= {name: forward.about[name] for name in ("input", "sample_shape", "feature_names", "classes")}
     if all("visible_bias" in layer.variables for layer in forward.layers):
         down = _of_links([without_centre(link, forward.dtype) for link in links_down(forward.layers)])

@@ -19,7 +19,7 @@ TRIAL_TOLERANCE = 2e-5  # a fifth of the 1e-4 that is promised, since real rows 
 MOST_BYTES = 2**31 - 2**24  # of ONNX's protocol buffer and of a MATLAB variable, less room for the rest
 
 # An operation's name and its arguments: "affine" (weights, bias), "remove_mean", "multiply" (number), "add" (number),
-# "clip" (low, high), "floor", "top_k" (k), or a kind of units.
+# "clip" (low, high), "floor", "above" (each column's cut), "top_k" (k), or a kind of units.
 Step = tuple[str, tuple[Any, ...]]
 
 
@@ -28,12 +28,15 @@ class Forward:
     layers: tuple[Layer, ...]
     links: list[Link]  # in `dtype`, with no centre; the first takes rows in the user's units
     preparation: PatchPreparation | None  # to be done first
+    cut: np.ndarray | None  # then values above it become 1 and the others 0, which the first link takes
     dtype: str
     about: dict[str, Any]  # plain values
 
     def steps(self) -> Iterator[Step]:
         if self.preparation:
             yield from _preparing(self.preparation, self.dtype)
+        if self.cut is not None:
+            yield "above", (self.cut[:1].tolist() if (self.cut == self.cut[0]).all() else self.cut.tolist(),)
         for link in self.links:
             yield "affine", (link.weights, link.bias)
             if link.units != "linear":
@@ -59,6 +62,10 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
         raise UsageError(
             f"This model's data varies too little for its size to give the same codes in {tried}. {remedy}"
         )
+    cut = None
+    if (threshold := threshold_of(model)) is not None:
+        cut = layers[0].scaling.invert(np.full((1, len(first.weights)), threshold))[0].astype(tried)
+        links[0] = without_centre(first, tried)
     classes = model.facts.get("classes")
     about = {
         "class": model.description["class"],
@@ -74,7 +81,12 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
         "feature_names": encoding.feature_names if encoding else model.feature_names,
         "classes": classes,
     }
-    return Forward(layers, links, preparation, tried, about)
+    return Forward(layers, links, preparation, cut, tried, about)
+
+
+def threshold_of(model: SavedModel) -> float | None:
+    """The bottom layer's `binarize`."""
+    return model.facts.get("layers", [model.description])[0]["options"].get("binarize")  # type: ignore[no-any-return]
 
 
 def without_centre(link: Link, dtype: str) -> Link:

@@ -46,6 +46,8 @@ class Graph:
             return self.node("Sub", x, self.node("ReduceMean", x, axes=[1]))
         if operation == "rational":  # onnxruntime has Softsign for float32 only
             return self.node("Div", x, self.node("Add", self.node("Abs", x), self.constant(1)))
+        if operation == "above":
+            return self.node("CastLike", self.node("Greater", x, self.constant(*arguments)), x)
         if operation == "top_k":
             last = self.node("ReduceMin", self.node("TopK", x, self.constant(arguments, "int64")), axes=[1])
             return self.node("Mul", x, self.node("CastLike", self.node("GreaterOrEqual", x, last), x))

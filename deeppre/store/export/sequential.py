@@ -18,6 +18,7 @@ MODULES = {
     "multiply": "Apply(lambda x: x * {})",
     "add": "Apply(lambda x: x + {})",
     "floor": "Apply(lambda x: x.floor())",
+    "above": "Apply(lambda x: (x > x.new_tensor({})).to(x.dtype))",
     "top_k": "Apply(lambda x: x * (x >= x.topk({}).values[:, -1:]))",
 }
 APPLY = """\
