@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -24,6 +24,18 @@ def _cut_up(plan: Plan, name: str, is_main: bool) -> tuple[list[Phase], dict[tup
     phases, closing = in_phases(program, name, keeps=is_main)
     plans = {(n, axis): cut(each) for n, phase in enumerate(phases) for axis, each in phase.programs.items()}
     return phases, plans | {(len(phases), CLOSING): cut(closing)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Step(Steps):
+    """One of the steps whose tables have been worked out together."""
+
+    whole: tuple[np.ndarray, np.ndarray]
+    number: int
+
+    def tables(self, plan: Plan, n_rows: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+        scalars, keys = (table[self.number : self.number + 1] for table in self.whole)
+        return scalars, keys + self.first_row
 
 
 class Message:
@@ -73,6 +85,7 @@ class SharedSession(Session):
                 plans[key := _key(name, number, axis)] = plan
                 batch_sizes[key] = -(-job.batch_sizes[name] // ranks.size) if axis == ROWS else 1
         self.own = engine(replace(job, plans=plans, batch_sizes=batch_sizes, sizes=sizes))
+        self.keys = {name: [_key(name, *piece) for piece in own] for name, (_, own) in pieces.items()}
         self.phases = {
             name: [(phase, Message(phase, self.own, ranks)) for phase in phases] for name, (phases, _) in pieces.items()
         }
@@ -97,12 +110,11 @@ class SharedSession(Session):
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
         order = np.arange(len(next(iter(arrays.values())))) if order is None else order
         size = self.job.batch_sizes[plan]
-        for n, start in enumerate(range(0, len(order), size)):
-            batch = order[start : start + size]
-            settings = {name: v[n] if isinstance(v, np.ndarray) and v.ndim else v for name, v in steps.settings.items()}
-            self._step(
-                plan, arrays, batch, Steps(steps.first + n, steps.seed, settings | {WHOLE_ROWS.attr: len(batch)})
-            )
+        batches = np.split(order, range(size, len(order), size))
+        steps = replace(steps, settings={**steps.settings, WHOLE_ROWS.attr: np.array(list(map(len, batches)))})
+        tables = {key: steps.tables(self.own.job.plans[key], len(batches), 1) for key in self.keys[plan]}
+        for n, batch in enumerate(batches):
+            self._step(plan, arrays, batch, {key: _Step(whole=whole, number=n) for key, whole in tables.items()})
 
     def keep(self, rows: np.ndarray) -> None:
         self.own.keep(rows)
@@ -111,15 +123,17 @@ class SharedSession(Session):
         self.own.close()
         self.wait_seconds = self.own.wait_seconds
 
-    def _step(self, plan: str, arrays: Mapping[str, np.ndarray], batch: np.ndarray, step: Steps) -> None:
+    def _step(self, plan: str, arrays: Mapping[str, np.ndarray], batch: np.ndarray, steps: dict[str, Steps]) -> None:
         parts = {**self.parts, ROWS: self.ranks.part.of(len(batch))}
         idle = {axis for axis, part in parts.items() if part.start == part.stop}
         for number, (phase, message) in enumerate(self.phases[plan]):
             for axis in (axis for axis in phase.programs if axis not in idle):
                 inputs, rows = (arrays, batch[parts[ROWS]]) if axis == ROWS else ({}, _NO_ROWS)
-                self.own.run(_key(plan, number, axis), inputs, rows, replace(step, first_row=parts[axis].start))
+                key = _key(plan, number, axis)
+                self.own.run(key, inputs, rows, replace(steps[key], first_row=parts[axis].start))
             message.exchange(idle)
-        self.own.run(_key(plan, len(self.phases[plan]), CLOSING), {}, _NO_ROWS, step)
+        key = _key(plan, len(self.phases[plan]), CLOSING)
+        self.own.run(key, {}, _NO_ROWS, steps[key])
 
 
 def _key(plan: str, phase: int, axis: str) -> str:
