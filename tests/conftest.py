@@ -5,6 +5,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from deeppre.cli.pretrain import pretrain
+
 
 def pytest_configure():
     """Without a GPU, the cuda engine's kernels run in Triton's interpreter, which is chosen before they are defined."""
@@ -21,3 +23,9 @@ def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEEPPRE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_pictures_unless_asked(monkeypatch):
+    """They take longer than most tests' training. Commands in processes of their own still draw them."""
+    monkeypatch.setattr(next(param for param in pretrain.params if param.name == "pictures"), "default", False)

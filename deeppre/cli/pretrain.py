@@ -46,6 +46,7 @@ COLUMNS = {
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
 @holdout_flag
 @click.option("--out", help="The model file to write. By default stack.h5, or stack-2.h5 if that exists, and so on.")
+@click.option("--pictures/--no-pictures", default=True, help="Save the filters and the learning curves beside it.")
 @flags.force
 @flags.config
 @flags.as_json
@@ -57,6 +58,7 @@ def pretrain(
     whiten: bool,
     holdout: int | None,
     out: str | None,
+    pictures: bool,
     force: bool,
     as_json: bool,
     **options: Any,
@@ -68,6 +70,7 @@ def pretrain(
     cut from bundled photographs.
     """
     from deeppre.estimators.stack import Stack
+    from deeppre.visual import save_pictures
 
     with shared_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
@@ -76,7 +79,11 @@ def pretrain(
         with source as dataset:
             training, shown = hold_out(dataset, holdout, run.seed)
             stack = Stack(**options)
-            layers = _results(run.fitted(stack, training, stack.fit), shown.read(0, len(shown)))
+            stack = run.fitted(stack, training, stack.fit)
+            layers = _results(stack, shown.read(0, len(shown)))
+    drawn = [str(path) for path in save_pictures(stack, run.path)] if pictures and run.writes else []
+    if stack._intake.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
+        remark("On whitened patches these filters look like noise. For edges, use --top-k 8 or leave out --whiten.")
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
     if useless and len(shown) >= TELLING_ROWS and not run.warnings:  # though each layer alone learned something
         run.warn(
@@ -86,13 +93,13 @@ def pretrain(
     if as_json:
         about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
         about |= {"held_out": len(dataset) - len(training), "seed": run.seed, "notes": dataset.notes}
-        print_json({**about, "warnings": run.warnings, "layers": layers})
+        print_json({**about, "warnings": run.warnings, "pictures": drawn, "layers": layers})
         return
     columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}
     print_table(list(columns), ([form.format(**layer) for form in columns.values()] for layer in layers))
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
     took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data" if seconds else "Nothing was trained"
-    click.echo(f"Saved {run.path}. {took}; seed {run.seed}.")
+    click.echo(f"Saved {', '.join([str(run.path), *drawn])}. {took}; seed {run.seed}.")
 
 
 def _source(
@@ -151,7 +158,7 @@ def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: i
 
 
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
-    from deeppre.cli.inspect import describe_layer
+    from deeppre.estimators.summary import describe_layer
     from deeppre.training.evaluation import assess
     from deeppre.training.task import Effort
 

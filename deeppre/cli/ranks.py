@@ -50,6 +50,10 @@ def launched_ranks(context: click.Context, words: Sequence[str]) -> Iterator[Non
 class SharedRun(TrainingRun):
     ranks: Ranks = ALONE
 
+    @property
+    def writes(self) -> bool:
+        return self.ranks.leads
+
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """The first rank tells the others to train, with None, or gives them the model that it has found finished."""
         model.set_params(comm=self.ranks.comm)

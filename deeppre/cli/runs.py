@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from deeppre.store.checkpoint import Identity
 
 SUFFIX = ".checkpoint"
-UNDECISIVE = ("out", "force", "as_json", "random_state")  # the seed is compared by itself, since it may be left out
+# The seed is compared by itself, since it may be left out.
+UNDECISIVE = ("out", "pictures", "force", "as_json", "random_state")
 
 
 @dataclass
@@ -36,6 +37,11 @@ class TrainingRun:
     force: bool
     earlier: Identity | None = None  # the origin of the model at `path`, if this very command seems to have saved it
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def writes(self) -> bool:
+        """Whether files are this process's to write."""
+        return True
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import Dataset
+from deeppre.data import Dataset, choose_scaling, measure
+from deeppre.data.binary import BinaryDataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
-from deeppre.estimators.binarizing import Binarizing
+from deeppre.estimators.encoder import Encoder
 from deeppre.options import LayerOptions
 from deeppre.store.model_file import SavedModel
 from deeppre.training.fitting import train
@@ -17,6 +18,7 @@ from deeppre.training.layer import Layer
 from deeppre.training.pretraining import layer_task
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples
+from deeppre.training.threads import thread_count
 
 
 class Parameter:
@@ -49,7 +51,7 @@ class Parameter:
         estimator._adopt(replace(layer, variables={**layer.parameters, self.variable: values}, optimizer=""))
 
 
-class LayerEstimator(LayerOptions, Binarizing):
+class LayerEstimator(LayerOptions, Encoder):
     components_ = Parameter("weights", transposed=True)
     intercept_hidden_ = Parameter("hidden_bias")
     intercept_visible_ = Parameter("visible_bias")
@@ -93,6 +95,16 @@ class LayerEstimator(LayerOptions, Binarizing):
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)), cache)
 
         train(task, self, examples, call, cache, adopt)
+
+    def _cut(self, dataset: Dataset, fresh: bool) -> Dataset:
+        """Data for new weights, as `binarize` asks. A trained layer's data is cut as it is admitted."""
+        if not fresh or self.binarize is None or isinstance(dataset, BinaryDataset):
+            return dataset
+        statistics = measure(dataset, thread_count(self.n_jobs), estimate=True)
+        scaling = choose_scaling(dataset, statistics, self.scaling)
+        if (largest := statistics.scaled(scaling).high.max()) <= self.binarize:
+            raise UsageError(f"binarize would leave only zeros: the data scales to {largest:.3g} at most. Lower it.")
+        return BinaryDataset(dataset, scaling, self.binarize)
 
     def _restore(self, saved: SavedModel) -> None:
         (layer,) = saved.layers

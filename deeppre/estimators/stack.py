@@ -15,7 +15,7 @@ from deeppre.data import CodeStore, Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.estimators.autoencoder import SparseAutoencoder
-from deeppre.estimators.binarizing import Binarizing
+from deeppre.estimators.encoder import Encoder
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build
 from deeppre.estimators.rbm import RBM
@@ -41,7 +41,7 @@ KINDS: dict[str, type[LayerEstimator]] = {"autoencoder": SparseAutoencoder, "rbm
 VARIANTS = {"autoencoder": AutoencoderVariant, "rbm": RBMVariant}
 
 
-class Stack(StackOptions, Binarizing):
+class Stack(StackOptions, Encoder):
     """Layers trained one after another, each on the codes of the one below.
 
     `layers` is either widths, of which the first may be None for the data's own, or a list of `SparseAutoencoder`s and
@@ -157,11 +157,6 @@ class Stack(StackOptions, Binarizing):
     @property
     def _given_layers(self) -> bool:
         return isinstance(self.layers[0], LayerEstimator)
-
-    @property
-    def _threshold(self) -> float | None:
-        check_is_fitted(self)
-        return self.layers_[0].binarize
 
     @property
     def _input_width(self) -> int | None:

@@ -102,12 +102,14 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
     ) -> None:
         """`top` is the softmax of an earlier call."""
         frozen, width = layers if self.freeze else (), layers[-1].weights.shape[1]
+        examples = replace(examples, dataset=layers[0].cut(examples.dataset))
         head = links_up([top])[0] if top else _blank_softmax(width, len(classes))
 
         def adopt(network: Network, effort: Effort) -> None:
             above = [replace(layer, depth=layer.depth + len(frozen)) for layer in network.dense_layers()]
+            bottom, *others = (*frozen, *above)
             self._effort = effort
-            self._adopt((*frozen, *above), network, classes)
+            self._adopt((replace(bottom, threshold=layers[0].threshold), *others), network, classes)
 
         with ExitStack() as opened:
             if frozen:

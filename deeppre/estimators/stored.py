@@ -19,7 +19,6 @@ from deeppre.estimators.loading import restored
 from deeppre.options import AutoencoderOptions, CommonOptions, RBMOptions, StackOptions, TrainingOptions, options_of
 from deeppre.options.networks import StackClassifierOptions
 from deeppre.store.arrays import progress_from
-from deeppre.store.export.forward import threshold_of
 from deeppre.store.model_file import SavedModel, read_model
 from deeppre.training.chains import sample_rows
 from deeppre.training.inference import Chain
@@ -51,11 +50,13 @@ def admitted(model: Any, kind: str, dataset: Dataset) -> Dataset:
             f"{model.n_features_in_} features as input. {remedy}"
         )
     PATCH_INPUT.require(model.patch_input, "patch_input")
-    return intake.admit(dataset, model.patch_input, thread_count(model.n_jobs))  # type: ignore[no-any-return]
+    dataset = intake.admit(dataset, model.patch_input, thread_count(model.n_jobs))
+    return layers[0].cut(dataset) if (layers := model._layers()) else dataset
 
 
 def warn_of_other_units(model: Any, dataset: Dataset) -> None:
     """Of data in the form of the training data, judged by its first rows."""
+    dataset = dataset.source if isinstance(dataset, BinaryDataset) else dataset
     rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
     if doubt := model._layers()[0].doubt_about(rows):
         logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
@@ -80,7 +81,6 @@ class StoredModel(TrainingOptions):
         self._file, self._intake = saved, saved.intake
         self.sample_shape_, self.encoding_ = saved.intake.sample_shape, saved.intake.encoding
         self.n_features_in_ = math.prod(self.sample_shape_)
-        self._threshold = threshold_of(saved)
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
         if "classes" in saved.facts:
@@ -121,10 +121,7 @@ class StoredModel(TrainingOptions):
         return Chain.of(self._layers(), downwards, self)
 
     def _checked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
-        dataset = admitted(self, self._file.description["class"], dataset)
-        if self._threshold is not None:
-            dataset = BinaryDataset(dataset, self._layers()[0].scaling, self._threshold)
-        return nullcontext(dataset)
+        return nullcontext(admitted(self, self._file.description["class"], dataset))
 
 
 def open_model(path: str | os.PathLike[str], method: str | None = None) -> Any:

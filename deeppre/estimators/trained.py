@@ -1,7 +1,6 @@
 """What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
 
 import copy
-import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self, cast
@@ -14,6 +13,7 @@ from deeppre.engines.base import INPUT_TYPES
 from deeppre.errors import UsageError
 from deeppre.estimators.model import Model
 from deeppre.estimators.room import require_room
+from deeppre.estimators.stored import warn_of_other_units
 from deeppre.options import TrainingOptions, options_of
 from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
 from deeppre.training.inference import Chain, came_from_finite_rows
@@ -25,9 +25,6 @@ from deeppre.training.ranks import Ranks
 from deeppre.training.shared_data import require_same_data
 from deeppre.training.shared_journal import shared_journal
 from deeppre.training.task import Call, Examples
-
-logger = logging.getLogger("deeppre")
-UNIT_CHECK_VALUES = 2**16
 
 
 class Trained(TrainingOptions, Model):
@@ -128,6 +125,7 @@ class Trained(TrainingOptions, Model):
             and 0 < X.size < 2**20
             and X.flags.c_contiguous
             and X.flags.aligned
+            and self._layers()[0].threshold is None
             and "feature_names_in_" not in self.__dict__
             and (self._intake.preparation is None or self.patch_input == "prepared")
         ):
@@ -135,17 +133,11 @@ class Trained(TrainingOptions, Model):
             if came_from_finite_rows(codes):
                 if X.dtype not in self._derived:  # small arrays have no time for this check on every call
                     self._derived[X.dtype] = True
-                    self._warn_of_other_units(as_dataset(X))
+                    warn_of_other_units(self, as_dataset(X))
                 return codes
         with self._checked(X) as dataset:
-            self._warn_of_other_units(dataset)
+            warn_of_other_units(self, dataset)
             return chain(dataset)
-
-    def _warn_of_other_units(self, dataset: Dataset) -> None:
-        """Of data in the form of the training data, judged by its first rows."""
-        rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
-        if doubt := self._layers()[0].doubt_about(rows):
-            logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
     def _chain(self, downwards: bool) -> Chain:
         return self._kept(downwards, lambda: Chain.of(self._layers(), downwards, self))

@@ -63,7 +63,10 @@ class TrainingOptions(CommonOptions):
         None, SIZE, "weight-decay", "The penalty on half the squared weights. The default follows the data's variance."
     )
     scaling: str = declare(
-        "auto", one_of("auto", "none"), "scaling", "auto brings data into [0, 1]; none refuses data outside it."
+        "auto",
+        one_of("auto", "none"),
+        "scaling",
+        "auto suits the data to the units; none refuses data outside their range.",
     )
     engine: str = declare(
         "auto",

@@ -27,7 +27,7 @@ from deeppre.store.atomic import replacing
 from deeppre.training.layer import Layer
 
 FORMAT = 1  # raise it when an earlier release would misread a file, and keep reading the old ones
-FORM = ("model", "hidden_units", "visible_units", "top_k", "finetuned")
+FORM = ("model", "hidden_units", "visible_units", "top_k", "threshold", "finetuned")
 COLUMN_STATISTICS = ("low", "high", "mean", "variance")
 
 

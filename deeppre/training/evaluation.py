@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from deeppre.data import Dataset, Statistics, as_dataset, measure
-from deeppre.data.binary import BinaryDataset
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.reference import ReferenceSession
 from deeppre.models.layer import HIDDEN, VISIBLE
@@ -50,9 +49,7 @@ def dead_units(codes: Statistics) -> int:
 
 def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.ndarray) -> Iterator[Quality]:
     """The quality of each layer of a stack, on rows that fit in memory."""
-    inputs = data = as_dataset(rows)
-    if (threshold := options[0].binarize) is not None:
-        inputs = data = BinaryDataset(data, layers[0].scaling, threshold)
+    inputs = data = layers[0].cut(as_dataset(rows))
     for top, (layer, chosen) in enumerate(zip(layers, options, strict=True), 1):
         up, down, stack_up, stack_down = (
             Chain.of(part, downwards, chosen) for part in ([layer], layers[:top]) for downwards in (False, True)

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from deeppre.data import Scaling, Statistics
+from deeppre.data import Dataset, Scaling, Statistics
+from deeppre.data.binary import BinaryDataset
 from deeppre.training.learned import Learned
 
 # A layer with no "decoder" decodes with its weights' transpose; one with no "visible_bias" does not decode.
@@ -25,6 +26,7 @@ class Layer(Learned):
     hidden_units: str = "sigmoid"  # keys of UNITS
     visible_units: str = "sigmoid"
     top_k: int = 0  # how many of a row's codes are kept, or 0 for all
+    threshold: float | None = None  # at which its scaled input is cut to 0 and 1 before it comes here
     finetuned: bool = False  # it has been trained with its stack, and is no longer a model of its own input
 
     @property
@@ -44,6 +46,12 @@ class Layer(Learned):
     def doubt_about(self, rows: np.ndarray) -> str | None:
         """Why `rows` seem to be in other units than the training data, if they do."""
         return self.scaling.doubt_about(rows, max(1, -self.statistics.low.min(), self.statistics.high.max()))
+
+    def cut(self, dataset: Dataset) -> Dataset:
+        """Its input, cut at the threshold if there is one."""
+        if self.threshold is None or isinstance(dataset, BinaryDataset):
+            return dataset
+        return BinaryDataset(dataset, self.scaling, self.threshold)
 
     def centred_on(self, centre: np.ndarray | float) -> Self:
         """The same function of the data, with another centre and the hidden bias that goes with it."""

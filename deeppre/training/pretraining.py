@@ -78,7 +78,8 @@ def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None
     if layer is None:
         units, scaling = choose_visible(options, dataset, statistics, depth)
         layer = first_layer(options, units, scaling, statistics.scaled(scaling), depth, seed)
-        return replace(layer, optimizer=optimizer, whitened=dataset.codes_of_whitened or Intake.of(dataset).is_whitened)
+        whitened = dataset.codes_of_whitened or Intake.of(dataset).is_whitened
+        return replace(layer, optimizer=optimizer, whitened=whitened, threshold=options.binarize)
     if layer.finetuned:
         raise UsageError(
             "These layers have been fine-tuned together, and training them one by one would undo that. "

@@ -99,6 +99,7 @@ def check_same_kind(options: LayerOptions, layer: Layer) -> None:
     differs = {
         "visible units": _visible_units(options) not in (None, layer.visible_units),
         "hidden units": hidden_units(options) != layer.hidden_units,
+        "binarize": options.binarize != layer.threshold,
         "tying of weights": getattr(options, "tied", True) == ("decoder" in layer.variables),
     }
     for part in filter(differs.get, differs):

@@ -148,7 +148,9 @@ def test_flags_override_a_config_file():
     assert deeppre.load("stack.h5").shuffle is False
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in CONFIGS.glob("*.toml")} - {"gsn"}))
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in CONFIGS.glob("*.toml") if "layers = " in path.read_text())
+)
 def test_the_shipped_configs_run(name):
     config = CONFIGS / f"{name}.toml"
     layers = result_of("pretrain --patches 40 --holdout 10 --steps 1 --config", str(config))["layers"]

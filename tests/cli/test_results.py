@@ -76,3 +76,10 @@ def test_one_config_file_serves_pretrain_and_finetune():
     assert run("pretrain x.npy --config both.toml --out a.h5")["layers"][0]["steps"] == 30
     found = run("finetune a.h5 x.npy --config both.toml")
     assert (found["steps"], found["seed"]) == (7, 5)
+
+
+def test_pretrain_saves_pictures_beside_the_model_and_spares_a_users_own():
+    Path("a-curves.png").write_text("mine")
+    pictures = run("pretrain x.npy --layers 64,9 --steps 30 --out a.h5 --pictures")["pictures"]
+    assert pictures == ["a-filters.png", "a-curves-2.png"] and Path("a-curves.png").read_text() == "mine"
+    assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in pictures)

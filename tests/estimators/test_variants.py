@@ -115,6 +115,10 @@ def test_binarize_cuts_all_that_the_model_is_given(rows, tmp_path):
     cut, plain = deeppre.load(tmp_path / "cut.h5"), Stack([12, 5, 3], model="rbm", max_steps=9, **QUICK).fit(bits)
     np.testing.assert_allclose(cut.transform(rows), plain.transform(bits), rtol=1e-4)
     assert cut.score(rows) == pytest.approx(plain.score(bits), abs=1e-5)
+    tuned = [
+        deeppre.StackClassifier(m, max_steps=9, **QUICK).fit(x, bits[:, 0]) for m, x in ((cut, rows), (plain, bits))
+    ]
+    np.testing.assert_allclose(tuned[0].predict_proba(rows), tuned[1].predict_proba(bits), rtol=1e-3)
     with pytest.raises(UsageError, match="inf"):
         cut.transform(np.full((1, 12), np.inf))
 

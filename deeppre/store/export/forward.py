@@ -63,7 +63,7 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
             f"This model's data varies too little for its size to give the same codes in {tried}. {remedy}"
         )
     cut = None
-    if (threshold := threshold_of(model)) is not None:
+    if (threshold := layers[0].threshold) is not None:
         cut = layers[0].scaling.invert(np.full((1, len(first.weights)), threshold))[0].astype(tried)
         links[0] = without_centre(first, tried)
     classes = model.facts.get("classes")
@@ -82,11 +82,6 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
         "classes": classes,
     }
     return Forward(layers, links, preparation, cut, tried, about)
-
-
-def threshold_of(model: SavedModel) -> float | None:
-    """The bottom layer's `binarize`."""
-    return model.facts.get("layers", [model.description])[0]["options"].get("binarize")  # type: ignore[no-any-return]
 
 
 def without_centre(link: Link, dtype: str) -> Link:
