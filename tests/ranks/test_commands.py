@@ -50,7 +50,12 @@ def test_one_rank_prints_and_writes_and_a_stopped_job_resumes_on_another_count()
     assert err.count("Interrupted.") == err.count("rows are held out") == err.count("--resume") == 1
     assert sorted(os.listdir()) == ["stack.h5.checkpoint", "x.npy"]
     out, err = run(2, f"{TRAIN} --resume --json")
-    assert err.count("Going on from") == 1 and sorted(os.listdir()) == ["stack.h5", "x.npy"]
+    assert err.count("Going on from") == 1 and sorted(os.listdir()) == [
+        "stack-curves.png",
+        "stack-filters.png",
+        "stack.h5",
+        "x.npy",
+    ]
     result = json.loads(out)
     assert [(layer["engine"], layer["precision"]) for layer in result["layers"]] == [("reference", "float32")] * 2
     CliRunner().invoke(main, f"{TRAIN} --seed {result['seed']} --out alone.h5".split(), catch_exceptions=False)
