@@ -47,7 +47,7 @@ def print_table(headings, rows):
     table = Table(*headings, box=None)
     for row in rows:
         table.add_row(*(escape(str(cell)) for cell in row))
-    Console(width=200).print(table)
+    Console(width=200, emoji=False).print(table)
 
 
 def set_environment(variables):

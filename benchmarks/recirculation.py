@@ -4,8 +4,10 @@ TRAIN and TEST are NSL-KDD's text files. Each of their three columns of words be
 the alphabet, which gives the paper's 41 inputs. Columns are scaled to the training rows' range.
 """
 
+import os
 import statistics
 import tomllib
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +27,10 @@ CONFIG = tomllib.loads((Path(__file__).parents[1] / "configs" / "recirculation.t
 WIDTHS, PATTERNS = (5, 10, 15, 20, 25, 30), 1000
 # At the paper's rate the error jumps about, and any rounding leads elsewhere. The race is at a rate that settles.
 RATE = CONFIG["learning-rate"] / 10
+PEERS = {f"{kind}{', one core' * alone}": (kind, alone) for kind in ("float32", "bfloat16") for alone in (False, True)}
 DENIALS_OF_SERVICE = ("back", "land", "neptune", "pod", "smurf", "teardrop")
+
+warnings.simplefilter("ignore", deeppre.HealthWarning)  # a fit with a rate of 0 gives JAX its first weights
 
 
 def connections(*paths):
@@ -60,7 +65,9 @@ def ours(rows, width, epochs, **options):
     return timed(partial(network(width, epochs, **options).fit, rows), judge)
 
 
-def jax_scan(rows, width, epochs, precision):
+def jax_scan(rows, width, epochs, precision, one_core):
+    if one_core:  # XLA's threads cost it more than they gain in the smallest networks
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     first, library = network(width, 1, learning_rate=0).fit(rows), network_peers.Jax(precision)
     x, start = library.array(rows), [first.components_.T, first.decoder_]
 
@@ -104,10 +111,10 @@ def speed(train, precision, rounds, quick):
     rows, epochs, table = attack_patterns(train), CONFIG["epochs"] // (5 if quick else 1), []
     teams = [2**n for n in range(available_cpus().bit_length())]
     for width in WIDTHS[::5] if quick else WIDTHS:
-        job, peers = (rows, width, epochs), ("float32", "bfloat16")[: 2 if width in WIDTHS[::5] else 1]
+        job = rows, width, epochs
         builders = {n: partial(ours, *job, precision=precision, n_jobs=n) for n in (None, *teams)}
-        times, notes = race(builders | {name: partial(jax_scan, *job, name) for name in peers}, rounds)
-        best = min(peers, key=lambda name: statistics.median(times[name]))
+        times, notes = race(builders | {name: partial(jax_scan, *job, *way) for name, way in PEERS.items()}, rounds)
+        best = min(PEERS, key=lambda name: statistics.median(times[name]))
         speeds = (f"{epochs * len(rows) / statistics.median(times[n]) / 1e6:.1f}" for n in (None, best))
         ratio, gains = median_ratio(times[best], times[None]), (speed_up(times[1], times[n], n) for n in teams[1:])
         table.append((f"41-{width}-41", *speeds, f"{ratio:.2f}x", notes[None], f"{notes[best]} {best}", *gains))
@@ -118,13 +125,14 @@ def speed(train, precision, rounds, quick):
 @main.command()
 @click.argument("train")
 @click.option("--rounds", default=3)
-def ranks(train, rounds):
+@click.option("--quick", is_flag=True, help="The narrowest and the widest network, for a fifth of the epochs.")
+def ranks(train, rounds, quick):
     """Under mpiexec: the speed-up and efficiency of ranks, each with one thread."""
     from mpi4py.MPI import COMM_WORLD as WORLD
 
     rows, table = attack_patterns(train), []
-    for width in WIDTHS:
-        job = rows, width, CONFIG["epochs"]
+    for width in WIDTHS[::5] if quick else WIDTHS:
+        job = rows, width, CONFIG["epochs"] // (5 if quick else 1)
         turns = ours(*job, n_jobs=1) if WORLD.rank == 0 else lambda: (0, ""), ours(*job, n_jobs=1, comm=WORLD)
         times = [], []
         for _ in range(rounds):

@@ -23,6 +23,7 @@ from deeppre.training.task import Call, Effort, Examples
 
 FIRST_WEIGHTS = 0.1
 BRIGHTNESS = 5  # the sum of a row up to which the hidden layer takes the whole default rate
+ROWS_PER_COLUMN, FEWEST_ROWS = 20, 400  # fewer rows for each column lower the rate, but no set counts as smaller
 HABITS = Habits(adam_rate=0.2, steps=3000, most_epochs=3000, whole_batches=True)
 
 
@@ -106,9 +107,12 @@ def _readied_for_adam(network: Network, fresh: bool) -> Network:
 
     One of Adam's steps moves a hidden unit's input by the rate times the sum of a row, so bright rows lower its pace.
     And the output weights start where hidden units that are half on give the data's mean.
+
+    At the whole rate, few rows of many columns would be learned by heart, so they slow both layers.
     """
     mean, weights = network.statistics.mean, network.variables["weights1"]
     if fresh:
         moved = (weights + 2 * logit(mean) / len(weights)).astype(weights.dtype)
         network = replace(network, variables={**network.variables, "weights1": moved})
-    return replace(network, paces=(1 / max(1, float(mean.sum()) / BRIGHTNESS), network.paces[1]))
+    pace = min(1, max(FEWEST_ROWS, network.statistics.count) / len(mean) / ROWS_PER_COLUMN)
+    return replace(network, paces=(pace / max(1, float(mean.sum()) / BRIGHTNESS), pace * network.paces[1]))

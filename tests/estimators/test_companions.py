@@ -1,6 +1,7 @@
 """The recirculation network and batch backpropagation."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +42,13 @@ def test_the_defaults_keep_about_what_pca_keeps():
     rows = load_breast_cancer().data
     kept = PCA(6).fit((rows - rows.min(0)) / np.ptp(rows, axis=0)).explained_variance_ratio_.sum()
     assert RecirculationNetwork(6, random_state=0).fit(rows).score(rows) > kept - 0.05
+
+
+def test_the_defaults_do_not_learn_few_wide_rows_by_heart():
+    pixels = np.load(Path(__file__).parents[2] / "data" / "mnist-500.npz")["images"].reshape(500, -1) / 255
+    seen, unseen, pca = pixels[:200], pixels[200:], PCA(10, random_state=0).fit(pixels[:200])
+    kept = 1 - ((pca.inverse_transform(pca.transform(unseen)) - unseen) ** 2).mean(0).sum() / unseen.var(0).sum()
+    assert RecirculationNetwork(10, random_state=0).fit(seen).score(unseen) > kept - 0.1
 
 
 def test_anomalies_have_the_largest_errors_also_after_loading(tmp_path):
