@@ -21,7 +21,7 @@ from deeppre.store import checkpoint
 from deeppre.store.checkpoint import Checkpoint, read_checkpoint
 
 # Checkpoints are written as often as they can be, so that many kills fall in the middle of one.
-JOB = "pretrain x.h5 --layers 256,128,64,32 --epochs 6 --checkpoint-seconds 0 --seed 1 --resume --model"
+JOB = "pretrain x.h5 --layers 256,128,64,32 --epochs 6 --checkpoint-seconds 0 --seed 1 --resume --no-pictures --model"
 
 
 def attempt(folder, model, patience=None):

@@ -53,7 +53,17 @@ def settle(path, cold):
 def run_command(path, layers, epochs):
     """Wall seconds, and the run's own report with its peak resident bytes. Called in a process with no other child."""
     options = ["--layers", layers, "--epochs", str(epochs), "--seed", "0", "--holdout", "0", "--json", "--force"]
-    command = [sys.executable, "-m", "deeppre", "pretrain", path, "--out", path.with_name("model.h5"), *options]
+    command = [
+        sys.executable,
+        "-m",
+        "deeppre",
+        "pretrain",
+        path,
+        "--no-pictures",
+        "--out",
+        path.with_name("model.h5"),
+        *options,
+    ]
     began = time.perf_counter()
     output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -38,7 +38,7 @@ def hold_out(dataset: Dataset, holdout: int | None, seed: int) -> tuple[Dataset,
     """The training rows, and those for the closing figures, each with their labels."""
 
     from deeppre.data import as_dataset, split_rows
-    from deeppre.data.split import spread_rows
+    from deeppre.data.split import RemainingRows, spread_rows
 
     remark(dataset.summary())
     holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
@@ -46,7 +46,7 @@ def hold_out(dataset: Dataset, holdout: int | None, seed: int) -> tuple[Dataset,
     training.notes = []  # They have just been shown.
     if holdout:
         remark(f"{holdout} rows are held out.")
-        numbers: np.ndarray = spread_rows(len(dataset), holdout, seed)
+        numbers: np.ndarray = cast(RemainingRows, training).held
     else:
         remark("With no rows held out, the figures are those of training rows.")
         numbers = spread_rows(len(dataset), min(HELD_OUT, len(dataset)), seed)

@@ -22,7 +22,7 @@ class RemainingRows(Dataset):
         self.rows_stored_together = source.rows_stored_together
         self.preparation, self.reads_in_parallel = source.preparation, source.reads_in_parallel
         self.encoding, self.notes = source.encoding, source.notes
-        self._source = source
+        self._source, self.held = source, held
         self._rows_before_gap = held - np.arange(len(held))
         self._resident = None
         if (resident := source.in_place()) is not None:

@@ -38,6 +38,8 @@ class RBM(RBMOptions, LayerEstimator):
 
         Binary visible units give booleans, or the ends of each column's range if the data was scaled.
         """
+        if getattr(v, "ndim", 2) == 1:
+            return self.gibbs(np.asarray(v)[None])[0]  # type: ignore[no-any-return]
         layer = self._rbm
         hidden = draw_states(layer.hidden_units, self._encode(v), self._draws)
         return self._in_raw_units(visible_states(layer, self._chain(downwards=True), hidden, self._draws))

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -109,7 +110,7 @@ class Stack(StackOptions, Encoder):
             raise UsageError(
                 f"finetune has no option {min(unknown)}. It takes {', '.join(options_of(FinetuningOptions))}."
             )
-        chosen = copy.copy(self).set_params(**options)
+        chosen = copy.copy(self).set_params(**{**self._left_for_finetuning(options), **options})
         layers, seed = self._layers(), chosen._seed()
         with self._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:
             examples = Examples(dataset).split(chosen, call)
@@ -118,6 +119,15 @@ class Stack(StackOptions, Encoder):
             task = network_task("Fine-tuning", network, chosen, examples, chosen.loss)
             train(task, chosen, examples, call, SessionCache(), self._adopt_unrolled)
         return self
+
+    def _left_for_finetuning(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The options of the stack that `finetune` cannot take as they are."""
+        changed: dict[str, Any] = {"n_iter": None, "max_steps": None} if given.keys() & {"n_iter", "max_steps"} else {}
+        if self.checkpoint is not None and self._origin is None:  # that file holds the pretraining
+            changed["checkpoint"] = f"{os.fspath(self.checkpoint)}.finetuning"
+        if self.precision == "auto" and self._layers()[0].weights.dtype == np.float64:
+            changed["precision"] = "float64"
+        return changed
 
     def _adopt_unrolled(self, network: Network, effort: Effort) -> None:
         layers, links = self._layers(), network.links

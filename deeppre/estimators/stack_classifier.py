@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from deeppre.data import CodeStore, Dataset, Intake, Scaling, code_budget
+from deeppre.errors import UsageError
 from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.estimators.stack import Stack
 from deeppre.options import options_of
@@ -20,7 +21,8 @@ from deeppre.training.network import Network, first_network, network_task
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples
 
-HANDED_DOWN = ("engine", "n_jobs", "memory", "verbose", "callback", "comm")  # to a stack that leaves them open
+# To a stack that leaves them open.
+HANDED_DOWN = ("scaling", "engine", "n_jobs", "memory", "verbose", "callback", "comm")
 
 
 class StackClassifier(StackClassifierOptions, NetworkClassifier):
@@ -76,6 +78,11 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         stack = getattr(self.stack, "estimator", self.stack)  # of a FrozenEstimator
         return stack if stack is not None and stack.__sklearn_is_fitted__() else None
 
+    def check_options(self) -> None:
+        super().check_options()
+        if self.freeze and self.dropout:
+            raise UsageError("Dropout is for the stack's units, and freeze leaves those alone. Leave out one of them.")
+
     def _training_data(self, X: Any, seed: int) -> Dataset:
         """A fitted stack has fixed the data's form."""
         if (given := self._fitted_stack) is None:
@@ -121,7 +128,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
                 links, scaling = [*links_up(layers), head], layers[0].scaling
             examples = examples.split(self, call)
             network = first_network(links, scaling, self, examples, call.seed, earlier=self._learned if top else None)
-            dropout = 0.0 if frozen else self.dropout or 0.0
+            dropout = self.dropout or 0.0
             task = network_task("Fine-tuning", network, self, examples, "cross_entropy", dropout=dropout)
             train(task, self, examples, call, SessionCache(), adopt)
 

@@ -1,6 +1,7 @@
 """What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
 
 import copy
+import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self, cast
@@ -16,6 +17,7 @@ from deeppre.estimators.room import require_room
 from deeppre.estimators.stored import warn_of_other_units
 from deeppre.options import TrainingOptions, options_of
 from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
+from deeppre.training import defaults
 from deeppre.training.inference import Chain, came_from_finite_rows
 from deeppre.training.interrupts import termination_raised
 from deeppre.training.journal import Journal
@@ -25,6 +27,8 @@ from deeppre.training.ranks import Ranks
 from deeppre.training.shared_data import require_same_data
 from deeppre.training.shared_journal import shared_journal
 from deeppre.training.task import Call, Examples
+
+logger = logging.getLogger("deeppre")
 
 
 class Trained(TrainingOptions, Model):
@@ -98,6 +102,8 @@ class Trained(TrainingOptions, Model):
     def _calling(self, seed: int, examples: Examples, start: Sequence[Layer] = ()) -> Iterator[Call]:
         """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
         ranks = Ranks(self.comm)
+        if unused := defaults.unused_options(self):
+            logger.warning("The optimizer is %s, which does not use %s.", defaults.optimizer(self), " or ".join(unused))
 
         def checkpoint() -> AbstractContextManager[Journal]:
             inputs = self._origin["inputs"] if self._origin else identity_of(examples.dataset, examples.labels, start)

@@ -25,6 +25,8 @@ def evaluation(
 ) -> Facts:
     """The datasets are in the form of the model's training data. PCA and the probe learn from `training`."""
     if hasattr(model, "predict"):
+        if training is not None or normal is not None:
+            raise UsageError("--train and --normal are for models that rebuild their input. Leave them out.")
         accuracy = model.score(dataset)
         return {
             "samples": len(dataset),
@@ -112,13 +114,13 @@ def _probe(model: Any, rows: Dataset, fitted_on: Dataset | None, seed: int, note
 
 
 def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
-    facts = {"pseudo_likelihood": float(rbm.score_samples(rows).mean())} if rbm.visible == "bernoulli" else {}
+    facts = {"pseudo_likelihood": float(rbm.score_samples(rows).mean())} if rbm.visible_units_ == "sigmoid" else {}
     try:
         log_partition, error = rbm.log_partition(return_error=True, random_state=seed)
     except UsageError as reason:
         notes.append(f"There is no likelihood. {reason}")
         return facts
-    if rbm.visible == "bernoulli" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
+    if rbm.visible_units_ == "sigmoid" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
         notes.append("These rows are not all 0 or 1, so their likelihood is not that of binary data.")
     log_likelihood = float(rbm.log_likelihood(rows, log_partition).mean())
     return facts | {"log_likelihood": log_likelihood, "log_partition": log_partition, "log_partition_error": error}

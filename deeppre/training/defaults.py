@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from deeppre.data import Statistics
-from deeppre.options import FULL_BATCH, AutoencoderOptions, LayerOptions, RBMOptions, TrainingOptions
+from deeppre.options import FULL_BATCH, AutoencoderOptions, LayerOptions, RBMOptions, TrainingOptions, options_of
 from deeppre.training.layer import PARAMETERS
 
 BATCH_SIZES = 16, 256  # the smallest and the largest
@@ -42,11 +42,13 @@ def chains(options: TrainingOptions, n_rows: int) -> int:
     return batch_size(options, max(n_rows, BATCH_SIZES[1]))
 
 
-def total_steps(options: TrainingOptions, steps_per_epoch: int, usual: int = STEPS) -> int:
+def total_steps(
+    options: TrainingOptions, steps_per_epoch: int, usual: int = STEPS, most_epochs: int = MOST_EPOCHS
+) -> int:
     if options.optimizer in FULL_BATCH:
         return int(min(filter(None, (options.n_iter, options.max_steps)), default=ITERATIONS))
     if options.n_iter is None:
-        return int(options.max_steps or steps_per_epoch * min(MOST_EPOCHS, -(-usual // steps_per_epoch)))
+        return int(options.max_steps or steps_per_epoch * min(most_epochs, -(-usual // steps_per_epoch)))
     return int(min(options.n_iter * steps_per_epoch, options.max_steps or math.inf))
 
 
@@ -55,6 +57,13 @@ def optimizer(options: TrainingOptions) -> str:
     if options.optimizer == "sgd" or (options.optimizer == "auto" and options.learning_rate is not None):
         return "momentum" if options.momentum or options.initial_momentum else "sgd"
     return "adam" if options.optimizer == "auto" else options.optimizer
+
+
+def unused_options(options: TrainingOptions) -> list[str]:
+    """Those that were given, and that the optimizer has no use for."""
+    names = ["momentum", "initial_momentum"] * preconditions(options)
+    names += ["learning_rate", "rate_schedule", "batch_size"] * (options.optimizer in FULL_BATCH)
+    return [name for name in names if getattr(options, name) != options_of(options)[name].default]
 
 
 def preconditions(options: TrainingOptions) -> bool:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from deeppre.data import Scaling, Statistics
-from deeppre.options import LayerOptions
+from deeppre.options import CommonOptions, LayerOptions, options_of
 from deeppre.training import defaults
 from deeppre.training.layer import Layer
 from deeppre.training.threads import map_blocks, thread_count
 from deeppre.training.variants import hidden_units
 
+RANDOM_STATE = options_of(CommonOptions)["random_state"]
 GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
 RBM_ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions
 MEAN_MARGIN = 1e-3  # keeps the logit of an empty column finite
@@ -19,6 +20,7 @@ MEAN_MARGIN = 1e-3  # keeps the logit of an empty column finite
 
 def draw_seed(random_state: Any) -> int:
     """A seed from the `random_state` option. NumPy's global generator is neither read nor moved."""
+    RANDOM_STATE.require(random_state, "random_state")
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     source = np.random.default_rng() if random_state is None else random_state

@@ -149,10 +149,7 @@ def network_task(
     batch_size = defaults.batch_size(options, n_rows)
     if habits.whole_batches and options.batch_size is None:
         batch_size = math.ceil(n_rows / math.ceil(n_rows / LARGEST_ADAM_BATCH)) if optimizer == "adam" else n_rows
-    steps_per_epoch = -(-n_rows // batch_size)
-    n_steps = defaults.total_steps(options, steps_per_epoch)
-    if optimizer not in FULL_BATCH and options.n_iter is None and options.max_steps is None:
-        n_steps = steps_per_epoch * min(habits.most_epochs, -(-habits.steps // steps_per_epoch))
+    n_steps = defaults.total_steps(options, -(-n_rows // batch_size), habits.steps, habits.most_epochs)
     return Task(
         title=title,
         recipe=Recipe("network", optimizer, any(link.centre.any() for link in links), tuple(form.items())),

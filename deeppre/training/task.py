@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from deeppre.data import Dataset, Scaling
-from deeppre.data.split import split_rows, spread_rows
+from deeppre.data.split import RemainingRows, split_rows, spread_rows
 from deeppre.errors import UsageError
 from deeppre.models.recipe import Recipe
 from deeppre.options import TrainingOptions
@@ -57,7 +58,7 @@ class Examples:
         training, rows = split_rows(self.dataset, count, call.seed)
         if self.labels is None:
             return Examples(training, None, inputs(rows, None))
-        held = spread_rows(n_rows, count, call.seed)
+        held = cast(RemainingRows, training).held
         return Examples(training, np.delete(self.labels, held, axis=0), inputs(rows, self.labels[held]))
 
 

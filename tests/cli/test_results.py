@@ -50,6 +50,7 @@ def test_evaluate_agrees_with_the_library_and_with_pca():
     assert found["log_likelihood"] == pytest.approx(stack.layers_[0].log_likelihood(X > 7).mean())
     assert found["mean_activation"] == pytest.approx(stack.transform(X > 7).mean(), abs=1e-5)
     assert 0.5 < found["probe_accuracy"] < 0.95 and found["log_partition_error"] == 0
+    assert found["pseudo_likelihood"] == pytest.approx(stack.layers_[0].score_samples(X > 7).mean())
 
 
 def test_sample_draws_a_picture_or_an_array():

@@ -117,3 +117,12 @@ def test_bad_labels_are_named(labels, message):
 @estimator_checks.parametrize_with_checks([StackClassifier(Stack((None, 8), n_iter=5), n_iter=30)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_finetune_takes_its_own_length_checkpoint_and_the_layers_type(tmp_path):
+    layer = deeppre.SparseAutoencoder(8, precision="float64")
+    stack = (
+        Stack([layer], max_steps=5, checkpoint=tmp_path / "run", resume=True).fit(X[:160]).finetune(X[:160], n_iter=2)
+    )
+    assert (stack.finetuning_["steps"], stack.finetuning_["precision"]) == (20, "float64")
+    assert {path.name for path in tmp_path.iterdir()} == {"run", "run.finetuning"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engine_jobs import make_rows
+from engine_jobs import make_rows, runnable
 from scipy.special import expit, logsumexp
 
 from deeppre import RBM, Stack, UsageError
@@ -104,3 +104,18 @@ def test_annealing_stays_in_float32_if_asked_or_if_rounding_would_spoil_it(monke
     assert rounded_rbm.rounded_rbm(model._layer, model.set_params(precision="auto"), 128)
     model.components_ = 100 * model.components_
     assert rounded_rbm.rounded_rbm(model._layer, model, 128) is None
+
+
+@pytest.mark.parametrize("engine", ["reference", "mkl", "cuda"])
+def test_every_engine_scores_and_draws_alike(engine):
+    runnable(engine)
+    model, rows = random_rbm(6, 4), all_states(6)
+
+    def results():
+        sampled = model.sample(20, n_steps=3, means=True, random_state=0)
+        return [model.score_samples(rows), model.free_energy(rows), model.reconstruction_error(rows), sampled]
+
+    expected, _ = results(), model.set_params(engine=engine)
+    for found, wanted in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+    assert model._chain(downwards=False).engine_class.name == engine and model.gibbs(rows[0]).shape == (6,)

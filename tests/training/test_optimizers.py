@@ -86,3 +86,10 @@ def test_a_callback_can_end_training(optimizer):
 
     model = SparseAutoencoder(5, optimizer=optimizer, n_iter=50, callback=callback).fit(X)
     assert (titles, model.n_iter_) == (["Layer 1"] * 3, 3)
+
+
+def test_options_that_the_optimizer_does_not_use_are_pointed_out(caplog):
+    SparseAutoencoder(2, momentum=0.9, learning_rate=0.1, n_iter=1).fit(X)
+    assert not caplog.records
+    SparseAutoencoder(2, momentum=0.9, n_iter=1).fit(X)
+    assert "adam, which does not use momentum" in caplog.text

@@ -29,6 +29,7 @@ OPERATIONS = {
     "less": "({} < {}).to(tl.float32)",
     "absolute": "tl.abs({})",
     "exp": "tl.exp({})",
+    "rint": "tl.floor({} + 0.5)",
     "log": "tl.log({})",
     "sqrt": "tl.sqrt({})",
     "inverse_sqrt": "tl.rsqrt({})",

@@ -23,9 +23,14 @@ FORMS = {
     "sqrt": "sqrt({0})",
     "inverse_sqrt": "(1 / sqrt({0}))",
     "sigmoid": "(1 / (1 + exp(-{0})) + {1})",  # a floor keeps clear of subnormal numbers more cheaply than clipping
+    "rint": "floor({0} + {1})",
     "copy": "{0}",
 }
-EXTRA_ARGUMENTS = {"less": (as_node(1), as_node(0)), "sigmoid": (as_node(math.exp(-SIGMOID_LIMIT)),)}
+EXTRA_ARGUMENTS = {
+    "rint": (as_node(0.5),),
+    "less": (as_node(1), as_node(0)),
+    "sigmoid": (as_node(math.exp(-SIGMOID_LIMIT)),),
+}
 
 
 @dataclass(frozen=True)
