@@ -66,15 +66,14 @@ def process_time(text, given, cache):
 
 
 def time_jobs(root, jobs, sizes, rounds):
-    """The first run of each has an empty kernel cache. Kernels do not depend on sizes, so it fills that for all."""
+    """The first run on each input has an empty kernel cache, and fills it for the others."""
     from breadth_inputs import inputs_of
 
     warnings.simplefilter("ignore")
     for feature, job in jobs.items():
-        cache = tempfile.mkdtemp(dir=root)
         for size in sizes if job.sized else sizes[:1]:
-            given = inputs_of(root, size)
-            cold = process_time(job.ours, given, cache) if job.compiles and size == sizes[0] else None
+            given, cache = inputs_of(root, size), tempfile.mkdtemp(dir=root)
+            cold = process_time(job.ours, given, cache) if job.compiles else None
             turns = [[process_time(text, given, cache) for text in (job.ours, job.theirs)] for _ in range(rounds)]
             ours, theirs = map(min, zip(*turns, strict=True))
             yield feature, size, "cached", ours, theirs, job.peer
