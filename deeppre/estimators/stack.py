@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import CodeStore, Dataset, Intake, code_budget
+from deeppre.data import Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.estimators.autoencoder import SparseAutoencoder
@@ -27,13 +27,13 @@ from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
 from deeppre.training.chains import sample_rows
 from deeppre.training.fitting import train
-from deeppre.training.inference import Chain
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
 from deeppre.training.links import links_down, links_up, with_links
 from deeppre.training.network import Network, first_network, network_task
 from deeppre.training.sessions import SessionCache
+from deeppre.training.shared_data import codes_of
 from deeppre.training.task import Call, Effort, Examples
 from deeppre.training.variants import check_variant, hidden_units
 
@@ -205,13 +205,10 @@ class Stack(StackOptions, Encoder):
             for depth, estimator in enumerate(estimators):
                 estimator._train(dataset, fresh, call, depth, draw_seed(estimator.random_state))
                 if estimator is not estimators[-1]:
-                    with ExitStack() as above:
-                        budget = code_budget(source, estimator._code_bytes)
-                        codes = above.enter_context(CodeStore(len(dataset), estimator.n_components, budget))
-                        Chain.of(estimator._layers(), False, estimator).store(dataset, codes)
-                        below.close()
-                        below.push(above.pop_all())
-                    dataset = codes.dataset()
+                    budget = code_budget(source, estimator._code_bytes)
+                    dataset = codes_of(dataset, estimator._layers(), estimator, budget)
+                    below.close()
+                    below.enter_context(dataset)
                     dataset.codes_of_whitened = estimator._layer.whitened
 
     def _adopt(self, estimators: list[LayerEstimator]) -> None:

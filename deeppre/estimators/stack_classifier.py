@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from deeppre.data import CodeStore, Dataset, Intake, Scaling, code_budget
+from deeppre.data import Dataset, Intake, Scaling, code_budget
 from deeppre.errors import UsageError
 from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.estimators.stack import Stack
 from deeppre.options import options_of
 from deeppre.options.networks import StackClassifierOptions
 from deeppre.training.fitting import train
-from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
 from deeppre.training.links import Link, links_up
 from deeppre.training.network import Network, first_network, network_task
 from deeppre.training.sessions import SessionCache
+from deeppre.training.shared_data import codes_of
 from deeppre.training.task import Call, Effort, Examples
 
 # To a stack that leaves them open.
@@ -121,9 +121,8 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         with ExitStack() as opened:
             if frozen:
                 budget = code_budget(examples.dataset, self._code_bytes)
-                codes = opened.enter_context(CodeStore(len(examples.dataset), width, budget))
-                Chain.of(layers, False, self).store(examples.dataset, codes)
-                examples, links, scaling = replace(examples, dataset=codes.dataset()), [head], Scaling.identity(width)
+                codes = opened.enter_context(codes_of(examples.dataset, layers, self, budget))
+                examples, links, scaling = replace(examples, dataset=codes), [head], Scaling.identity(width)
             else:
                 links, scaling = [*links_up(layers), head], layers[0].scaling
             examples = examples.split(self, call)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deeppre.data import Dataset, Scaling, Statistics, measure
+from deeppre.data import Dataset, Scaling, Statistics
 from deeppre.errors import UsageError
 from deeppre.models.network import LABEL, network_axes
 from deeppre.models.recipe import Recipe
@@ -16,8 +16,8 @@ from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
 from deeppre.training.links import Link
+from deeppre.training.shared_data import statistics_of
 from deeppre.training.task import Examples, Task
-from deeppre.training.threads import thread_count
 
 SAMPLE_ROWS = 1024  # from which the centre and the spread of each layer's input are taken
 SPREAD = 0.3  # Adam trains as if the columns of every layer's input had this deviation, on average
@@ -73,7 +73,7 @@ def first_network(
 
     `scaling` may be a function that chooses one. `earlier` is the training that this continues, if any.
     """
-    statistics = measure(examples.dataset, thread_count(options.n_jobs), estimate=True)
+    statistics = statistics_of(examples.dataset, options)
     if not isinstance(scaling, Scaling):
         scaling = scaling(examples.dataset, statistics, options.scaling)
     statistics, optimizer = statistics.scaled(scaling), defaults.optimizer(options)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from deeppre.data import Dataset, Intake, Statistics, choose_scaling, measure
+from deeppre.data import Dataset, Intake, Statistics, choose_scaling
 from deeppre.errors import UsageError
 from deeppre.models.rbm import CHAINS
 from deeppre.models.recipe import Recipe
@@ -13,8 +13,8 @@ from deeppre.options import LayerOptions
 from deeppre.training import defaults
 from deeppre.training.initial import RBM_ACTIVATION, first_layer
 from deeppre.training.layer import Layer
+from deeppre.training.shared_data import statistics_of
 from deeppre.training.task import Task
-from deeppre.training.threads import thread_count
 from deeppre.training.variants import check_same_kind, check_variant, choose_visible, lesson_keywords
 
 logger = logging.getLogger("deeppre")
@@ -74,7 +74,7 @@ def _far_out_of_range(scaled: Statistics) -> bool:
 
 def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Layer:
     """The layer, made or made ready for this data and this optimizer."""
-    statistics, optimizer = measure(dataset, thread_count(options.n_jobs), estimate=True), defaults.optimizer(options)
+    statistics, optimizer = statistics_of(dataset, options), defaults.optimizer(options)
     if layer is None:
         units, scaling = choose_visible(options, dataset, statistics, depth)
         layer = first_layer(options, units, scaling, statistics.scaled(scaling), depth, seed)

@@ -87,6 +87,8 @@ FITS = {
     "lbfgs": lambda comm: stack(comm, optimizer="lbfgs", max_steps=4),
     "float64 cg in parts": lambda comm: stack(comm, optimizer="cg", max_steps=2, memory=6000, precision="float64"),
     "lbfgs classifier": lambda comm: StackClassifier(stack(comm), **options(comm, optimizer="lbfgs")).fit(X, y),
+    "backpropagation": lambda comm: deeppre.BackpropClassifier(5, **options(comm, batch_size=None)).fit(X, y),
+    "recirculation": lambda comm: deeppre.RecirculationNetwork(4, **options(comm, batch_size=None)).fit(X),
     "resumed": resumed,
 }
 

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from mpi_jobs import finish, needs_mpi, start
 
+from deeppre.cpus import available_cpus
+
 pytestmark = needs_mpi
 
 
@@ -43,6 +45,14 @@ def test_narrow_precisions_stay_in_step_and_near_float32(ranks, precision):
     np.testing.assert_allclose(
         ranks[0][precision, 2]["arrays"][-2], ranks[2]["autoencoders", 1]["arrays"][-2], atol=0.05
     )
+
+
+def test_the_work_on_the_data_and_the_cores_are_shared_out(ranks):
+    for facts in (rank["facts"] for rank in ranks[1:]):  # the first also tries the result on some rows
+        assert 0.7 < facts["rows read"] / (3 * 203 / 4) < 1.4  # for the statistics, one epoch, and the codes
+        assert 0.9 < facts["rows encoded"] / (203 / 4) < 1.4
+        assert facts["cpus"] == max(1, available_cpus() // 4)
+        assert facts["seed"] == ranks[0]["facts"]["seed"]
 
 
 def test_a_clone_keeps_the_communicator_and_files_do_not(ranks):
