@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import Dataset, choose_scaling, measure
+from deeppre.data import Dataset, choose_scaling
 from deeppre.data.binary import BinaryDataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
@@ -17,8 +17,8 @@ from deeppre.training.fitting import train
 from deeppre.training.layer import Layer
 from deeppre.training.pretraining import layer_task
 from deeppre.training.sessions import SessionCache
+from deeppre.training.shared_data import statistics_of
 from deeppre.training.task import Call, Effort, Examples
-from deeppre.training.threads import thread_count
 
 
 class Parameter:
@@ -100,7 +100,7 @@ class LayerEstimator(LayerOptions, Encoder):
         """Data for new weights, as `binarize` asks. A trained layer's data is cut as it is admitted."""
         if not fresh or self.binarize is None or isinstance(dataset, BinaryDataset):
             return dataset
-        statistics = measure(dataset, thread_count(self.n_jobs), estimate=True)
+        statistics = statistics_of(dataset, self)
         scaling = choose_scaling(dataset, statistics, self.scaling)
         if (largest := statistics.scaled(scaling).high.max()) <= self.binarize:
             raise UsageError(f"binarize would leave only zeros: the data scales to {largest:.3g} at most. Lower it.")
