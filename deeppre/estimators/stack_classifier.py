@@ -17,7 +17,6 @@ from deeppre.training.fitting import train
 from deeppre.training.layer import Layer
 from deeppre.training.links import Link, links_up
 from deeppre.training.network import Network, first_network, network_task
-from deeppre.training.sessions import SessionCache
 from deeppre.training.shared_data import codes_of
 from deeppre.training.task import Call, Effort, Examples
 
@@ -129,7 +128,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
             network = first_network(links, scaling, self, examples, call.seed, earlier=self._learned if top else None)
             dropout = self.dropout or 0.0
             task = network_task("Fine-tuning", network, self, examples, "cross_entropy", dropout=dropout)
-            train(task, self, examples, call, SessionCache(), adopt)
+            train(task, self, examples, call, self._training, adopt)
 
 
 def _blank_softmax(width: int, classes: int) -> Link:

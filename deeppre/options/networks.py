@@ -46,7 +46,7 @@ class RecirculationOptions(TrainingOptions):
 class BackpropOptions(TrainingOptions):
     n_hidden: int = declare(100, COUNT, "hidden", "Hidden units.")
     activation: str = declare(
-        "rational",
+        "relu",
         one_of("rational", "logistic", "sigmoid", "tanh", "relu"),
         "activation",
         "Of the hidden units. rational is t / (1 + |t|); logistic and sigmoid are the same.",

@@ -1,6 +1,7 @@
 """What each elementwise operation means, in NumPy, and the scalars that the host works out for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,15 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+@cache
+def _in_order(scalars: tuple[Node, ...]) -> list[Node]:
+    return list(walk(scalars))
+
+
 def host_scalars(scalars: Sequence[Node], settings: Mapping[str, float | np.ndarray], n_steps: int) -> np.ndarray:
     """A float64 table of steps x scalars. A setting is one number, or one for each step."""
     values: dict[Node, Any] = {}
-    for node in walk(scalars):
+    for node in _in_order(tuple(scalars)):
         if node.args:
             args = [values[arg] for arg in node.args]
             values[node] = OPERATIONS[node.op](*args, out=np.empty(np.broadcast(*args).shape))

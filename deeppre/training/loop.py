@@ -20,7 +20,7 @@ from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
 from deeppre.training.schedules import Schedule
-from deeppre.training.shuffling import shuffled_ahead
+from deeppre.training.shuffling import repeated, shuffled_ahead
 from deeppre.training.task import Arrays, Effort, inputs
 from deeppre.training.trainer import SIGNEDNESS, Setup, Trainer
 
@@ -51,7 +51,7 @@ class BatchRun(Run):
         self.copy_due = 0.0
         self.resumed_at = self.place.steps
         self.steady = False  # whether `place` and the session agree
-        order = bool(options.shuffle), self.start.seed, options._buffer_bytes
+        order = bool(options.shuffle) and self.batch_size < self.n_rows, self.start.seed, options._buffer_bytes
         self.loader = Loader(examples.dataset, self.batch_size, *order, examples.labels, self.ranks.part)
         self.steps_per_epoch = -(-self.n_rows // self.batch_size)
         self.schedule = Schedule.of(task, options, self.steps_per_epoch, self.call.one_pass)
@@ -195,7 +195,9 @@ class BatchRun(Run):
         return self._numbered(self.loader.chunks(*epochs), first, sum(epochs))
 
     def _numbered(self, chunks: Iterator[Chunk], first: int, end: int) -> Iterator[tuple[Chunk, int]]:
-        if self.trainer.session.offloads:
+        if self.steps_per_epoch == 1 and self.n_steps > 1:
+            chunks = repeated(next(chunks), end)
+        elif self.trainer.session.offloads:
             chunks = shuffled_ahead(chunks, self.loader, end, self.n_rows, self.batch_size)
         for chunk in chunks:
             yield chunk, first

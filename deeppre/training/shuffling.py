@@ -1,4 +1,4 @@
-"""Keep a GPU supplied: one core takes about as long to shuffle a row as the GPU takes to train on it."""
+"""Keep an engine supplied where a GPU or a tiny network trains on an epoch about as fast as the host prepares it."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +11,14 @@ from deeppre.data.loader import Chunk, Loader
 THREADS = 4
 JOINED_ROWS = 2**18  # short epochs are handed over together, if none of them ends in a short batch
 JOINED_EPOCHS = 64
+
+
+def repeated(chunk: Chunk, end: int) -> Iterator[Chunk]:
+    """The epochs from this one, which is a single batch and so needs no shuffling, up to `end`, many in a chunk."""
+    together = min(end - chunk.epoch, -(-JOINED_ROWS // len(chunk.order)))
+    orders = np.tile(chunk.order, (together, 1))
+    for epoch in range(chunk.epoch, end, together):
+        yield chunk._replace(order=orders[: end - epoch].ravel(), epoch=min(end, epoch + together) - 1)
 
 
 def shuffled_ahead(chunks: Iterator[Chunk], loader: Loader, end: int, n_rows: int, batch_size: int) -> Iterator[Chunk]:

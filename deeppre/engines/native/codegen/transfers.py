@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from deeppre.engines.native.codegen.builder import F32, F64, I8, I64, POINTER, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import F32, F64, I8, I32, I64, POINTER, Cell, Code, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import ROWS
 
@@ -14,9 +14,15 @@ CACHE_LINE = 64
 
 
 def _along_row(
-    code: Code, isa: InstructionSet, width: Value, tile_row: Value, move: Callable[[Value, Value, bool], None]
+    code: Code,
+    isa: InstructionSet,
+    width: Value,
+    tile_row: Value,
+    move: Callable[[Value, Value, bool], None],
+    move_end: Callable[[Value, Value], None] | None = None,
 ) -> None:
-    """Call `move(column, place in the tile, whole vector)`; a ragged end goes value by value, to stay in bounds."""
+    """Call `move(column, place in the tile, whole vector)`. To stay in bounds, a ragged end goes value by value, or
+    through `move_end(column, place)`."""
     lanes = code.lanes
     with code.either(width.compare("==", isa.panel)) as (full, ragged):
         with full:
@@ -26,8 +32,12 @@ def _along_row(
             whole = width // lanes * lanes
             with code.loop(0, whole, lanes) as column:
                 move(column, tile_row + column * (4 * lanes), True)
-            with code.loop(whole, width) as column:
-                move(column, tile_row + whole * (4 * lanes) + (column - whole) * 4, False)
+            if move_end:
+                with code.when(whole.compare("<", width)):
+                    move_end(whole, tile_row + whole * (4 * lanes))
+            else:
+                with code.loop(whole, width) as column:
+                    move(column, tile_row + whole * (4 * lanes) + (column - whole) * 4, False)
 
 
 def write_gather(module: ir.Module, isa: InstructionSet) -> None:
@@ -55,7 +65,17 @@ def write_gather(module: ir.Module, isa: InstructionSet) -> None:
                 kind = ir.VectorType(element, isa.lanes) if whole else element
                 place.store((source + column * size).load(kind).convert(cast, F32))
 
-            _along_row(code, isa, width, tile + row * (4 * isa.lanes), move)
+            def move_end(column: Value, place: Value) -> None:
+                kind = ir.VectorType(element, isa.lanes)
+                real = code.lane_numbers().compare("<", (width - column).convert("trunc", I32))
+                name = f"llvm.masked.load.v{isa.lanes}{element.intrinsic_name}.p0"
+                values = code.intrinsic(
+                    name, kind, source + column * size, code.value(1, I32), real, code.value(0, kind)
+                )
+                place.store(values.convert(cast, F32))
+
+            masks = isa.lanes == 16  # only AVX-512 has masked loads of every type
+            _along_row(code, isa, width, tile + row * (4 * isa.lanes), move, move_end if masks else None)
 
     for number, kind in enumerate(_TYPES):
         with code.when(type_number.compare("==", number)):
