@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 OTHER_FORMATS = (".arff", ".csv", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".parquet", ".tsv", ".txt", ".xlsx")
 COMMANDS = {"transform": "encode", "reconstruction_error": "score", "predict": "predict", "sample": "sample"}
+NEEDS = {"sample": "Only RBMs can. ", "predict": "`deeppre finetune --label` makes a classifier of a stack. "}
 
 running_flags = flags.declared("patch_input", "memory", "engine", "n_jobs")
 
@@ -40,19 +41,30 @@ def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
     if not isinstance(estimator, StoredModel) and not hasattr(estimator, method):
         others = " or ".join(command for name, command in COMMANDS.items() if hasattr(estimator, name))
         raise UsageError(
-            f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. Use deeppre {others}."
+            f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. "
+            f"{NEEDS.get(method, '')}Use deeppre {others}."
         )
     vars(estimator).update({name: value for name, value in options.items() if hasattr(estimator, name)})
     estimator.check_options()
     return estimator
 
 
-@contextmanager
-def opened_for(estimator: Any, data: Sequence[str], reading: dict[str, Any]) -> Iterator[Dataset]:
-    """The data, in the form of the model's training data."""
+def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], may_cut: bool) -> Dataset:
+    """The data as it is stored; or, for a command that only measures a model of patches, patches of whole images."""
     from deeppre.data import open_data
+    from deeppre.data.patches.for_layer import needs_cutting, raw_patches
 
-    with open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_) as source:
+    if may_cut and estimator._intake.preparation and needs_cutting(data, estimator.n_features_in_):
+        return raw_patches(data, estimator.sample_shape_)
+    return open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
+
+
+@contextmanager
+def opened_for(
+    estimator: Any, data: Sequence[str], reading: dict[str, Any], may_cut: bool = False
+) -> Iterator[Dataset]:
+    """The data, in the form of the model's training data."""
+    with source_for(estimator, data, reading, may_cut) as source:
         remark(source.summary())
         source.notes = []  # They have just been shown.
         with estimator._checked(source) as dataset:

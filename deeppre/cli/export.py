@@ -8,7 +8,7 @@ from deeppre.cli import flags
 from deeppre.cli.output import choose_output, print_json, remark
 
 INPUTS = {
-    "raw_patches": "It prepares raw patches itself. For those of `deeppre patches`, add --patch-input prepared.",
+    "raw_patches": "It prepares raw patches itself. For its own training file, add --patch-input prepared.",
     "prepared_patches": "It takes patches that have been prepared as in training.",
 }
 

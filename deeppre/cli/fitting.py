@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from deeppre.cli import flags
+from deeppre.cli.applying import source_for
 from deeppre.cli.output import print_facts, print_json, remark
 from deeppre.cli.ranks import shared_run
 
@@ -23,6 +24,9 @@ holdout_flag = click.option(
     type=click.IntRange(0),
     help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
 )
+only_flag = click.option(
+    "--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores."
+)
 
 
 def common_flags(default_out: str) -> flags.Decorator:
@@ -34,13 +38,16 @@ def common_flags(default_out: str) -> flags.Decorator:
     return flags.together(data, flags.reading, holdout_flag, out, flags.force, flags.config, flags.as_json)
 
 
-def hold_out(dataset: Dataset, holdout: int | None, seed: int) -> tuple[Dataset, Dataset]:
+def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset]:
     """The training rows, and those for the closing figures, each with their labels."""
 
     from deeppre.data import as_dataset, split_rows
-    from deeppre.data.split import RemainingRows, spread_rows
+    from deeppre.data.split import RemainingRows, labelled, spread_rows
 
     remark(dataset.summary())
+    if only is not None:
+        dataset = labelled(dataset, only)
+        remark(f"{len(dataset)} rows have the label {only!r}.")
     holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
     training, rows = split_rows(dataset, holdout, seed)
     training.notes = []  # They have just been shown.
@@ -57,6 +64,10 @@ def hold_out(dataset: Dataset, holdout: int | None, seed: int) -> tuple[Dataset,
     return training, shown
 
 
+def held_count(training: Dataset) -> int:
+    return len(getattr(training, "held", ()))
+
+
 def fit_and_save(
     model: Any,
     default_out: str,
@@ -68,18 +79,18 @@ def fit_and_save(
     as_json: bool,
     fit: Callable[[Dataset], Any] | None = None,
     start: tuple[str, Any] | None = None,
+    only: str | None = None,
 ) -> None:
     """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
     from deeppre.data import open_data
 
     inputs = [*data, *flags.label_files(reading), start and start[0]]
-    form = {"width": start[1].n_features_in_, "encoding": start[1].encoding_} if start else {}
     with (
         shared_run(model.get_params(deep=False), out, default_out, force, inputs) as run,
-        open_data(data, **reading, **form) as dataset,
+        source_for(start[1], data, reading, False) if start else open_data(data, **reading) as dataset,
     ):
         path, seed = run.path, run.seed
-        training, shown = hold_out(dataset, holdout, seed)
+        training, shown = hold_out(dataset, holdout, seed, only)
         measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model.__sklearn_is_fitted__() else {}
         began = time.perf_counter()
@@ -94,7 +105,7 @@ def fit_and_save(
         facts |= {"seconds": seconds, "seed": seed, **before, measure: model.score(shown)}
     if as_json:
         about = {"data": dataset.name, "samples": len(dataset), "features": dataset.shape[1], "notes": dataset.notes}
-        about["held_out"] = len(dataset) - len(training)
+        about["held_out"] = held_count(training)
         print_json({"out": str(path), **about, **facts, "warnings": run.warnings})
     else:
         print_facts(facts)

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag
+from deeppre.cli.fitting import HELD_OUT, held_count, hold_out, holdout_flag, only_flag
 from deeppre.cli.output import print_json, print_table, remark
 from deeppre.cli.ranks import shared_run
 from deeppre.engines import choose_engine
@@ -45,6 +45,7 @@ COLUMNS = {
 @click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
 @holdout_flag
+@only_flag
 @click.option("--out", help="The model file to write. By default stack.h5, or stack-2.h5 if that exists, and so on.")
 @click.option("--pictures/--no-pictures", default=True, help="Save the filters and the learning curves beside it.")
 @flags.force
@@ -57,6 +58,7 @@ def pretrain(
     color: bool,
     whiten: bool,
     holdout: int | None,
+    only: str | None,
     out: str | None,
     pictures: bool,
     force: bool,
@@ -77,7 +79,7 @@ def pretrain(
         _prefer_typed_length(options)
         source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)
         with source as dataset:
-            training, shown = hold_out(dataset, holdout, run.seed)
+            training, shown = hold_out(dataset, holdout, run.seed, only)
             stack = Stack(**options)
             stack = run.fitted(stack, training, stack.fit)
             layers = _results(stack, shown.read(0, len(shown)))
@@ -92,7 +94,7 @@ def pretrain(
         )
     if as_json:
         about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
-        about |= {"held_out": len(dataset) - len(training), "seed": run.seed, "notes": dataset.notes}
+        about |= {"held_out": held_count(training), "seed": run.seed, "notes": dataset.notes}
         print_json({**about, "warnings": run.warnings, "pictures": drawn, "layers": layers})
         return
     columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
+from deeppre.cli.applying import source_for
 from deeppre.cli.output import choose_output, print_json, remark
 from deeppre.errors import UsageError
 
@@ -47,7 +48,6 @@ def report(
 
     With DATA, which is read as in training, it adds reconstructions, activations and a map of the codes.
     """
-    from deeppre.data import open_data
     from deeppre.estimators.loading import load
     from deeppre.estimators.stored import open_model
     from deeppre.visual import save_report
@@ -60,8 +60,7 @@ def report(
     path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
     estimator = load(model) if data else open_model(model)
     vars(estimator).update({name: value for name, value in options.items() if value not in (None, "auto")})
-    form = {"width": estimator.n_features_in_, "encoding": estimator.encoding_}
-    with open_data(data, **reading, **form) if data else nullcontext() as dataset:
+    with source_for(estimator, data, reading, may_cut=True) if data else nullcontext() as dataset:
         if dataset is not None:
             remark(dataset.summary())
         if ending == ".png":

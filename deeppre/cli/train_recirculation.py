@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import common_flags, fit_and_save
+from deeppre.cli.fitting import common_flags, fit_and_save, only_flag
 from deeppre.options import options_of
 from deeppre.options.networks import RecirculationOptions
 
@@ -14,6 +14,7 @@ OUT = "recirculation.h5"
 
 @click.command()
 @common_flags(OUT)
+@only_flag
 @flags.declared(of=RecirculationOptions, without=["patch_input"])
 def recirculation(**given: Any) -> None:
     """Train a logistic compressor with no biases on DATA. `deeppre score` then gives each row's anomaly score."""

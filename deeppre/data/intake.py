@@ -8,8 +8,6 @@ from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
 from deeppre.data.tables.encoding import TableEncoding
 from deeppre.errors import UsageError
 
-CUT_RAW = "`deeppre patches --no-remove-mean --no-squash`"
-
 
 @dataclass(frozen=True)
 class Intake:
@@ -24,6 +22,12 @@ class Intake:
     @property
     def is_whitened(self) -> bool:
         return self.preparation is not None and self.preparation.whitening is not None
+
+    @property
+    def cutting_command(self) -> str:
+        """That cuts raw patches like the training data's."""
+        color = " --color" * (len(self.sample_shape) == 3)
+        return f"`deeppre patches IMAGES --size {self.sample_shape[0]}{color} --no-remove-mean --no-squash`"
 
     def admit(self, dataset: Dataset, patch_input: str, threads: int) -> Dataset:
         """`dataset`, which has the right width, in the training data's form. Closing the result closes it."""
@@ -44,7 +48,7 @@ class Intake:
         if theirs is not None and not theirs.changes_nothing:
             raise UsageError(
                 f"The patches in {dataset.name} were prepared differently from those in training. Give raw patches, "
-                f"such as those of {CUT_RAW}: the model prepares them itself."
+                f"such as those of {self.cutting_command}: the model prepares them itself."
             )
         if ours.changes_nothing:
             return dataset

@@ -90,6 +90,24 @@ def chosen_rows(dataset: Dataset, numbers: np.ndarray) -> Dataset:
     return own_way(numbers) if own_way else ChosenRows(dataset, numbers)
 
 
+def have_label(dataset: Dataset, label: str) -> np.ndarray:
+    """Which rows do. Some must."""
+    if dataset.labels is None:
+        raise UsageError(f"{dataset.name} has no labels in which to look for {label!r}. Give --label.")
+    labels = dataset.labels.ravel()
+    found = np.char.mod("%.15g", labels) if labels.dtype.kind == "f" else labels.astype(str)
+    if not (found == label).any():
+        known, counts = np.unique(found, return_counts=True)
+        commonest = ", ".join(known[np.argsort(-counts)[:8]])
+        raise UsageError(f"No row of {dataset.name} has the label {label!r}. The commonest are {commonest}.")
+    return np.asarray(found == label)
+
+
+def labelled(dataset: Dataset, label: str) -> Dataset:
+    """The rows with this label."""
+    return RemainingRows(dataset, np.flatnonzero(~have_label(dataset, label)))
+
+
 def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:
     """One random row number from each of `count` equal parts of the rows, ascending."""
     edges = np.arange(count + 1) * n_rows // count

@@ -23,14 +23,19 @@ class Classifier(ClassifierMixin, Model):
         if y is None:
             with self._checked(X) as dataset:
                 return self.score(dataset, self._labels_of(dataset, None), sample_weight)
+        if (kind := _kind_of(y)) != _kind_of(self.classes_):
+            raise UsageError(
+                f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
+                f"{self.classes_.tolist()[0]!r}. Give labels like those of training."
+            )
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
     def _labels_of(self, dataset: Dataset, y: Any) -> np.ndarray:
         y = dataset.labels if y is None else y
-        if y is None:  # the first sentence is what scikit-learn's checks look for
+        if y is None:  # the last sentence is what scikit-learn's checks look for
             raise UsageError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None. Give the labels of "
-                f"{dataset.name}: as y, or as the label column, array or file (--label, or `label` in open_data)."
+                f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data). "
+                "Otherwise a classifier requires y to be passed, but the target y is None."
             )
         try:
             labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -64,3 +69,7 @@ class Classifier(ClassifierMixin, Model):
 
     def _restore_classes(self, facts: dict[str, Any]) -> None:
         self.classes_ = np.array(facts["classes"], facts["class_type"])
+
+
+def _kind_of(labels: Any) -> str:
+    return "text" if isinstance(next(np.asarray(labels).flat, None), str | bytes) else "numbers"

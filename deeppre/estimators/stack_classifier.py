@@ -92,7 +92,9 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         return dataset
 
     def _intake_of(self, dataset: Dataset) -> Intake:
-        return given._intake if (given := self._fitted_stack) else Intake.of(dataset)
+        if (given := self._fitted_stack) is None:
+            return Intake.of(dataset)
+        return replace(given._intake, encoding=given.encoding_ and (dataset.encoding or given.encoding_))  # type: ignore[no-any-return]
 
     def _pretrained(self, dataset: Dataset, call: Call) -> tuple[Layer, ...]:
         stack = Stack() if self.stack is None else clone(self.stack)

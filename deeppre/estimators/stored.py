@@ -13,7 +13,6 @@ import numpy as np
 
 from deeppre.data import Dataset
 from deeppre.data.binary import BinaryDataset
-from deeppre.data.intake import CUT_RAW
 from deeppre.errors import UsageError
 from deeppre.estimators.loading import restored
 from deeppre.options import AutoencoderOptions, CommonOptions, RBMOptions, StackOptions, TrainingOptions, options_of
@@ -44,7 +43,7 @@ def admitted(model: Any, kind: str, dataset: Dataset) -> Dataset:
     if dataset.shape[1] != model.n_features_in_:
         remedy = "Give data like that which it was trained on."
         if intake.preparation:
-            remedy = f"Give patches of shape {intake.sample_shape}, such as those of {CUT_RAW}."
+            remedy = f"Give patches of shape {intake.sample_shape}, such as those of {intake.cutting_command}."
         raise UsageError(
             f"{dataset.name} has {dataset.shape[1]} features, but {kind} is expecting "
             f"{model.n_features_in_} features as input. {remedy}"

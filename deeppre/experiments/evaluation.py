@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 from deeppre.data import Dataset, as_dataset, measure
-from deeppre.data.split import spread_rows
+from deeppre.data.split import have_label, spread_rows
 from deeppre.errors import UsageError
 from deeppre.estimators.rbm import RBM
 from deeppre.estimators.stack_classifier import StackClassifier
@@ -39,6 +39,9 @@ def evaluation(
     rows, fitted_on = (each and _in_memory(each, MOST_VALUES // widest, seed, notes) for each in (dataset, training))
     assert rows is not None
     facts = {"samples": len(rows), **_reconstruction(model, rows, fitted_on or rows, normal, seed)}
+    notes += ["PCA is fitted on these very rows, which flatters it. Give --train for a fair match."] * (
+        training is None
+    )
     facts |= _sparsity(model.transform(rows))
     if rows.labels is not None and normal is None:
         facts |= _probe(model, rows, fitted_on, seed, notes)
@@ -69,7 +72,7 @@ def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str |
     scaling, width = model._layers()[0].scaling, model._n_features_out
     errors, scaled, known = model.reconstruction_error(rows), *(scaling.apply(np.asarray(x)) for x in (rows, fitted_on))
     if normal is not None and fitted_on.labels is not None:
-        known = known[_are_normal(fitted_on, normal)]
+        known = known[have_label(fitted_on, normal)]
     pca = PCA(min(width, *known.shape), random_state=seed % 2**32)
     with np.errstate(all="ignore"):  # rows that do not vary have no shares of variance
         residual = pca.fit(known).inverse_transform(pca.transform(scaled)) - scaled
@@ -79,20 +82,10 @@ def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str |
         facts[f"{prefix}squared_error"] = float(each.mean())
         facts[f"{prefix}variance_kept"] = float(1 - each.mean() / variance) if variance else 0.0
         if normal is not None:
-            if (are_normal := _are_normal(rows, normal)).all():
+            if (are_normal := have_label(rows, normal)).all():
                 raise UsageError(f"Every row of {rows.name} is normal, so there is no ROC area. Leave out --normal.")
             facts[f"{prefix}roc_area"] = float(roc_auc_score(~are_normal, each))
     return facts
-
-
-def _are_normal(rows: Dataset, normal: str) -> np.ndarray:
-    if rows.labels is None:
-        raise UsageError(f"--normal needs the labels of {rows.name}. Give --label.")
-    labels = rows.labels.ravel()
-    found = np.char.mod("%g", labels) if labels.dtype.kind == "f" else labels.astype(str)
-    if not (found == normal).any():
-        raise UsageError(f"No row of {rows.name} has the label {normal!r}. It has {', '.join(np.unique(found)[:8])}.")
-    return np.asarray(found == normal)
 
 
 def _sparsity(codes: np.ndarray) -> Facts:

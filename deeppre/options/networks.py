@@ -18,7 +18,9 @@ class FinetuningOptions(LossOptions, TrainingOptions):
 class StackClassifierOptions(TrainingOptions):
     stack: Any = declare(  # noqa: RUF009
         None,
-        Rule("a Stack, SparseAutoencoder or RBM", lambda v: hasattr(v, "_layers"), object),
+        Rule(
+            "a Stack, SparseAutoencoder or RBM", lambda v: hasattr(v, "_layers") and not hasattr(v, "predict"), object
+        ),
         None,
         "A fitted one is the starting point, and stays as it is; any other is pretrained first. By default Stack().",
     )

@@ -90,7 +90,10 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
 
 
 def damaged(path: str | os.PathLike[str], cause: Exception) -> UsageError:
-    return UsageError(f"{path} is damaged, or is not a deeppre model ({cause}). Copy or save it again.")
+    return UsageError(
+        f"{path} is damaged, or is not a deeppre model ({cause}). Copy or save it again. "
+        "In a command, MODEL comes before DATA."
+    )
 
 
 def _write_intake(group: h5py.Group, intake: Intake) -> None:

@@ -66,7 +66,11 @@ def _of_classifier(task: Task, network: Network, examples: Examples) -> str | No
         return None
     sample = _sample(task, examples)
     wanted = sample["labels"] == classes
-    if _error(_through(network.links, sample["data"]), wanted) < (1 - LEAST_KEPT) * _error(shares, wanted):
+    outputs = _through(network.links, sample["data"])
+    missed, missed_by_frequency = (
+        (sample["labels"][:, 0] != best).mean() for best in (outputs.argmax(1), shares.argmax())
+    )
+    if missed < CLEARED * missed_by_frequency or _error(outputs, wanted) < (1 - LEAST_KEPT) * _error(shares, wanted):
         return None
     return f"learned nothing: it tells the classes no better than their frequencies do. {_remedy(task, network)}"
 

@@ -62,8 +62,7 @@ def test_sample_draws_a_picture_or_an_array():
 
 
 def test_the_companion_networks_from_training_to_scores():
-    np.save("zeros.npy", (X > 7)[y == 0])
-    run("train recirculation zeros.npy --components 4 --epochs 200 --seed 0")
+    run("train recirculation x.npy --label y.npy --only 0 --components 4 --epochs 200 --seed 0")
     run("score recirculation.h5 x.npy")
     assert np.load("scores.npy")[y == 0].mean() < np.load("scores.npy")[y != 0].mean() / 3
     found = run("evaluate recirculation.h5 x.npy --label y.npy --normal 0")
@@ -84,3 +83,22 @@ def test_pretrain_saves_pictures_beside_the_model_and_spares_a_users_own():
     pictures = run("pretrain x.npy --layers 64,9 --steps 30 --out a.h5 --pictures")["pictures"]
     assert pictures == ["a-filters.png", "a-curves-2.png"] and Path("a-curves.png").read_text() == "mine"
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in pictures)
+
+
+def test_a_classifier_finds_its_own_label_column_and_names_labels_of_another_kind():
+    names = np.array(["odd", "even"])[y % 2]
+    np.savetxt("t.csv", np.column_stack([X[:, 20:30].astype(int), names, y > 4]).astype(str), "%s", ",")
+    Path("t.csv").write_text(Path("t.csv").read_text().replace("True", "1").replace("False", "0"))
+    assert "may be a label: column 10" in " ".join(run("inspect t.csv --label last")["notes"])
+    run("pretrain t.csv --label 10 --drop last --layers auto,8 --steps 30 --out t.h5")
+    run("finetune t.h5 t.csv --label last --steps 300 --out c.h5")
+    assert run("evaluate c.h5 t.csv") == run("evaluate c.h5 t.csv --label last")
+    assert "labels are text, but the model's classes are numbers" in run("evaluate c.h5 t.csv --label 10", 2)
+
+
+def test_a_model_of_patches_is_measured_on_whole_images():
+    photos = Path(deeppre.__file__).parent / "data" / "photos"
+    images = f"{photos / 'camera.png'} {photos / 'brick.png'}"
+    kept = run(f"pretrain {images} --layers 16,8 --patches 4000 --out p.h5 --seed 0")["layers"][0]["variance_kept"]
+    assert run(f"evaluate p.h5 {images}")["variance_kept"] == pytest.approx(kept, abs=0.05)
+    assert "--size 4 --no-remove-mean" in run(f"encode p.h5 {photos / 'camera.png'} {photos / 'camera.png'}", 2)

@@ -54,7 +54,7 @@ def test_fine_tuning_that_does_harm_is_reported():
         before = stack.finetune(X, n_iter=5).score(X)
         StackClassifier(stack, n_iter=5, **EXACT).fit(X, Y)
     with pytest.warns(HealthWarning, match="Fine-tuning learned nothing: it tells the classes"):
-        StackClassifier(stack, n_iter=2, learning_rate=1e-6, **EXACT).fit(X, Y)
+        StackClassifier(stack, n_iter=2, learning_rate=0, **EXACT).fit(X, Y)
     with pytest.warns(HealthWarning, match="Fine-tuning made things worse"):
         assert stack.finetune(X, n_iter=2, optimizer="adam", learning_rate=3).score(X) < before
 

@@ -16,6 +16,7 @@ from deeppre.options import WHITENING_EPSILON
 
 SIDE = 32
 COUNT, MOST_VALUES = 2**18, 2**28  # the second bounds the default number of large patches
+SAMPLE_COUNT = 2**14  # of the patches on which a model is measured
 LARGEST_SAMPLE = 2**14  # pixels; where no width is given, larger images are cut into patches
 
 
@@ -77,6 +78,16 @@ def patches_for_layer(
     if whiten:
         dataset = _stored(dataset)
     dataset.notes.append(f"The images are not samples themselves: {side}x{side} patches are cut from them.")
+    return dataset
+
+
+def raw_patches(images: Any, shape: tuple[int, ...], seed: int = 0) -> Dataset:
+    """A sample of the images, for a model of patches of this shape to prepare in its own way."""
+    with ExitStack() as files:
+        pictures = list(find_pictures(images, files, None, None))
+        plain: dict[str, Any] = {"remove_mean": False, "squash": False, "epsilon": None, "dtype": "float32"}
+        dataset = cut_patches(pictures, shape[0], SAMPLE_COUNT, color=len(shape) == 3, seed=seed, threads=1, **plain)
+    dataset.notes.append(f"The images are not samples themselves: {shape[0]}x{shape[0]} patches are cut from them.")
     return dataset
 
 

@@ -40,6 +40,9 @@ def convert(table: Table, selection: Selection) -> Dataset:
         elif selection.adds_categories:
             categories = {p: meaning.more_categories(table, p, found[p], known) for p, known in categories.items()}
             encoding = replace(encoding, categories={there: categories[here] for here, there in one_hot.items()})
+        elif selection.label is not None:  # a classifier that is trained on this looks for its labels there
+            is_alike = (table.width, tuple(features)) == (encoding.width, encoding.features)
+            encoding = replace(encoding, label=label if is_alike else None)
         for position in features:
             if position in found and position not in categories:
                 raise meaning.not_numbers(table, cells, position, found[position])
@@ -102,7 +105,11 @@ def _make_encoding(
         )
     if categories:
         table.notes.append(f"One-hot encoded: column {table.listing(categories)}.")
-    if label is None and len(features) > 1:
+    # Words after a run of numbers are likely the true label, whatever was given as one.
+    ends_in_words = (
+        features[-1] in categories and len(features) > 4 * len(categories) and features[-2] not in categories
+    )
+    if len(features) > 1 and (label is None or ends_in_words):
         # From all over the table, which may be sorted by its label.
         sample = cells.rows.take(spread_rows(len(cells.rows), min(len(cells.rows), LABEL_SAMPLE_ROWS), 0))
         # Words just before a last number are often the label too, followed by a weight or a score.
@@ -111,6 +118,7 @@ def _make_encoding(
             features[-1],
             *[features[-2]] * (features[-2] in categories and features[-1] not in categories),
         }
+        ends = ends if label is None else {features[-1]}
         if edges := [p for p in sorted(ends - kept) if meaning.may_be_label(sample[:, candidates.index(p)])]:
             table.notes.append(
                 f"Used as a feature, but may be a label: column {table.listing(edges)}. "
