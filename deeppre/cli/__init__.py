@@ -1,5 +1,7 @@
 """The `deeppre` command: one file a subcommand. Each imports what is heavy only when it runs, so help is instant."""
 
+import atexit
+import gc
 import pkgutil
 import warnings
 from importlib import import_module
@@ -57,3 +59,4 @@ def _commands() -> list[click.Command]:
 @click.version_option(package_name="deeppre")
 def main() -> None:
     """Pretrain sparse autoencoders and RBMs, layer by layer."""
+    atexit.register(gc.freeze)  # Searching the libraries' objects for cycles at exit takes a fifth of a short command.

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -63,7 +64,7 @@ class Option:
     lasting: Lasting
 
     def require(self, value: Any, name: str) -> None:
-        if not ((value is None and self.default is None) or self.rule.accepts(value)):
+        if value is not self.default and not self.rule.accepts(value):
             raise UsageError(f"{name} must be {self.rule.wording}, not {value!r}.")
 
 
@@ -73,4 +74,9 @@ def declare(default: Any, rule: Rule, flag: str | None, help: str, lasting: Last
 
 def options_of(declaration: Any) -> dict[str, Option]:
     """The options of a class that declares some, or of an instance, in the order of its signature."""
+    return dict(_options_of(declaration if isinstance(declaration, type) else type(declaration)))
+
+
+@cache
+def _options_of(declaration: type) -> dict[str, Option]:
     return {f.name: f.metadata["option"] for f in sorted(fields(declaration), key=lambda f: f.kw_only is True)}

@@ -1,7 +1,11 @@
 """What each elementwise operation means, in NumPy, and the scalars that the host works out for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
+<<<<<<< ours
 from functools import cache
+=======
+from functools import lru_cache
+>>>>>>> theirs
 from typing import Any
 
 import numpy as np
@@ -25,6 +29,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy": np.positive,
 }
 
+_in_order = lru_cache(256)(walk)
+
 
 @cache
 def _in_order(scalars: tuple[Node, ...]) -> list[Node]:
@@ -37,7 +43,7 @@ def host_scalars(scalars: Sequence[Node], settings: Mapping[str, float | np.ndar
     for node in _in_order(tuple(scalars)):
         if node.args:
             args = [values[arg] for arg in node.args]
-            values[node] = OPERATIONS[node.op](*args, out=np.empty(np.broadcast(*args).shape))
+            values[node] = OPERATIONS[node.op](*args, out=np.empty(n_steps))
         else:
             values[node] = settings[node.attr] if node.op == "setting" else node.attr
     table = np.empty((n_steps, len(scalars)))

@@ -67,7 +67,7 @@ class BoundPlan:
         self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
         self.threads, self.exact_threads = threads, exact_threads
         self.kernels = dict(zip(plan.stages, stage_kernels(isa, plan, layouts), strict=True))
-        self.runs = runs_of(isa, plan, sizes)
+        self.runs = _runs(isa, plan, tuple(sizes.items()))
         self.units = dict(self.runs.partial_rows)
         self.starts, self.length = table.record_starts(plan, layouts)
         self.ports = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
@@ -110,9 +110,9 @@ class Call:
 
     def __init__(self, bound: BoundPlan, rows: int) -> None:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
-        self.runtime = runtime(isa)
-        self.threads = bound.threads if bound.exact_threads else min(bound.threads, useful_threads(isa, plan, sizes))
-        schedule = _schedule(isa, plan, tuple(sizes.items()), self.threads, bound.runs, bound.sharing != "static")
+        self.runtime, key = runtime(isa), tuple(sizes.items())
+        self.threads = bound.threads if bound.exact_threads else min(bound.threads, _useful_threads(isa, plan, key))
+        schedule = _schedule(isa, plan, key, self.threads, bound.runs, bound.sharing != "static")
         self.step_cost = schedule.cost
         self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
         self.buffers = bound.buffers  # a call that is being stopped may outlive its session
@@ -182,6 +182,16 @@ class Call:
     def _run_holding(self, *arrays: object) -> None:
         """The arrays stay alive until the threads have left, even if the caller is interrupted again meanwhile."""
         run_on_team(self.runtime, self.address, self.threads)
+
+
+@lru_cache(256)
+def _runs(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> Runs:
+    return runs_of(isa, plan, dict(sizes))
+
+
+@lru_cache(256)
+def _useful_threads(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> int:
+    return useful_threads(isa, plan, dict(sizes))
 
 
 @lru_cache(KEPT_CALLS)
