@@ -1,5 +1,6 @@
 """What every estimator has: it takes data in any form, remembers that form, and can be saved."""
 
+import copy
 import inspect
 import logging
 import math
@@ -7,7 +8,7 @@ import os
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -169,6 +170,23 @@ class Model(CommonOptions, BaseEstimator):
         from deeppre.visual.pages import card  # the one import from a folder above: Jupyter asks the model itself
 
         return card(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A communicator means nothing in another process."""
+        return {**super().__getstate__(), "comm": None}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the communicator, which cannot be copied."""
+        alone = copy.copy(self)
+        alone.comm = None
+        twin: Self = BaseEstimator.__sklearn_clone__(alone)
+        twin.comm = self.comm
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_derived" in self.__dict__

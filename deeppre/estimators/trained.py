@@ -1,10 +1,9 @@
 """What the gradient-trained estimators share: the calls that train them, and passing rows through their layers."""
 
-import copy
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -67,23 +66,6 @@ class Trained(TrainingOptions, Model):
         self.check_options()
         resumed = self.checkpoint if self.resume else None
         return Ranks(self.comm).from_leader(lambda: seed_of_run(self.random_state, resumed))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A communicator means nothing in another process."""
-        return {**super().__getstate__(), "comm": None}
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
-    def __sklearn_clone__(self) -> Self:
-        """A clone shares the communicator, which cannot be copied."""
-        alone = copy.copy(self)
-        alone.comm = None
-        twin: Self = Model.__sklearn_clone__(alone)
-        twin.comm = self.comm
-        return twin
 
     def _description(self) -> dict[str, Any]:
         return super()._description() | ({"origin": self._origin} if self._origin else {})
