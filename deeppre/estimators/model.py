@@ -21,6 +21,7 @@ from deeppre.options import CommonOptions, options_of
 from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
+from deeppre.training.ranks import Ranks
 
 logger = logging.getLogger("deeppre")
 
@@ -111,7 +112,7 @@ class Model(CommonOptions, BaseEstimator):
         """The data to train on. If the block calls `_fitted`, however it ends, a `fresh` model remembers its form."""
         self.check_options()
         columns, before = BaseEstimator(), self.__dict__.get("_derived")  # the first holds the columns' names
-        with self._training_data(X, seed) if fresh else self._checked(X) as dataset:
+        with Ranks(self.comm).together(), self._training_data(X, seed) if fresh else self._checked(X) as dataset:
             if fresh and hasattr(X, "columns"):
                 validate_data(columns, X, skip_check_array=True)
             try:

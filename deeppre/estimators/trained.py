@@ -72,10 +72,8 @@ class Trained(TrainingOptions, Model):
 
     @contextmanager
     def _fitting(self, X: Any, fresh: bool, seed: int = 0) -> Iterator[Dataset]:
-        options_of(self)["comm"].require(self.comm, "comm")
-        ranks = Ranks(self.comm)
-        with ranks.together(), super()._fitting(X, fresh, seed) as dataset:
-            require_same_data(dataset, ranks)
+        with super()._fitting(X, fresh, seed) as dataset:
+            require_same_data(dataset, Ranks(self.comm))
             if fresh:
                 require_room(self, dataset.shape)
             yield dataset

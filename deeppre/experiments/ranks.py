@@ -28,7 +28,7 @@ def find_launcher() -> str:
     launcher = which("mpiexec", path=folders)
     if not (launcher and find_spec("mpi4py")):
         lacking = "mpi4py" if launcher else "mpiexec"
-        raise UsageError(f'The sweep over ranks needs {lacking}. Install it with `pip install "deeppre[mpi]"`.')
+        raise UsageError(f'The sweep over ranks needs {lacking}. Install it with `pip install "deeppre[mpi]" mpich`.')
     return launcher
 
 

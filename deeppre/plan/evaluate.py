@@ -1,11 +1,7 @@
 """What each elementwise operation means, in NumPy, and the scalars that the host works out for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
-<<<<<<< ours
-from functools import cache
-=======
 from functools import lru_cache
->>>>>>> theirs
 from typing import Any
 
 import numpy as np
@@ -30,11 +26,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 _in_order = lru_cache(256)(walk)
-
-
-@cache
-def _in_order(scalars: tuple[Node, ...]) -> list[Node]:
-    return list(walk(scalars))
 
 
 def host_scalars(scalars: Sequence[Node], settings: Mapping[str, float | np.ndarray], n_steps: int) -> np.ndarray:
