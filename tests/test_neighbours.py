@@ -1,25 +1,22 @@
 """deeppre among other code: pools of processes and threads, and the state that a whole process shares."""
 
-import gc
 import logging
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
-import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import numpy as np
-import psutil
 import pytest
 from engine_jobs import make_rows
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from deeppre import RBM, SparseAutoencoder, Stack
+from deeppre import RBM, Stack
 from deeppre.store.checkpoint import read_checkpoint
 from deeppre.training.blas import one_blas_thread
 
@@ -104,19 +101,9 @@ def test_sigterm_saves_and_then_ends_a_script_as_it_would_have(tmp_path):
 
 
 def test_a_thousand_fits_leak_no_memory_thread_or_file(tmp_path):
-    np.save(path := tmp_path / "x.npy", X[:32])
-
-    def usage_after(count):
-        for n in range(count):
-            more = {"checkpoint": tmp_path / "c"} if n % 50 == 0 else {}
-            SparseAutoencoder(9, max_steps=1, n_jobs=2, precision="float32", **more).fit(X[:32] if n % 10 else path)
-        gc.collect()
-        process = psutil.Process()
-        return np.array([threading.active_count(), process.num_fds(), len(gc.get_objects()), process.memory_info().rss])
-
-    with warnings.catch_warnings(action="ignore"):
-        before = usage_after(50)
-        growth = usage_after(1000) - before
+    """In a process of their own, whose heap other tests have not left in pieces."""
+    script = Path(__file__).with_name("thousand_fits.py")
+    growth = np.array(subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True).split(), int)
     assert (growth <= [0, 0, 500, 5 << 20]).all(), growth
 
 

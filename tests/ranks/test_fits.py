@@ -19,7 +19,8 @@ def ranks(tmp_path_factory):
 
 
 def distance(found, expected):
-    return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(found["arrays"], expected["arrays"], strict=True))
+    pairs = zip(found["arrays"], expected["arrays"], strict=True)
+    return np.max([np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in pairs])  # NumPy's passes NaN on
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])

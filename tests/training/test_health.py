@@ -98,7 +98,7 @@ def test_divergence_keeps_the_last_sound_checkpoint(tmp_path, monkeypatch):
 )
 def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model, monkeypatch):
     monkeypatch.setattr(room, "available_memory", lambda: 100 * 2**20)
-    monkeypatch.setattr(pretraining, "measure", None)
+    monkeypatch.setattr(pretraining, "statistics_of", None)
     for train in model.fit, model.partial_fit:
         with pytest.raises(UsageError, match=r"needs at least [\d.]+ [MG]iB of memory to train, and 100 MiB is"):
             train(X, Y)
