@@ -13,6 +13,7 @@ from deeppre.training.loop import BatchRun
 from deeppre.training.ranks import Ranks
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples, Task
+from deeppre.training.trainer import Checked
 
 Adopt = Callable[[Any, Effort], None]  # takes a `Learned` of the kind of the task's start
 
@@ -24,17 +25,17 @@ def train(
 
     After one pass the session stays in `cache`.
     """
-    left = call.journal.next_task()
+    left, checked = call.journal.next_task(), None
     if "final" in left:
         rows, *seconds = call.journal.spent()
         learned, effort = left["final"], Effort(int(rows), *seconds)
     else:
         with cache:
-            learned, effort = _run(task, options, examples, call, cache, adopt, left)
+            learned, effort, checked = _run(task, options, examples, call, cache, adopt, left)
     result = task.start.advanced_to(learned)
     adopt(result, effort)
     if not call.one_pass and Ranks(options.comm).leads:
-        review(task, result, examples)
+        review(task, result, examples, checked)
 
 
 def _run(
@@ -45,7 +46,7 @@ def _run(
     cache: SessionCache,
     adopt: Adopt,
     left: Entry,
-) -> tuple[Learned, Effort]:
+) -> tuple[Learned, Effort, Checked | None]:
     kind = FullBatchRun if task.recipe.optimizer in FULL_BATCH else BatchRun
     run, learned = kind(task, options, examples, call, cache, left), None
     try:
@@ -67,4 +68,4 @@ def _run(
         else:
             cache.keep_for(None)
     run.wait_seconds += sum(session.wait_seconds for session in sessions)
-    return learned, run.effort()
+    return learned, run.effort(), None if options.early_stopping else run.trainer.checked

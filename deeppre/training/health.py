@@ -18,6 +18,7 @@ from deeppre.training.learned import Learned
 from deeppre.training.links import Link, links_down, links_up
 from deeppre.training.network import Network
 from deeppre.training.task import Examples, Task
+from deeppre.training.trainer import Checked
 
 SAMPLE_ROWS = 32, 256  # the fewest, which large models get, and the most
 SAMPLE_PRODUCTS = 2**26
@@ -28,11 +29,11 @@ WORSE = 1.1  # times the error before fine-tuning
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
-def review(task: Task, result: Learned, examples: Examples) -> None:
-    """Warn of a result that nobody would want."""
+def review(task: Task, result: Learned, examples: Examples, checked: Checked | None) -> None:
+    """Warn of a result that nobody would want. `checked` is of these very weights."""
     fault = None
     if isinstance(result, Layer):
-        fault = _of_layer(task, result, examples)
+        fault = _of_layer(task, result, examples, checked)
     elif isinstance(result, Network) and examples.labels is not None:
         fault = _of_classifier(task, result, examples)
     elif isinstance(result, Network) and isinstance(task.start, Network):
@@ -41,20 +42,24 @@ def review(task: Task, result: Learned, examples: Examples) -> None:
         warnings.warn(f"{task.title} {fault}", HealthWarning, stacklevel=_users_level())
 
 
-def _of_layer(task: Task, layer: Layer, examples: Examples) -> str | None:
+def _of_layer(task: Task, layer: Layer, examples: Examples, checked: Checked | None) -> str | None:
     variance = float(layer.statistics.variance.sum())
     if variance <= FAINTEST**2:
         return "learned nothing, because its input does not vary. Check the data, and any layer below."
     if _is_cleared(layer, variance):
         return None
-    rows = _sample(task, examples)["data"]
-    codes = _through(links_up([layer]), rows)
+    rows = task.scaling.apply(checked[0]) if checked else _sample(task, examples)["data"]
     if not np.ptp(rows, axis=0).any():  # nothing can be told from these
         return None
-    if np.ptp(codes, axis=0).max() < CONSTANT * np.ptp(rows, axis=0).max():
-        return f"learned nothing: its codes are the same for every row. {_remedy(task, layer)}"
-    least = LEAST_KEPT * min(1, 10 * codes.shape[1] / rows.shape[1])
-    if _error(_through(links_down([layer]), codes), rows) < (1 - least) * _error(layer.statistics.mean, rows):
+    if checked:  # which spares a large layer another pass over its weights
+        error = checked[1] / len(rows)
+    else:
+        codes = _through(links_up([layer]), rows)
+        if np.ptp(codes, axis=0).max() < CONSTANT * np.ptp(rows, axis=0).max():
+            return f"learned nothing: its codes are the same for every row. {_remedy(task, layer)}"
+        error = _error(_through(links_down([layer]), codes), rows)
+    least = LEAST_KEPT * min(1, 10 * layer.weights.shape[1] / rows.shape[1])
+    if error < (1 - least) * _error(layer.statistics.mean, rows):
         return None
     return f"learned nothing: it rebuilds its input no better than the mean does. {_remedy(task, layer)}"
 

@@ -39,8 +39,6 @@ RECORD_OPERATIONS = 1e11  # an epoch is not cut into records of less work than t
 
 
 class BatchRun(Run):
-    trainer: Trainer
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         task, options, examples = self.task, self.options, self.examples

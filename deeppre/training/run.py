@@ -12,6 +12,7 @@ from deeppre.training.monitor import Monitor
 from deeppre.training.ranks import Ranks
 from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples, Task
+from deeppre.training.trainer import Trainer
 
 SHARED_OPTIONS = (
     "precision",
@@ -24,6 +25,8 @@ SHARED_OPTIONS = (
 
 class Run(ABC):
     """One task of one call. Steps are counted over the model's whole life."""
+
+    trainer: Trainer
 
     def __init__(
         self, task: Task, options: TrainingOptions, examples: Examples, call: Call, cache: SessionCache, left: Entry

@@ -21,6 +21,7 @@ from deeppre.training.task import Arrays, Task
 from deeppre.training.threads import thread_count
 
 VALIDATION_ROWS = 1024  # at a time, on each rank
+Checked = tuple[np.ndarray, float]  # the rows of the last precision check, and their squared error in float32
 SIGNEDNESS = "unsigned_left"  # kept beside a session's variables, since its 8-bit state suits only one kind of CPU
 
 
@@ -78,6 +79,8 @@ def _carried(recipe: Recipe) -> list[str]:
 
 
 class Trainer:
+    checked: Checked | None = None
+
     def __init__(self, session: Session, setup: Setup, task: Task) -> None:
         self.session, self.setup, self.task = session, setup, task
         self.on_host = needs_host(task.scaling)
@@ -99,6 +102,7 @@ class Trainer:
         """The squared rounding error over the squared reconstruction error. Infinite if that is not a number."""
         self.run("check", sample, None, steps)
         rounding, exact = self.total("rounding_error"), self.total("exact_error")
+        self.checked = sample["data"], exact
         if not math.isfinite(rounding + exact):
             return math.inf
         return rounding / max(exact, NEGLIGIBLE_ERROR * sample["data"].size)

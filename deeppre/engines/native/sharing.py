@@ -36,6 +36,7 @@ class TaskLists:
             for own, rows in zip(lists, self._phase(phase, sharing if schedule.movable else "static"), strict=True):
                 own += [*rows, _BARRIER]
         self.starts = self._lists([rows if schedule.closing_barrier else rows[:-1] for rows in lists])
+        del self._encode  # it holds the plan that holds this, and that cycle would keep their memory
 
     def _phase(self, phase: list[list[Block]], sharing: str) -> list[list[Row]]:
         threads = len(phase)

@@ -1,5 +1,13 @@
+import gc
+
+import pytest
+from engine_jobs import make_rows
+
+from deeppre import RBM
 from deeppre.engines.native import memory
+from deeppre.engines.native.binding import BoundPlan
 from deeppre.engines.native.memory import address, allocate
+from deeppre.engines.native.session import NativeSession, OnlinePlan
 
 SIZE = 5 << 20
 
@@ -20,3 +28,18 @@ def test_spare_memory_is_bounded(monkeypatch):
     for n in range(10):
         allocate({"a": SIZE + n * 4096})
     assert SIZE < sum(memory._spare) <= 4 * SIZE
+
+
+@pytest.mark.parametrize("batch_size", [1, 300])
+def test_a_fit_gives_up_its_sessions_without_the_garbage_collector(batch_size):
+    def sessions():
+        return sum(type(each) in (NativeSession, BoundPlan, OnlinePlan) for each in gc.get_objects())
+
+    gc.collect()
+    before = sessions()
+    gc.disable()
+    try:
+        assert RBM(40, batch_size=batch_size, max_steps=3).fit(make_rows(600, 50)).engine_ == "native"
+        assert sessions() == before
+    finally:
+        gc.enable()
