@@ -3,6 +3,7 @@
 import atexit
 import gc
 import pkgutil
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -37,6 +38,12 @@ class Commands(click.Group):
             ctx.exit(143 if isinstance(stop, Terminated) else 130)
 
 
+def _skip_last_collection() -> None:
+    """Searching the libraries' objects for cycles takes a fifth of a short command. Triton reports what is left."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def _with_notes(text: str, error: BaseException) -> str:
     return " ".join([text, *getattr(error, "__notes__", ())])
 
@@ -59,4 +66,4 @@ def _commands() -> list[click.Command]:
 @click.version_option(package_name="deeppre")
 def main() -> None:
     """Pretrain sparse autoencoders and RBMs, layer by layer."""
-    atexit.register(gc.freeze)  # Searching the libraries' objects for cycles at exit takes a fifth of a short command.
+    atexit.register(_skip_last_collection)
