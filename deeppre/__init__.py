@@ -5,15 +5,15 @@ from typing import Any
 
 # Imported on first use, so that `deeppre --help` does not wait for NumPy and scikit-learn.
 _HOMES = {
-    "BackpropClassifier": "estimators.backprop",
+    "BackpropClassifier": "estimators.companions",
     "DivergenceError": "errors",
     "GSNClassifier": "estimators.gsn",
     "HealthWarning": "errors",
-    "RBM": "estimators.rbm",
-    "RecirculationNetwork": "estimators.recirculation",
-    "SparseAutoencoder": "estimators.autoencoder",
-    "Stack": "estimators.stack",
-    "StackClassifier": "estimators.stack_classifier",
+    "RBM": "estimators.stacks",
+    "RecirculationNetwork": "estimators.companions",
+    "SparseAutoencoder": "estimators.stacks",
+    "Stack": "estimators.stacks",
+    "StackClassifier": "estimators.stacks",
     "UsageError": "errors",
     "load": "estimators.loading",
     "open_data": "data",

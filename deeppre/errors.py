@@ -9,6 +9,10 @@ class DivergenceError(UsageError):
     """Training left the finite numbers, nearly always because the learning rate is too high."""
 
 
+class UnknownKeywordError(UsageError, TypeError):
+    """A call was given an option that it does not have."""
+
+
 class InUseError(UsageError):
     """A run that is still going has the file."""
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import deeppre
 
-TOP_DOWN = ["cli", "experiments", "visual", "estimators", "store", "training", "data", "engines", "models", "plan"]
-JUPYTER = ("estimators/model.py", "visual")  # it asks the model itself for a picture
+TOP_DOWN = ["cli", "experiments", "visual", "estimators", "core", "store"]
+TOP_DOWN += ["training", "data", "engines", "models", "plan"]
+JUPYTER = ("estimators/protocol.py", "visual")  # it asks the model itself for a picture
 
 
 def test_no_folder_imports_one_above_it():

@@ -35,16 +35,16 @@ def applying_flags(default_out: str) -> flags.Decorator:
 
 def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
     """The model in a file, which must have this method, with those of the options that it takes."""
-    from deeppre.estimators.stored import StoredModel, open_model
+    from deeppre.core.loading import load_model
 
-    estimator = open_model(model, method)
-    if not isinstance(estimator, StoredModel) and not hasattr(estimator, method):
-        others = " or ".join(command for name, command in COMMANDS.items() if hasattr(estimator, name))
+    estimator = load_model(model)
+    if not estimator._offers(method):
+        others = " or ".join(command for name, command in COMMANDS.items() if estimator._offers(name))
         raise UsageError(
             f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. "
             f"{NEEDS.get(method, '')}Use deeppre {others}."
         )
-    vars(estimator).update({name: value for name, value in options.items() if hasattr(estimator, name)})
+    estimator._set(**{name: value for name, value in options.items() if hasattr(estimator, name)})
     estimator.check_options()
     return estimator
 

@@ -15,13 +15,12 @@ def encode(as_json: bool, **given: Any) -> None:
     """Write the codes that MODEL gives the rows of DATA, which is read and prepared as in training."""
     import numpy as np
 
-    from deeppre.estimators.stored import warn_of_other_units
     from deeppre.store.atomic import replacing
 
     with applied("codes.npy", "transform", **given) as (estimator, dataset, path):
         chain = estimator._chain(downwards=False)
         choose_engine(estimator.engine, chain.precision)
-        warn_of_other_units(estimator, dataset)
+        estimator._warn_of_other_units(dataset)
         shape = len(dataset), chain.widths[-1]
         with replacing(path) as file, closing(chain.stream(dataset)) as pieces:
             np.lib.format.write_array_header_1_0(

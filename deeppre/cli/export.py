@@ -33,10 +33,10 @@ INPUTS = {
 @flags.as_json
 def export(model: str, out: str | None, patch_input: str | None, dtype: str | None, force: bool, as_json: bool) -> None:
     """Write MODEL, scaling included, in a format that other programs read."""
-    from deeppre.estimators.stored import open_model
+    from deeppre.core.loading import load_model
     from deeppre.store.export import export_model
 
-    path, estimator = choose_output(out, "model.onnx", force, [model]), open_model(model)
+    path, estimator = choose_output(out, "model.onnx", force, [model]), load_model(model)
     about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype)
     if about["input"] in INPUTS:
         remark(INPUTS[about["input"]])

@@ -30,13 +30,13 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
     into one deep autoencoder. The options with which the stack was pretrained play no part.
     """
-    from deeppre.estimators.loading import load
-    from deeppre.estimators.stack import Stack
-    from deeppre.estimators.stack_classifier import StackClassifier
+    from deeppre.core.loading import load_model
+    from deeppre.core.stack import Stack
+    from deeppre.core.stack_classifier import StackClassifier
 
     options = {name: given.pop(name) for name in options_of(FinetuningOptions) if name in given}
-    stack = Stack.of(load(model), model)
-    stack.set_params(patch_input=options["patch_input"])
+    stack = Stack.of(load_model(model), model)
+    stack._set(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
         del options["loss"]
         classifier = StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
@@ -45,5 +45,5 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     if dropout is not None or freeze:
         raise UsageError("--dropout and --freeze are for a classifier. Give --label, or leave them out.")
     run = {name: options.pop(name) for name in ("random_state", "checkpoint", "checkpoint_seconds", "resume")}
-    stack.set_params(**run)
+    stack._set(**run)
     fit_and_save(stack, OUT, **given, fit=lambda rows: stack.finetune(rows, **options), start=(model, stack))

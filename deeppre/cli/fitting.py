@@ -12,6 +12,7 @@ from deeppre.cli import flags
 from deeppre.cli.applying import source_for
 from deeppre.cli.output import print_facts, print_json, remark
 from deeppre.cli.ranks import shared_run
+from deeppre.options import values_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,9 +39,8 @@ def common_flags(default_out: str) -> flags.Decorator:
     return flags.together(data, flags.reading, holdout_flag, out, flags.force, flags.config, flags.as_json)
 
 
-def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset]:
-    """The training rows, and those for the closing figures, each with their labels."""
-
+def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
+    """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
     from deeppre.data import as_dataset, split_rows
     from deeppre.data.split import RemainingRows, labelled, spread_rows
 
@@ -61,11 +61,7 @@ def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None 
     shown = as_dataset(rows)
     shown.labels = None if dataset.labels is None else dataset.labels[numbers]
     shown.encoding, shown.preparation = dataset.encoding, dataset.preparation
-    return training, shown
-
-
-def held_count(training: Dataset) -> int:
-    return len(getattr(training, "held", ()))
+    return training, shown, holdout
 
 
 def fit_and_save(
@@ -86,16 +82,16 @@ def fit_and_save(
 
     inputs = [*data, *flags.label_files(reading), start and start[0]]
     with (
-        shared_run(model.get_params(deep=False), out, default_out, force, inputs) as run,
+        shared_run(values_of(model), out, default_out, force, inputs) as run,
         source_for(start[1], data, reading, False) if start else open_data(data, **reading) as dataset,
     ):
         path, seed = run.path, run.seed
-        training, shown = hold_out(dataset, holdout, seed, only)
+        training, shown, held = hold_out(dataset, holdout, seed, only)
         measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
-        before = {f"{measure}_before": model.score(shown)} if model.__sklearn_is_fitted__() else {}
+        before = {f"{measure}_before": model.score(shown)} if model._is_fitted else {}
         began = time.perf_counter()
         model = run.fitted(model, training, fit or model.fit, start and start[1])
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - began if run.trained else 0.0
         ran = getattr(model, "finetuning_", None) or {
             name: getattr(model, fitted)
             for name, fitted in {"engine": "engine_", "precision": "precision_", "steps": "n_steps_"}.items()
@@ -105,8 +101,8 @@ def fit_and_save(
         facts |= {"seconds": seconds, "seed": seed, **before, measure: model.score(shown)}
     if as_json:
         about = {"data": dataset.name, "samples": len(dataset), "features": dataset.shape[1], "notes": dataset.notes}
-        about["held_out"] = held_count(training)
+        about["held_out"] = held
         print_json({"out": str(path), **about, **facts, "warnings": run.warnings})
     else:
         print_facts(facts)
-        click.echo(f"Saved {path}.")
+        click.echo(f"Saved {path}." if run.trained else f"{path} is left as it was.")

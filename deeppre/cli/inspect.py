@@ -6,8 +6,8 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.output import print_facts, print_json, print_table, remark
-from deeppre.estimators import summary
-from deeppre.estimators.summary import describe_layer
+from deeppre.core import summary
+from deeppre.core.summary import describe_layer
 
 
 @click.command()
@@ -25,9 +25,9 @@ def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> N
 
 
 def _inspect_model(file: str, as_json: bool) -> None:
-    from deeppre.estimators.stored import open_model
+    from deeppre.core.loading import load_model
 
-    model = open_model(file)
+    model = load_model(file)
     if as_json:
         layers = [describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
         scaling = summary.scaling_in_words(model._layers()[0].scaling) if layers else None

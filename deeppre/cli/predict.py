@@ -14,7 +14,7 @@ from deeppre.errors import UsageError
 def predict(probabilities: bool, as_json: bool, **given: Any) -> None:
     """Write the class that the classifier in MODEL gives each row of DATA."""
     with applied("predictions.npy", "predict", **given) as (estimator, dataset, path):
-        if probabilities and not hasattr(estimator, "predict_proba"):
+        if probabilities and not estimator._offers("predict_proba"):
             raise UsageError(f"{given['model']} gives no probabilities. Leave out --probabilities.")
         values = estimator.predict_proba(dataset) if probabilities else estimator.predict(dataset)
     save_array(path, values)

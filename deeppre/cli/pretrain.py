@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import HELD_OUT, held_count, hold_out, holdout_flag, only_flag
+from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag, only_flag
 from deeppre.cli.output import print_json, print_table, remark
 from deeppre.cli.ranks import shared_run
 from deeppre.engines import choose_engine
@@ -18,8 +18,8 @@ from deeppre.errors import UsageError
 if TYPE_CHECKING:
     import numpy as np
 
+    from deeppre.core.stack import Stack
     from deeppre.data import Dataset
-    from deeppre.estimators.stack import Stack
 
 TELLING_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
@@ -71,7 +71,7 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
-    from deeppre.estimators.stack import Stack
+    from deeppre.core.stack import Stack
     from deeppre.visual import save_pictures
 
     with shared_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
@@ -79,7 +79,7 @@ def pretrain(
         _prefer_typed_length(options)
         source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)
         with source as dataset:
-            training, shown = hold_out(dataset, holdout, run.seed, only)
+            training, shown, held = hold_out(dataset, holdout, run.seed, only)
             stack = Stack(**options)
             stack = run.fitted(stack, training, stack.fit)
             layers = _results(stack, shown.read(0, len(shown)))
@@ -94,7 +94,7 @@ def pretrain(
         )
     if as_json:
         about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
-        about |= {"held_out": held_count(training), "seed": run.seed, "notes": dataset.notes}
+        about |= {"held_out": held, "seed": run.seed, "notes": dataset.notes}
         print_json({**about, "warnings": run.warnings, "pictures": drawn, "layers": layers})
         return
     columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}
@@ -160,7 +160,7 @@ def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: i
 
 
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
-    from deeppre.estimators.summary import describe_layer
+    from deeppre.core.summary import describe_layer
     from deeppre.training.evaluation import assess
     from deeppre.training.task import Effort
 

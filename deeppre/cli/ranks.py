@@ -56,11 +56,11 @@ class SharedRun(TrainingRun):
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """The first rank tells the others to train, with None, or gives them the model that it has found finished."""
-        model.set_params(comm=self.ranks.comm)
+        model._set(comm=self.ranks.comm)
         if not self.ranks.leads:
             if (finished := self.ranks.from_leader(object)) is not None:
                 return finished
-            model.set_params(random_state=self.seed, **({"checkpoint": self.checkpoint} if self.checkpoint else {}))
+            model._set(random_state=self.seed, **({"checkpoint": self.checkpoint} if self.checkpoint else {}))
             fit(training)
             return model
 

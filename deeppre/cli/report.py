@@ -48,8 +48,7 @@ def report(
 
     With DATA, which is read as in training, it adds reconstructions, activations and a map of the codes.
     """
-    from deeppre.estimators.loading import load
-    from deeppre.estimators.stored import open_model
+    from deeppre.core.loading import load_model
     from deeppre.visual import save_report
 
     ending = Path(out or "report.html").suffix.lower()
@@ -58,8 +57,8 @@ def report(
     if ending == ".png" and data:
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
     path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
-    estimator = load(model) if data else open_model(model)
-    vars(estimator).update({name: value for name, value in options.items() if value not in (None, "auto")})
+    estimator = load_model(model)
+    estimator._set(**{name: value for name, value in options.items() if value not in (None, "auto")})
     with source_for(estimator, data, reading, may_cut=True) if data else nullcontext() as dataset:
         if dataset is not None:
             remark(dataset.summary())

@@ -36,6 +36,7 @@ class TrainingRun:
     resume: bool
     force: bool
     earlier: Identity | None = None  # the origin of the model at `path`, if this very command seems to have saved it
+    trained: bool = True  # and not found finished
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -45,18 +46,19 @@ class TrainingRun:
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
-        from deeppre.estimators.loading import load
+        from deeppre.core.loading import load_model
         from deeppre.store.checkpoint import differences, identity_of
 
-        model.set_params(random_state=self.seed, verbose=sys.stderr.isatty())
+        model._set(random_state=self.seed, verbose=sys.stderr.isatty())
         if self.checkpoint:
             inputs = identity_of(training, training.labels, start._layers() if start else ())
             model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
-            model.set_params(checkpoint=self.checkpoint)
+            model._set(checkpoint=self.checkpoint)
             if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
                 remark(f"{self.path} is the finished result of this command, so nothing is trained.")
                 self.checkpoint.unlink(missing_ok=True)
-                return load(self.path)
+                self.trained = False
+                return load_model(self.path)
             if self.earlier and not self.force:
                 raise _another_run(self.path, changes)
             if not self.resume:
@@ -65,7 +67,7 @@ class TrainingRun:
                 remark(f"Going on from {self.checkpoint}.")
         with self._noting_health():
             fit(training)
-        model.set_params(verbose=0).save(self.path)
+        model._set(verbose=0).save(self.path)
         if self.checkpoint:
             self.checkpoint.unlink(missing_ok=True)
         return model

@@ -17,7 +17,7 @@ OUT = "backprop.h5"
 @flags.declared(of=BackpropOptions, without=["patch_input"])
 def backprop(**given: Any) -> None:
     """Train a classifier with one hidden layer on DATA and its --label."""
-    from deeppre.estimators.backprop import BackpropClassifier
+    from deeppre.core.backprop import BackpropClassifier
 
     options = {name: given.pop(name) for name in options_of(BackpropOptions) if name in given}
     fit_and_save(BackpropClassifier(**options), OUT, **given)

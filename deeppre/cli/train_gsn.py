@@ -17,7 +17,7 @@ OUT = "gsn.h5"
 @flags.declared(of=GSNOptions, without=["patch_input"])
 def gsn(**given: Any) -> None:
     """Teach pyramids of goal-seeking neurons the classes of DATA, in one pass. Name the labels with --label."""
-    from deeppre.estimators.gsn import GSNClassifier
+    from deeppre.core.gsn import GSNClassifier
 
     options = {name: given.pop(name) for name in options_of(GSNOptions) if name in given}
     fit_and_save(GSNClassifier(**options), OUT, **given)

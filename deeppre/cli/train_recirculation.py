@@ -18,7 +18,7 @@ OUT = "recirculation.h5"
 @flags.declared(of=RecirculationOptions, without=["patch_input"])
 def recirculation(**given: Any) -> None:
     """Train a logistic compressor with no biases on DATA. `deeppre score` then gives each row's anomaly score."""
-    from deeppre.estimators.recirculation import RecirculationNetwork
+    from deeppre.core.recirculation import RecirculationNetwork
 
     options = {name: given.pop(name) for name in options_of(RecirculationOptions) if name in given}
     fit_and_save(RecirculationNetwork(**options), OUT, **given)

@@ -1,1 +1,1 @@
-"""The scikit-learn classes."""
+"""The public classes: the models of `core/`, with scikit-learn's protocol added."""

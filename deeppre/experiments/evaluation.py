@@ -3,15 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
 
+from deeppre.core.rbm import RBM
+from deeppre.core.stack_classifier import StackClassifier
 from deeppre.data import Dataset, as_dataset, measure
 from deeppre.data.split import have_label, spread_rows
 from deeppre.errors import UsageError
-from deeppre.estimators.rbm import RBM
-from deeppre.estimators.stack_classifier import StackClassifier
-from deeppre.training.evaluation import dead_units
+from deeppre.training.evaluation import dead_units, share_kept
 
 MOST_VALUES = 2**26  # of the rows that are held in memory for the comparisons
 ACTIVE = 0.5  # a unit counts as on above this
@@ -69,6 +67,9 @@ def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dat
 
 def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str | None, seed: int) -> Facts:
     """In the units' range. With `normal`, PCA learns from the normal rows of its data."""
+    from sklearn.decomposition import PCA
+    from sklearn.metrics import roc_auc_score
+
     scaling, width = model._layers()[0].scaling, model._n_features_out
     errors, scaled, known = model.reconstruction_error(rows), *(scaling.apply(np.asarray(x)) for x in (rows, fitted_on))
     if normal is not None and fitted_on.labels is not None:
@@ -80,7 +81,7 @@ def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str |
     facts: Facts = {"code_width": width}
     for prefix, each in ("", errors), ("pca_", pca_errors):
         facts[f"{prefix}squared_error"] = float(each.mean())
-        facts[f"{prefix}variance_kept"] = float(1 - each.mean() / variance) if variance else 0.0
+        facts[f"{prefix}variance_kept"] = share_kept(each.mean(), variance)
         if normal is not None:
             if (are_normal := have_label(rows, normal)).all():
                 raise UsageError(f"Every row of {rows.name} is normal, so there is no ROC area. Leave out --normal.")

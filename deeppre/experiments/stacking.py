@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from deeppre.experiments.trial import Contender, Trial
 from deeppre.experiments.workload import Rows, Start, Workload
+from deeppre.training.layer import PARAMETERS
 
-PARAMETERS = ("weights", "decoder", "hidden_bias", "visible_bias")
 BLOCK_ROWS = 2048
 
 Variables = Mapping[str, np.ndarray]

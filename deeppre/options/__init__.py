@@ -2,7 +2,7 @@
 
 from deeppre.options.common import CommonOptions
 from deeppre.options.layers import AutoencoderOptions, LayerOptions, RBMOptions, SparsityOptions, StackOptions
-from deeppre.options.rules import COUNT, Option, is_whole, options_of
+from deeppre.options.rules import COUNT, Option, is_whole, options_of, require_known, values_of
 from deeppre.options.training import FULL_BATCH, PRECISIONS, TrainingOptions
 
 WHITENING_EPSILON = 1e-3
@@ -24,4 +24,6 @@ __all__ = [
     "TrainingOptions",
     "is_whole",
     "options_of",
+    "require_known",
+    "values_of",
 ]

@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from deeppre.errors import UsageError
+from deeppre.errors import UnknownKeywordError, UsageError
 
 BYTE_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", re.IGNORECASE)
 
@@ -72,11 +72,27 @@ def declare(default: Any, rule: Rule, flag: str | None, help: str, lasting: Last
     return field(default=default, metadata={"option": Option(default, rule, help, flag, lasting)})
 
 
-def options_of(declaration: Any) -> dict[str, Option]:
+def options_of(declaration: Any) -> Mapping[str, Option]:
     """The options of a class that declares some, or of an instance, in the order of its signature."""
-    return dict(_options_of(declaration if isinstance(declaration, type) else type(declaration)))
+    return _options_of(declaration if isinstance(declaration, type) else type(declaration))
 
 
 @cache
 def _options_of(declaration: type) -> dict[str, Option]:
     return {f.name: f.metadata["option"] for f in sorted(fields(declaration), key=lambda f: f.kw_only is True)}
+
+
+def values_of(options: Any) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in options_of(options)}
+
+
+def require_known(given: Mapping[str, Any], declaration: type, taker: str) -> None:
+    """The message offers the option whose name or flag is most like the unknown one."""
+    options = options_of(declaration)
+    if unknown := given.keys() - options.keys():
+        from difflib import get_close_matches
+
+        names = {spelling: name for name, option in options.items() for spelling in (name, option.flag or name)}
+        near = get_close_matches(min(unknown), names, 1)
+        remedy = f"Did you mean {names[near[0]]}?" if near else f"It takes {', '.join(options)}."
+        raise UnknownKeywordError(f"{taker} has no option {min(unknown)}. {remedy}")

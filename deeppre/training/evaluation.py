@@ -36,10 +36,14 @@ class Quality:
 
 
 def variance_kept(up: Chain, down: Chain, dataset: Dataset) -> float:
-    """1 - squared error / variance, of the scaled rows. Rows that do not vary have nothing to keep, and give 0."""
+    """Of the scaled rows."""
     error, statistics = _squared_error(up, down, dataset)
-    variance = float(statistics.scaled(up.scaling).variance.sum())
-    return 1 - error / variance if variance else 0.0
+    return share_kept(error, statistics.scaled(up.scaling).variance.sum())
+
+
+def share_kept(squared_error: float, variance: float) -> float:
+    """Rows that do not vary have nothing to keep, and give 0."""
+    return float(1 - squared_error / variance) if variance else 0.0
 
 
 def dead_units(codes: Statistics) -> int:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from deeppre.core.summary import histories
 from deeppre.errors import UsageError
-from deeppre.estimators.summary import histories
 from deeppre.options import COUNT
 from deeppre.training.layer import Layer
 from deeppre.training.links import links_up

@@ -6,8 +6,8 @@ from engine_jobs import make_rows
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
 from deeppre import RBM, DivergenceError, RecirculationNetwork, SparseAutoencoder, Stack, StackClassifier, UsageError
+from deeppre.core import room
 from deeppre.errors import HealthWarning
-from deeppre.estimators import room
 from deeppre.store.checkpoint import read_checkpoint
 from deeppre.training import health, pretraining
 from deeppre.training.trainer import Trainer

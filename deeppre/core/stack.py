@@ -1,4 +1,4 @@
-"""A stack of layers, trained greedily, as a scikit-learn estimator."""
+"""A stack of layers, trained greedily."""
 
 import copy
 import logging
@@ -8,19 +8,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.encoder import Encoder
+from deeppre.core.layer import LayerEstimator
+from deeppre.core.loading import build
 from deeppre.data import Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
-from deeppre.estimators.autoencoder import SparseAutoencoder
-from deeppre.estimators.encoder import Encoder
-from deeppre.estimators.layer import LayerEstimator
-from deeppre.estimators.loading import build
-from deeppre.estimators.rbm import RBM
-from deeppre.options import SAMPLING_STEPS, StackOptions, options_of
+from deeppre.options import SAMPLING_STEPS, StackOptions, options_of, require_known, values_of
 from deeppre.options.layers import AutoencoderVariant, RBMVariant
 from deeppre.options.networks import FinetuningOptions
 from deeppre.store.arrays import progress_facts, progress_from
@@ -38,34 +33,11 @@ from deeppre.training.task import Call, Effort, Examples
 from deeppre.training.variants import check_variant, hidden_units
 
 logger = logging.getLogger("deeppre")
-KINDS: dict[str, type[LayerEstimator]] = {"autoencoder": SparseAutoencoder, "rbm": RBM}
+KINDS = {"autoencoder": "SparseAutoencoder", "rbm": "RBM"}
 VARIANTS = {"autoencoder": AutoencoderVariant, "rbm": RBMVariant}
 
 
 class Stack(StackOptions, Encoder):
-    """Layers trained one after another, each on the codes of the one below.
-
-    `layers` is either widths, of which the first may be None for the data's own, or a list of `SparseAutoencoder`s and
-    `RBM`s. Those are cloned, and take from the stack each option that they leave at its default.
-
-    Parameters
-    ----------
-    {options}
-
-    Attributes
-    ----------
-    layers_ : the fitted layers, bottom first
-    engine_, precision_ : what the layers ended in; where they differ, their names joined by "+"
-    n_steps_, history_ : of all the layers together
-    finetuning_ : after `finetune`, a dictionary of its "engine", "precision", "steps", "epochs", "seed" and "history"
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> Stack([64, 32, 16], random_state=0).fit_transform(load_digits().data).shape
-    (1797, 16)
-    """
-
     layers_: list[LayerEstimator]
     finetuning_: dict[str, Any]
 
@@ -74,16 +46,15 @@ class Stack(StackOptions, Encoder):
         """A fitted stack as it is, or a fitted layer as a stack of one."""
         if isinstance(model, Stack):
             return model
-        if type(model) not in KINDS.values():
+        if not isinstance(model, LayerEstimator):
             raise UsageError(
                 f"{name} is a {type(model).__name__}. Give a stack or a layer, as from `deeppre pretrain`."
             )
-        stack = cls([clone(model)])
+        stack = cls([model._unfitted()])
         stack._adopt([model])
         stack._remember(model._intake)
         return stack
 
-    @available_if(lambda self: self._is_belief_network)
     def sample(
         self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
     ) -> np.ndarray:
@@ -91,12 +62,13 @@ class Stack(StackOptions, Encoder):
 
         The parameters are those of `RBM.sample`.
         """
-        check_is_fitted(self)
+        self._require_fitted()
         seed = self.layers_[-1]._drawn_seed(random_state)  # type: ignore[attr-defined]
         return self._in_raw_units(sample_rows(self._layers(), self, n_samples, n_steps, means, seed))
 
-    @property
-    def _is_belief_network(self) -> bool:
+    def _offers(self, method: str) -> bool:
+        if method != "sample":
+            return super()._offers(method)
         layers = getattr(self, "layers_", None) or (self.layers if self._given_layers else [self])
         return all(layer.model == "rbm" for layer in layers)
 
@@ -105,12 +77,9 @@ class Stack(StackOptions, Encoder):
 
         It heeds the stack's `loss` and training options. Those given here, such as `n_iter=100`, take their place.
         """
-        check_is_fitted(self)
-        if unknown := options.keys() - options_of(FinetuningOptions):
-            raise UsageError(
-                f"finetune has no option {min(unknown)}. It takes {', '.join(options_of(FinetuningOptions))}."
-            )
-        chosen = copy.copy(self).set_params(**{**self._left_for_finetuning(options), **options})
+        self._require_fitted()
+        require_known(options, FinetuningOptions, "finetune")
+        chosen = copy.copy(self)._set(**{**self._left_for_finetuning(options), **options})
         layers, seed = self._layers(), chosen._seed()
         with self._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:
             examples = Examples(dataset).split(chosen, call)
@@ -161,7 +130,7 @@ class Stack(StackOptions, Encoder):
 
     @property
     def _trained(self) -> tuple[Layer, ...]:
-        check_is_fitted(self)
+        self._require_fitted()
         return self._layers()
 
     @property
@@ -189,11 +158,11 @@ class Stack(StackOptions, Encoder):
                     "The layers are not those that were trained. Set them back, or call fit to start again."
                 )
             pairs = zip(self.layers_, estimators, strict=True)
-            estimators = [copy.copy(old).set_params(**new.get_params()) for old, new in pairs]
+            estimators = [copy.copy(old)._set(**values_of(new)) for old, new in pairs]
         try:
             self._train_in_turn(estimators, estimators[0]._cut(dataset, fresh), fresh, call)
         except KeyboardInterrupt:
-            if not call.one_pass and (trained := [each for each in estimators if each.__sklearn_is_fitted__()]):
+            if not call.one_pass and (trained := [each for each in estimators if each._is_fitted]):
                 logger.warning("Interrupted: the stack has %d of its %d layers.", len(trained), len(estimators))
                 self._adopt(trained)
             raise
@@ -219,9 +188,9 @@ class Stack(StackOptions, Encoder):
     def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
         """Unfitted layers with all their options set and checked, so that no mistake waits for its layer's turn."""
         if self._given_layers:
-            estimators = [clone(layer) for layer in self.layers]
+            estimators = [layer._unfitted() for layer in self.layers]
         elif self.layers[0] in (None, dataset.shape[1]):
-            estimators = [KINDS[self.model](width) for width in self.layers[1:]]
+            estimators = [self._class_named(KINDS[self.model])(width) for width in self.layers[1:]]
         else:
             raise UsageError(
                 f"{dataset.name} has {dataset.shape[1]} features, but the layers start with {self.layers[0]}. The "
@@ -248,7 +217,7 @@ class Stack(StackOptions, Encoder):
 
     def _handed_to(self, estimators: list[LayerEstimator], depth: int) -> dict[str, Any]:
         """The stack's options as one layer takes them. Above the bottom, visible units suit the codes below."""
-        shared: dict[str, Any] = self.get_params(deep=False) | ({"binarize": None} if depth else {})
+        shared: dict[str, Any] = values_of(self) | ({"binarize": None} if depth else {})
         if depth and hidden_units(estimators[depth - 1]) == "sigmoid":
             shared |= {"visible": "bernoulli", "decoder": "sigmoid"}
         elif depth:
@@ -266,7 +235,7 @@ class Stack(StackOptions, Encoder):
         return {"layers": layers, "finetuning": getattr(self, "finetuning_", None)}, {}
 
     def _restore(self, saved: SavedModel) -> None:
-        self._adopt([build(part) for part in saved.facts["layers"]])
+        self._adopt([build(part, self._class_named) for part in saved.facts["layers"]])
         for estimator, layer in zip(self.layers_, saved.layers, strict=True):
             estimator._restore(replace(saved, layers=(layer,)))
         if facts := saved.facts["finetuning"]:

@@ -1,34 +1,38 @@
 """What every classifier has: labels of any kind, and its classes."""
 
+import logging
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d
 
+from deeppre.core.model import Model
 from deeppre.data import Dataset
 from deeppre.errors import UsageError
-from deeppre.estimators.model import Model
 
+logger = logging.getLogger("deeppre")
 MOST_CLASSES = 2**16
+TELLING_ROWS = 20  # in fewer, each row may well have a class of its own
 
 
-class Classifier(ClassifierMixin, Model):
+class Classifier(Model):
     classes_: np.ndarray
+
+    def predict(self, X: Any) -> np.ndarray:
+        raise NotImplementedError
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the rows that are given their own class. Without `y`, the labels are those of `X`."""
-        if y is None:
-            with self._checked(X) as dataset:
-                return self.score(dataset, self._labels_of(dataset, None), sample_weight)
-        if (kind := _kind_of(y)) != _kind_of(self.classes_):
-            raise UsageError(
-                f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
-                f"{self.classes_.tolist()[0]!r}. Give labels like those of training."
-            )
-        return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
+        with self._checked(X) as dataset:
+            labels = self._labels_of(dataset, y)
+            if (kind := _kind_of(labels)) != _kind_of(self.classes_):
+                raise UsageError(
+                    f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
+                    f"{self.classes_.tolist()[0]!r}. Give labels like those of training."
+                )
+            return float(np.average(self.predict(dataset) == labels, weights=sample_weight))
+
+    def _as_array(self, y: Any) -> np.ndarray:
+        return np.asarray(y)
 
     def _labels_of(self, dataset: Dataset, y: Any) -> np.ndarray:
         y = dataset.labels if y is None else y
@@ -38,8 +42,7 @@ class Classifier(ClassifierMixin, Model):
                 "Otherwise a classifier requires y to be passed, but the target y is None."
             )
         try:
-            labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
-            check_classification_targets(labels)
+            _require_classes(labels := self._as_array(y))
         except (TypeError, ValueError) as error:
             raise UsageError(f"The labels of {dataset.name} are not one class for each row. {error}") from error
         if len(labels) != len(dataset):
@@ -51,6 +54,8 @@ class Classifier(ClassifierMixin, Model):
     def _numbered(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The sorted classes, which are those of the labels unless they are given, and each row's place among them."""
         found, numbers = np.unique(self._labels_of(dataset, y), return_inverse=True)
+        if classes is None and len(numbers) > TELLING_ROWS and 2 * len(found) > len(numbers):
+            logger.warning("%d rows have %d classes. Check that those are the labels.", len(numbers), len(found))
         classes = found if classes is None else np.unique(classes)
         if not 1 < len(classes) <= MOST_CLASSES:
             raise UsageError(
@@ -71,5 +76,18 @@ class Classifier(ClassifierMixin, Model):
         self.classes_ = np.array(facts["classes"], facts["class_type"])
 
 
-def _kind_of(labels: Any) -> str:
-    return "text" if isinstance(next(np.asarray(labels).flat, None), str | bytes) else "numbers"
+def _require_classes(labels: np.ndarray) -> None:
+    """scikit-learn's checks look for the words "Unknown label type"."""
+    if labels.ndim != 1:
+        raise ValueError(f"They have the shape {labels.shape}. Give one column.")
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all():
+            raise ValueError("Some are NaN or infinite. Leave out those rows.")
+        if (labels % 1).any():
+            raise ValueError("Unknown label type: continuous. Give whole numbers or words.")
+    elif labels.dtype.kind not in "biuU" and not all(isinstance(label, str) for label in labels):
+        raise ValueError("Unknown label type. Give whole numbers or words, with none missing.")
+
+
+def _kind_of(labels: np.ndarray) -> str:
+    return "text" if isinstance(labels[0], str) else "numbers"

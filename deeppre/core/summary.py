@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from deeppre.core import core_class
+from deeppre.options import options_of
+
 if TYPE_CHECKING:
     from deeppre.data import Intake, Scaling
     from deeppre.training.layer import Layer
@@ -84,7 +87,8 @@ def facts_in_words(model: Any) -> dict[str, str]:
 
 
 def options_in_words(model: Any) -> dict[str, str]:
-    return {name: _option_in_words(value) for name, value in model._description()["options"].items()}
+    options = model._description()["options"]
+    return {name: "default" if v is None else v if isinstance(v, str) else _as_typed(v) for name, v in options.items()}
 
 
 def input_form(intake: Intake) -> dict[str, Any]:
@@ -109,8 +113,12 @@ def scaling_in_words(scaling: Scaling) -> str:
     return "scaled to the units' range column by column"
 
 
-def _option_in_words(value: Any) -> str:
-    """An estimator within an option is shown as it would be typed."""
-    from deeppre.estimators.loading import build
-
-    return "default" if value is None else " ".join(str(build(value)).split())
+def _as_typed(value: Any) -> str:
+    """An option's value in Python. A model within it shows the options that differ from their defaults."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_typed, value))}]"
+    if not isinstance(value, dict):
+        return repr(value)
+    declared = options_of(core_class(value["class"]))
+    given = (f"{name}={_as_typed(v)}" for name, v in sorted(value["options"].items()) if v != declared[name].default)
+    return f"{value['class']}({', '.join(given)})"

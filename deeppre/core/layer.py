@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.encoder import Encoder
 from deeppre.data import Dataset, choose_scaling
 from deeppre.data.binary import BinaryDataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
-from deeppre.estimators.encoder import Encoder
 from deeppre.options import LayerOptions
 from deeppre.store.model_file import SavedModel
 from deeppre.training.fitting import train
@@ -71,7 +70,7 @@ class LayerEstimator(LayerOptions, Encoder):
 
     @property
     def _progress(self) -> Layer:
-        check_is_fitted(self)
+        self._require_fitted()
         return self._layer
 
     def _layers(self) -> tuple[Layer, ...]:

@@ -1,4 +1,4 @@
-"""The commands that run a model file without scikit-learn give what its estimator gives."""
+"""The commands do not wait for scikit-learn, and give what the public classes give."""
 
 import subprocess
 import sys
@@ -8,8 +8,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import deeppre
-from deeppre.estimators import summary
-from deeppre.estimators.stored import StoredModel, open_model
+from deeppre.core import summary
 
 X, y = load_digits(return_X_y=True)
 QUICK = {"n_iter": 5, "precision": "float32", "random_state": 0}
@@ -30,9 +29,14 @@ def models():
         "rbm": deeppre.RBM(8, binarize=0.6, **QUICK).fit(X),
         "stack": stack,
         "binarized": deeppre.Stack([deeppre.RBM(8, binarize=0.3)], **QUICK).fit(X),
-        "finetuned": deeppre.Stack([64, 8], **QUICK).fit(X).finetune(X),
         "classifier": deeppre.StackClassifier(stack, **QUICK).fit(X, y + 10),
     }
+
+
+def imported_by(lines, folder):
+    done = subprocess.run([sys.executable, "-c", COMMANDS, *lines], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
 
 
 def test_commands_give_the_estimators_results_without_importing_scikit_learn(models, tmp_path):
@@ -51,19 +55,28 @@ def test_commands_give_the_estimators_results_without_importing_scikit_learn(mod
         "predict classifier x.npy --probabilities": models["classifier"].predict_proba(X),
     }
     lines += [f"{line} --out {n}.npy" for n, line in enumerate(wanted)]
-    done = subprocess.run([sys.executable, "-c", COMMANDS, *lines], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert not {"sklearn", "scipy", "matplotlib", "duckdb"}.intersection(done.stdout.split())
+    assert not {"sklearn", "scipy", "matplotlib", "duckdb"} & imported_by(lines, tmp_path)
     for n, values in enumerate(wanted.values()):
         np.testing.assert_array_equal(np.load(tmp_path / f"{n}.npy"), values, strict=True)
 
 
-@pytest.mark.parametrize("name", ["rbm", "stack", "finetuned", "classifier"])
-def test_a_stored_model_is_described_as_its_estimator_is(models, name, tmp_path):
-    models[name].save(tmp_path / name)
-    stored, loaded = open_model(tmp_path / name), deeppre.load(tmp_path / name)
-    assert isinstance(stored, StoredModel)
-    for describe in summary.headline, summary.facts_in_words, summary.options_in_words, summary.histories:
-        assert describe(stored) == describe(loaded)
-    for method in "transform", "reconstruction_error", "predict", "sample":
-        assert stored.can(method) == hasattr(loaded, method)
+def test_commands_train_without_scikit_learn_and_save_public_classes(tmp_path):
+    np.save(tmp_path / "x.npy", X[:300])
+    np.save(tmp_path / "y.npy", y[:300] / 1.0)
+    kinds = {
+        "pretrain x.npy --layers 64,16,8 --model rbm --no-pictures": deeppre.Stack,
+        "finetune 0.h5 x.npy": deeppre.Stack,
+        "finetune 0.h5 x.npy --label y.npy": deeppre.StackClassifier,
+        "train backprop x.npy --label y.npy": deeppre.BackpropClassifier,
+        "train recirculation x.npy": deeppre.RecirculationNetwork,
+    }
+    lines = [f"{line} --epochs 1 --engine reference --out {n}.h5" for n, line in enumerate(kinds)]
+    imported = imported_by([*lines, "evaluate 2.h5 x.npy --label y.npy", "inspect 2.h5"], tmp_path)
+    assert "deeppre.core.stack" in imported and "sklearn" not in imported
+    assert [type(deeppre.load(tmp_path / f"{n}.h5")) for n in range(len(kinds))] == list(kinds.values())
+    assert [type(layer) for layer in deeppre.load(tmp_path / "0.h5").layers_] == [deeppre.RBM] * 2
+
+
+def test_a_model_within_an_option_is_shown_as_scikit_learn_would(models):
+    assert summary.options_in_words(models["binarized"])["layers"] == str(models["binarized"].layers)
+    assert summary.options_in_words(models["classifier"])["stack"] == " ".join(str(models["stack"]).split())

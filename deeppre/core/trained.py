@@ -6,14 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.model import Model
+from deeppre.core.room import require_room
 from deeppre.data import Dataset, as_dataset
+from deeppre.data.binary import BinaryDataset
 from deeppre.engines.base import INPUT_TYPES
 from deeppre.errors import UsageError
-from deeppre.estimators.model import Model
-from deeppre.estimators.room import require_room
-from deeppre.estimators.stored import warn_of_other_units
 from deeppre.options import TrainingOptions, options_of
 from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
 from deeppre.training import defaults
@@ -28,6 +27,7 @@ from deeppre.training.shared_journal import shared_journal
 from deeppre.training.task import Call, Examples
 
 logger = logging.getLogger("deeppre")
+UNIT_CHECK_VALUES = 2**16
 
 
 class Trained(TrainingOptions, Model):
@@ -59,7 +59,7 @@ class Trained(TrainingOptions, Model):
 
     @property
     def _progress(self) -> Learned:
-        """Raises `NotFittedError` before there is any."""
+        """Calls `_require_fitted`."""
         raise NotImplementedError
 
     def _seed(self) -> int:
@@ -119,19 +119,25 @@ class Trained(TrainingOptions, Model):
             if came_from_finite_rows(codes):
                 if X.dtype not in self._derived:  # small arrays have no time for this check on every call
                     self._derived[X.dtype] = True
-                    warn_of_other_units(self, as_dataset(X))
+                    self._warn_of_other_units(as_dataset(X))
                 return codes
         with self._checked(X) as dataset:
-            warn_of_other_units(self, dataset)
+            self._warn_of_other_units(dataset)
             return chain(dataset)
+
+    def _warn_of_other_units(self, dataset: Dataset) -> None:
+        """Of data in the form of the training data, judged by its first rows."""
+        dataset = dataset.source if isinstance(dataset, BinaryDataset) else dataset
+        rows = dataset.read(0, -(-UNIT_CHECK_VALUES // dataset.shape[1]))
+        if doubt := self._layers()[0].doubt_about(rows):
+            logger.warning("%s %s. Give it in the units of the training data.", dataset.name, doubt)
 
     def _chain(self, downwards: bool) -> Chain:
         return self._kept(downwards, lambda: Chain.of(self._layers(), downwards, self))
 
     def _kept(self, key: Hashable, make: Callable[[], Chain]) -> Chain:
         """The chain that was last made for this purpose, while the layers and the options are the same."""
-        if "_derived" not in self.__dict__:
-            check_is_fitted(self)
+        self._require_fitted()
         source = (self._layers(), self.engine, self.n_jobs, self.memory)
         cached = self._derived.get(key)
         if cached is None or cached[0] != source:

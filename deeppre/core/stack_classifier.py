@@ -1,16 +1,14 @@
-"""A pretrained stack with a softmax on top, as a scikit-learn classifier."""
+"""A pretrained stack with a softmax on top."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
+from deeppre.core.network_classifier import NetworkClassifier
 from deeppre.data import Dataset, Intake, Scaling, code_budget
 from deeppre.errors import UsageError
-from deeppre.estimators.network_classifier import NetworkClassifier
-from deeppre.estimators.stack import Stack
 from deeppre.options import options_of
 from deeppre.options.networks import StackClassifierOptions
 from deeppre.training.fitting import train
@@ -25,29 +23,6 @@ HANDED_DOWN = ("scaling", "engine", "n_jobs", "memory", "verbose", "callback", "
 
 
 class StackClassifier(StackClassifierOptions, NetworkClassifier):
-    """A stack's encoder with a softmax on top, trained together on the cross-entropy of the labels.
-
-    The training options are those of the fine-tuning; the stack has its own for pretraining. `clone`, and so a grid
-    search, forgets that a stack was fitted unless it is wrapped in scikit-learn's `FrozenEstimator`.
-
-    Parameters
-    ----------
-    {options}
-
-    Attributes
-    ----------
-    classes_ : the labels, sorted
-    coefs_, intercepts_ : each layer's weights (inputs, units) and biases, the softmax's last
-    engine_, precision_, seed_, n_steps_, history_ : what fine-tuning really used and did
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> X, y = load_digits(return_X_y=True)
-    >>> StackClassifier(Stack([64, 32]), random_state=0).fit(X, y).score(X, y) > 0.95
-    True
-    """
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Without `y`, the labels are those that came with `X`, as from `open_data(path, label=...)`."""
         seed, given = self._seed(), self._fitted_stack
@@ -60,7 +35,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Make one pass of fine-tuning over `X`. The first call pretrains an unfitted stack, and fixes the classes."""
-        if not self.__sklearn_is_fitted__():
+        if not self._is_fitted:
             seed, given = self._seed(), self._fitted_stack
             with self._fitting(X, True, seed) as dataset:
                 classes, examples = self._examples(dataset, y, classes)
@@ -75,7 +50,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
     @property
     def _fitted_stack(self) -> Any:
         stack = getattr(self.stack, "estimator", self.stack)  # of a FrozenEstimator
-        return stack if stack is not None and stack.__sklearn_is_fitted__() else None
+        return stack if stack is not None and stack._is_fitted else None
 
     def check_options(self) -> None:
         super().check_options()
@@ -97,7 +72,7 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         return replace(given._intake, encoding=given.encoding_ and (dataset.encoding or given.encoding_))  # type: ignore[no-any-return]
 
     def _pretrained(self, dataset: Dataset, call: Call) -> tuple[Layer, ...]:
-        stack = Stack() if self.stack is None else clone(self.stack)
+        stack = self._class_named("Stack")() if self.stack is None else self.stack._unfitted()
         for name in HANDED_DOWN:
             if getattr(stack, name) == options_of(stack)[name].default:
                 setattr(stack, name, getattr(self, name))

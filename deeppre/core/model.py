@@ -1,29 +1,28 @@
-"""What every estimator has: it takes data in any form, remembers that form, and can be saved."""
+"""What every model has: it takes data in any form, remembers that form, and can be saved."""
 
-import copy
-import inspect
 import logging
 import math
 import os
-import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
 
+from deeppre.core import core_class
 from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_dataset
 from deeppre.data.sets import is_paths
-from deeppre.estimators.stored import admitted
+from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
 from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
 from deeppre.training.ranks import Ranks
+from deeppre.training.threads import thread_count
 
 logger = logging.getLogger("deeppre")
+PATCH_INPUT = options_of(CommonOptions)["patch_input"]
 
 
 class Derived(dict[Any, Any]):
@@ -33,37 +32,57 @@ class Derived(dict[Any, Any]):
         return type(self), ()
 
 
-class Model(CommonOptions, BaseEstimator):
+class Model(CommonOptions):
     n_features_in_: int
     _derived: Derived
     _intake: Intake
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        """Put the declared options where a docstring says `{options}`."""
-        super().__init_subclass__(**keywords)
-        entries = (
-            f"{name} : default={option.default!r}\n"
-            + textwrap.indent(textwrap.fill(f"{option.help} Takes {option.rule.wording}.", 100), "    ")
-            for name, option in options_of(cls).items()
-        )
-        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{options}", "\n".join(entries))
+    # `estimators.protocol.Estimator` answers these five as scikit-learn would.
+
+    _class_named = staticmethod(core_class)  # for the models that this one makes
+
+    def _require_fitted(self) -> None:
+        if not self._is_fitted:
+            raise AttributeError(f"This {type(self).__name__} is not fitted.")
+
+    def _unfitted(self) -> Self:
+        """A new model with the same options."""
+        return replace(self)
+
+    def _column_names(self, frame: Any) -> np.ndarray | None:
+        return None
+
+    def _require_column_names(self, frame: Any) -> None:
+        """That they are those of training. No command gives a model a frame."""
+
+    @property
+    def _is_fitted(self) -> bool:
+        return "_derived" in self.__dict__
+
+    def _offers(self, method: str) -> bool:
+        """Whether the model, with its present options, has this method."""
+        return hasattr(type(self), method)
+
+    def _set(self, **options: Any) -> Self:
+        self.__dict__.update(options)
+        return self
 
     @property
     def sample_shape_(self) -> tuple[int, ...]:
         """The shape of a training sample before it was flattened."""
-        check_is_fitted(self)
+        self._require_fitted()
         return self._intake.sample_shape
 
     @property
     def encoding_(self) -> TableEncoding | None:
         """How the training table's columns became features."""
-        check_is_fitted(self)
+        self._require_fitted()
         return self._intake.encoding
 
     @property
     def preparation_(self) -> PatchPreparation | None:
         """What had been done to the training patches."""
-        check_is_fitted(self)
+        self._require_fitted()
         return self._intake.preparation
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -80,7 +99,7 @@ class Model(CommonOptions, BaseEstimator):
         return export_model(path, self._saved(), self.patch_input, dtype)
 
     def _saved(self) -> SavedModel:
-        check_is_fitted(self)
+        self._require_fitted()
         self.check_options()
         names = getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
@@ -111,17 +130,17 @@ class Model(CommonOptions, BaseEstimator):
     def _fitting(self, X: Any, fresh: bool, seed: int = 0) -> Iterator[Dataset]:
         """The data to train on. If the block calls `_fitted`, however it ends, a `fresh` model remembers its form."""
         self.check_options()
-        columns, before = BaseEstimator(), self.__dict__.get("_derived")  # the first holds the columns' names
+        before = self.__dict__.get("_derived")
         with Ranks(self.comm).together(), self._training_data(X, seed) if fresh else self._checked(X) as dataset:
-            if fresh and hasattr(X, "columns"):
-                validate_data(columns, X, skip_check_array=True)
+            names = self._column_names(X) if fresh and hasattr(X, "columns") else None
             try:
                 yield dataset
             finally:
                 if self.__dict__.get("_derived") is not before:
                     if fresh:
                         self.__dict__.pop("feature_names_in_", None)
-                        self.__dict__.update(vars(columns))
+                        if names is not None:
+                            self.feature_names_in_ = names
                     self._remember(self._intake_of(dataset) if fresh else self._intake)
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
@@ -147,55 +166,39 @@ class Model(CommonOptions, BaseEstimator):
     @contextmanager
     def _checked(self, X: Any) -> Iterator[Dataset]:
         """`X` as a dataset in the form of the training data."""
-        check_is_fitted(self)
+        self._require_fitted()
         intake = self._intake
         # A frame of numbers alone is held to scikit-learn's rule: the same columns in the same order.
         by_encoding = intake.encoding and not (intake.encoding.changes_nothing and hasattr(self, "feature_names_in_"))
         if hasattr(X, "columns") and not (by_encoding and hasattr(X, "iloc")):
-            validate_data(self, X, reset=False, skip_check_array=True)
+            self._require_column_names(X)
         with as_dataset(X, intake.encoding, self.n_features_in_) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announce(X, dataset)
-            yield admitted(self, type(self).__name__, dataset)
+            yield self._admitted(dataset)
 
-    @property
-    def _repr_html_(self) -> Callable[[], str]:
-        """In Jupyter a fitted model shows its summary and filters, and any other scikit-learn's diagram."""
-        diagram = super()._repr_html_  # an AttributeError under set_config(display="text")
-        return self._card if self.__sklearn_is_fitted__() else diagram
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self)} | ({"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {})
-
-    def _card(self) -> str:
-        from deeppre.visual.pages import card  # the one import from a folder above: Jupyter asks the model itself
-
-        return card(self)
+    def _admitted(self, dataset: Dataset) -> Dataset:
+        intake = self._intake
+        if dataset.shape[1] != self.n_features_in_:
+            remedy = "Give data like that which it was trained on."
+            if intake.preparation:
+                remedy = f"Give patches of shape {intake.sample_shape}, such as those of {intake.cutting_command}."
+            raise UsageError(
+                f"{dataset.name} has {dataset.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. {remedy}"
+            )
+        PATCH_INPUT.require(self.patch_input, "patch_input")
+        dataset = intake.admit(dataset, self.patch_input, thread_count(self.n_jobs))
+        return layers[0].cut(dataset) if (layers := self._layers()) else dataset
 
     def __getstate__(self) -> dict[str, Any]:
         """A communicator means nothing in another process."""
-        return {**super().__getstate__(), "comm": None}
+        return {**self.__dict__, "comm": None}
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
-
-    def __sklearn_clone__(self) -> Self:
-        """A clone shares the communicator, which cannot be copied."""
-        alone = copy.copy(self)
-        alone.comm = None
-        twin: Self = BaseEstimator.__sklearn_clone__(alone)
-        twin.comm = self.comm
-        return twin
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_derived" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 def _plain(value: Any) -> Any:

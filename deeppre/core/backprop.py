@@ -1,4 +1,4 @@
-"""A classifier with one hidden layer, trained by batch backpropagation, as a scikit-learn estimator."""
+"""A classifier with one hidden layer, trained by batch backpropagation."""
 
 import copy
 import math
@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
+from deeppre.core.network_classifier import NetworkClassifier
 from deeppre.data import Dataset, Scaling, Statistics, choose_scaling
 from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit
-from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.options.networks import BackpropOptions
 from deeppre.training.fitting import train
 from deeppre.training.links import links_up, random_link
@@ -26,28 +25,6 @@ FULL_PACE_INPUTS = 25  # a step moves a unit by the sum of its weights' steps, s
 
 
 class BackpropClassifier(BackpropOptions, NetworkClassifier):
-    """One hidden layer and an output for each class, trained from random weights.
-
-    "sgd", "cg" and "lbfgs" make one update a pass. The default, Adam, takes batches of up to 128 rows.
-
-    Parameters
-    ----------
-    {options}
-
-    Attributes
-    ----------
-    classes_ : the labels, sorted
-    coefs_, intercepts_ : the two layers' weights (inputs, units) and biases, for the scaled data
-    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> X, y = load_digits(return_X_y=True)
-    >>> BackpropClassifier(20, random_state=0).fit(X, y).score(X, y) > 0.99
-    True
-    """
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Without `y`, the labels are those that came with `X`, as from `open_data(path, label=...)`."""
         seed = self._seed()
@@ -59,17 +36,15 @@ class BackpropClassifier(BackpropOptions, NetworkClassifier):
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Make one pass over `X`. The first call fixes the scaling and the classes."""
-        fresh = not self.__sklearn_is_fitted__()
+        fresh = not self._is_fitted
         seed = self._seed() if fresh else self.seed_
         with self._fitting(X, fresh, seed) as dataset:
             classes, examples = self._examples(dataset, y, classes if fresh else self.classes_)
             self._train(examples, classes, fresh, Call(seed, one_pass=True))
         return self
 
-    @available_if(lambda self: self.outputs == "softmax")
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each row's chance of each of `classes_`."""
-        return self._encode(X)
+    def _offers(self, method: str) -> bool:
+        return super()._offers(method) and (method != "predict_proba" or self.outputs == "softmax")
 
     def _train(self, examples: Examples, classes: np.ndarray, fresh: bool, call: Call) -> None:
         examples = examples.split(self, call)

@@ -3,21 +3,18 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.trained import Trained
 from deeppre.data import Dataset, as_dataset
 from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
 from deeppre.errors import UsageError
-from deeppre.estimators.stored import in_raw_units
-from deeppre.estimators.trained import Trained
 from deeppre.training.evaluation import variance_kept
 from deeppre.training.scoring import RowScores
 from deeppre.training.task import Call, Examples
 from deeppre.training.threads import thread_count
 
 
-class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):
+class Encoder(Trained):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train from new weights on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
         seed = self._seed()
@@ -27,7 +24,7 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Make one pass over `X`, in batches, from the present weights. The first call fixes the scaling."""
-        fresh = not self.__sklearn_is_fitted__()
+        fresh = not self._is_fitted
         seed = self._seed() if fresh else self.seed_
         with self._fitting(X, fresh, seed) as dataset:
             self._train(dataset, fresh, Call(seed, one_pass=True))
@@ -81,14 +78,15 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):
         return dataset
 
     def _in_raw_units(self, rows: np.ndarray) -> np.ndarray:
-        return in_raw_units(self, rows)
+        """Undo the patches' preparation, in place where the rows' type allows it."""
+        if (preparation := self._intake.preparation) is None or self.patch_input == "prepared":
+            return rows
+        rows, step = rows.astype(np.result_type(rows, np.float32), copy=False), -(-(2**22) // rows.shape[1])
+        for first in range(0, len(rows), step):
+            rows[first : first + step] = preparation.invert(rows[first : first + step])
+        return rows
 
     @property
     def _n_features_out(self) -> int:
-        check_is_fitted(self)
+        self._require_fitted()
         return int(self._layers()[-1].weights.shape[1])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64" if self.precision == "float64" else "float32"]
-        return tags

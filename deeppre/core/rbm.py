@@ -1,37 +1,24 @@
-"""The restricted Boltzmann machine as a scikit-learn estimator."""
+"""The restricted Boltzmann machine."""
 
 from typing import Any
 
 import numpy as np
 
+from deeppre.core.layer import LayerEstimator
 from deeppre.errors import UsageError
-from deeppre.estimators.layer import LayerEstimator
 from deeppre.options import SAMPLING_STEPS, RBMOptions
 from deeppre.training.chains import draw_states, require_rbms, sample_rows, visible_states
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
-from deeppre.training.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
 
 
 class RBM(RBMOptions, LayerEstimator):
-    """A restricted Boltzmann machine, trained by contrastive divergence, from the data or from persistent chains.
-
-    Parameters
-    ----------
-    {options}
-
-    Attributes
-    ----------
-    components_ : the weights, (hidden, visible), for the scaled data
-    intercept_hidden_, intercept_visible_ : the biases
-    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> RBM(32, random_state=0).fit_transform(load_digits().data).shape
-    (1797, 32)
-    """
+    @property
+    def h_samples_(self) -> np.ndarray:
+        """The hidden states of the persistent chains, (chains, hidden). A model file does not keep them."""
+        if (chains := self._progress.variables.get("chains")) is None:
+            raise AttributeError("h_samples_ are the states of persistent chains. Train with persistent=True.")
+        return chains.copy()
 
     def gibbs(self, v: Any) -> np.ndarray:
         """Sample the hidden units given `v`, then the visible ones.
@@ -85,6 +72,8 @@ class RBM(RBMOptions, LayerEstimator):
         return_error : whether to give the standard error too, which is 0 for an exact sum
         random_state : of the annealing; by default the model's seed
         """
+        from deeppre.training.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
+
         if method not in ("auto", "exact", "ais"):
             raise UsageError(f"method must be one of 'auto', 'exact', 'ais', not {method!r}.")
         if (layer := self._rbm).hidden_units == "relu":

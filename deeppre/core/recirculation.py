@@ -1,15 +1,14 @@
-"""The recirculation network as a scikit-learn estimator."""
+"""The recirculation network."""
 
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.encoder import Encoder
 from deeppre.data import Dataset, choose_scaling
 from deeppre.errors import UsageError
-from deeppre.estimators.encoder import Encoder
 from deeppre.options.networks import RecirculationOptions
 from deeppre.store.model_file import SavedModel
 from deeppre.training.fitting import train
@@ -28,24 +27,6 @@ HABITS = Habits(adam_rate=0.2, steps=3000, most_epochs=3000, whole_batches=True)
 
 
 class RecirculationNetwork(RecirculationOptions, Encoder):
-    """A compressor of logistic units with no biases, n-p-n, trained by backpropagation with one update a pass.
-
-    Parameters
-    ----------
-    {options}
-
-    Attributes
-    ----------
-    components_, decoder_ : the hidden and the output layer's weights, each (hidden, visible), for the scaled data
-    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> RecirculationNetwork(8, random_state=0).fit_transform(load_digits().data).shape
-    (1797, 8)
-    """
-
     _layer: Layer
     _learned: Learned  # a `Network`, unless the model was loaded
 
@@ -63,7 +44,7 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
 
     @property
     def _progress(self) -> Layer:
-        check_is_fitted(self)
+        self._require_fitted()
         return self._layer
 
     @cached_property

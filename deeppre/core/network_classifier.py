@@ -4,11 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from deeppre.core.classifier import Classifier
+from deeppre.core.trained import Trained
 from deeppre.data import Dataset
-from deeppre.estimators.classifier import Classifier
-from deeppre.estimators.trained import Trained
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
 from deeppre.training.layer import Layer
@@ -25,12 +24,12 @@ class NetworkClassifier(Classifier, Trained):
     @property
     def coefs_(self) -> list[np.ndarray]:
         """Each layer's weights, (inputs, units), for the scaled data."""
-        check_is_fitted(self)
+        self._require_fitted()
         return [layer.weights.copy() for layer in self._dense]
 
     @property
     def intercepts_(self) -> list[np.ndarray]:
-        check_is_fitted(self)
+        self._require_fitted()
         return [layer.centred_on(0).variables["hidden_bias"].copy() for layer in self._dense]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -44,7 +43,7 @@ class NetworkClassifier(Classifier, Trained):
 
     @property
     def _progress(self) -> Learned:
-        check_is_fitted(self)
+        self._require_fitted()
         return self._learned
 
     @cached_property
