@@ -12,9 +12,9 @@ import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
-from deeppre.data.order import Window, largest_share, row_order, window_rows
-from deeppre.data.raw import TemporaryDataset
+from deeppre.data.order import RowOrder, Window, largest_share, window_rows
 from deeppre.data.split import chosen_rows
+from deeppre.data.unpacking import Unpacked, pays_to_unpack
 from deeppre.errors import UsageError
 from deeppre.parts import WHOLE, Part
 
@@ -36,7 +36,6 @@ class Chunk(NamedTuple):
     rows: np.ndarray
     order: np.ndarray
     epoch: int
-    ends_epoch: bool
     labels: np.ndarray | None = None  # one for each of `rows`
 
 
@@ -68,13 +67,13 @@ class Loader:
             one_window = len(dataset) <= max(most_rows, batch_size)
             if (len(dataset) if one_window else 2 * max(most_rows, batch_size)) * _row_bytes(dataset) > memory:
                 most_rows = _rows_within(memory, dataset, batch_size)
-        self._order = row_order(dataset.shape, batch_size, shuffle, most_rows, part or WHOLE)
+        self._order = RowOrder(dataset.shape, batch_size, shuffle, most_rows, part or WHOLE)
         self._seed, self._batch_size, self._mixes = seed, batch_size, shuffle and part is None
         if part and part != WHOLE:
             own = self._order.own_rows
             dataset, labels = chosen_rows(dataset, own), None if labels is None else labels[own]
         self._dataset, self._labels, self._resident = dataset, labels, dataset.in_place()
-        self._fits = len(dataset) <= max(most_rows, self._order.window_rows)
+        self._streams = self._resident is None and len(dataset) > most_rows and len(dataset) > self._order.window_rows
         self._buffers: list[np.ndarray] = []
         self._stream = ExitStack()
         self._files = ExitStack()
@@ -83,7 +82,7 @@ class Loader:
         """The chunks of these epochs. Reading starts at once. A new call ends the last, and takes its buffers."""
         self._stream.close()
         epochs = range(first_epoch, first_epoch + n_epochs)
-        if self._resident is not None or self._fits:
+        if not self._streams:
             return self._from_memory(epochs)
         stream = self._stream.enter_context(closing(_prefetched(lambda stop: self._fill(epochs, stop))))
         return self._stream.enter_context(closing(self._timed(stream)))
@@ -110,7 +109,7 @@ class Loader:
             labels[kept] = self._labels
         for epoch, laid_out in zip(epochs, self._order.wholes(self._seed, epochs), strict=True):
             order = self._mixed(laid_out, epoch)
-            yield Chunk(rows, order if kept is None else kept[order], epoch, True, labels)
+            yield Chunk(rows, order if kept is None else kept[order], epoch, labels)
 
     def _mixed(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """Unless a batch has parts, the rows within it are shuffled too, for those who learn them one by one."""
@@ -131,16 +130,16 @@ class Loader:
     def _fill(self, epochs: range, stop: threading.Event) -> Iterator[Chunk]:
         """Runs on the loader's thread."""
         if not self._buffers:
-            if self._order.shuffle and self._dataset.rows_stored_together > 2 * self._order.block_rows:
-                self._dataset = self._unpacked(stop)
+            must_unpack = self._dataset.rows_stored_together > 2 * self._order.block_rows
+            if self._order.shuffle and (must_unpack or pays_to_unpack(self._dataset)):
+                self._dataset = self._files.enter_context(Unpacked(self._dataset, available_cpus(), self._memory, stop))
             self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
         buffers = itertools.cycle(self._buffers)
-        for epoch in epochs:
-            for number, window in enumerate(self._order.windows(self._seed, epoch), 1):
-                rows = next(buffers)[: window.lengths.sum()]
-                self._read_blocks(window, rows, stop)
-                labels = None if self._labels is None else self._labels[window.numbers]
-                yield Chunk(rows, self._mixed(window.order, epoch), epoch, number == self._order.n_windows, labels)
+        for epoch, window in self._order.windows(self._seed, epochs):
+            rows = next(buffers)[: window.lengths.sum()]
+            self._read_blocks(window, rows, stop)
+            labels = None if self._labels is None else self._labels[window.numbers]
+            yield Chunk(rows, self._mixed(window.order, epoch), epoch, labels)
 
     def _read_blocks(self, window: Window, out: np.ndarray, stop: threading.Event) -> None:
         places = np.column_stack([window.starts, window.lengths, window.lengths.cumsum()])[window.lengths > 0].tolist()
@@ -157,16 +156,6 @@ class Loader:
             return
         with ThreadPoolExecutor(readers, "deeppre-loader") as threads:
             list(threads.map(read, (places[first::readers] for first in range(readers))))
-
-    def _unpacked(self, stop: threading.Event) -> Dataset:
-        """A plain copy on disk, of data that would otherwise be decoded many times over in every epoch."""
-        source = self._dataset
-        copy = self._files.enter_context(TemporaryDataset(source.shape, source.row_dtype, f"a copy of {source.name}"))
-        for start, rows in _pieces(source, _piece_rows(source, self._memory)):
-            if stop.is_set():
-                raise CancelledError
-            copy.write(start, rows)
-        return copy
 
 
 def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, np.ndarray], None, None]:

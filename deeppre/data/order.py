@@ -5,11 +5,13 @@ and so on. A file sorted by class thus gives each batch its share of every class
 every batch needs one part of the data, the same in every epoch.
 
 An epoch is cut into windows of whole batches, which fit in memory. A window gets a block, which a file reads quickly,
-from each stretch of each lane, and the rows that it has of a lane are shuffled.
+from each stretch of each lane. Each place in a batch then has a run of the window's rows, one for each batch. All
+places go through their runs by one random cycle, which each enters at a random point of its own. So the rows at any two
+places are independent, as after a shuffle, with no draw for each row.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +22,9 @@ BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 4096
 BLOCKS_PER_WINDOW = 256  # also the most lanes
 WINDOW_VALUES = 2**24  # bounds the window of very wide data
-# Rows are shuffled by sorting words that hold a lane, random bits and a place in the window.
-LANE_SHIFT, RANDOM_BITS, PLACE_BITS = 56, np.uint64(0x00FFFFFF00000000), np.uint64(0xFFFFFFFF)
-FEW_ROWS, EPOCHS_AT_ONCE = 2**16, 16
+EPOCH_DRAWS = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance between epochs in the generator's period: PCG64's jump
+
+Random = np.random.Generator | None  # None where rows keep their order
 
 
 class Window(NamedTuple):
@@ -64,111 +66,144 @@ class RowOrder:
         self._size = size = min(batch_size, shape[0])
         self._full, self._rest = divmod(shape[0], size)
         steps, most_rows = self._full + bool(self._rest), most_rows or window_rows(shape[1])
-        self.n_windows = 1 if shape[0] <= most_rows else -(-steps // max(1, most_rows // size))
-        batches = np.minimum(np.arange(self.n_windows + 1) * steps // self.n_windows, self._full)  # whole ones, so far
-        self._batches = np.diff(batches)
-
-        # The places that each lane has in a whole batch and in the short one. Without shuffling, the part is one lane.
-        lanes = min(size, BLOCKS_PER_WINDOW)
+        self._n_windows = 1 if shape[0] <= most_rows else -(-steps // max(1, most_rows // size))
+        self._n_lanes = lanes = min(size, BLOCKS_PER_WINDOW)
         self._lanes = own = part.around(lanes)
-        if shuffle:
-            self._edges = [np.arange(own.start, own.stop + 1) * n // lanes for n in (size, self._rest)]
-        else:
-            self._edges = [np.array([part.around(n).start, part.around(n).stop]) for n in (size, self._rest)]
-        wide, short = self._widths = [np.diff(edges) for edges in self._edges]
-        self._stretches = min(BLOCKS_PER_WINDOW // (lanes if shuffle else 1), int(self._batches.max()))
-        shares = np.diff(
-            (batches + np.arange(self._stretches)[:, None]) // self._stretches
-        )  # they add up to `_batches`
-        self._lengths = wide[:, None, None] * shares  # lanes, stretches, windows
-        self._lengths[:, -1, -1] += short
-        self._lengths = self._lengths.reshape(-1, self.n_windows)
-        self.window_rows = int(self._lengths.sum(0).max())
-        self.block_rows = -(-self.window_rows // len(self._lengths))
-        self._forms: dict[tuple[int, bool], tuple[np.ndarray, np.ndarray, int]] = {}
+        # The places that the part may get, in a whole batch and in the short one.
+        self._places = [
+            slice(own.start * n // lanes, own.stop * n // lanes) if shuffle else part.around(n)
+            for n in (size, self._rest)
+        ]
 
     @property
     def own_rows(self) -> np.ndarray:
         """The numbers, ascending, of the rows that the part may get."""
-        (first, first_short), (wide, short) = (e[0] for e in self._edges), (w.sum() for w in self._widths)
+        whole, short = self._places
         if self.shuffle:
-            return self._full * first + first_short + np.arange(self._full * wide + short)
-        starts = np.arange(self._full + 1) * self._size + np.repeat([first, first_short], [self._full, 1])
-        return row_numbers(starts, np.repeat([wide, short], [self._full, 1]))
+            return np.arange(self._full * whole.start + short.start, self._full * whole.stop + short.stop)
+        batches = np.arange(self._full)[:, None] * self._size + np.arange(whole.start, whole.stop)
+        return np.append(batches, self._full * self._size + np.arange(short.start, short.stop))
 
-    def windows(self, seed: int, epoch: int) -> Iterator[Window]:
-        random = _random(seed, epoch)
-        starts = self._deal(random)
-        for n, batches in enumerate(self._batches.tolist()):
-            if self._lengths[:, n].any():
-                (order,) = self._orders([random], batches, self._rest * (n == self.n_windows - 1))
-                yield Window(starts[:, n], self._lengths[:, n], order)
-            else:  # a short batch with nothing in this part, so any row will do
-                yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), np.zeros(self._rest, np.int64))
+    @property
+    def window_rows(self) -> int:
+        return int(self._lengths.sum(0).max())
+
+    @property
+    def block_rows(self) -> int:
+        return -(-self.window_rows // len(self._lengths))
+
+    def windows(self, seed: int, epochs: range) -> Iterator[tuple[int, Window]]:
+        """Each with its epoch."""
+        for epoch, random in zip(epochs, self._generators(seed, epochs), strict=True):
+            for window in self._windows(random):
+                yield epoch, window
 
     def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
-        """Each epoch's sequence as row numbers, for data that is all in memory. Short ones are made together."""
-        together = max(1, min(EPOCHS_AT_ONCE, FEW_ROWS // (self._full * self._size)))
-        if self.n_windows == 1:
-            for first in range(0, len(epochs), together):
-                randoms = [_random(seed, epoch) for epoch in epochs[first : first + together]]
-                yield from self._orders(randoms, self._full, self._rest)
+        """Each epoch's sequence as row numbers, for data that is all in memory."""
+        for random in self._generators(seed, epochs):
+            if self._n_windows == 1 or random is None:
+                yield self._order(random, self._full, self._rest)
+                continue
+            whole, done = np.empty(self._full * self._size + self._rest, np.int64), 0
+            for window in self._windows(random):  # "clip" spares `take` a buffer
+                window.numbers.take(window.order, out=whole[done : (done := done + len(window.order))], mode="clip")
+            yield whole
+
+    def _generators(self, seed: int, epochs: range) -> Iterator[Random]:
+        """Moving one generator to each epoch's place is several times faster than seeding another."""
+        if not self.shuffle:
+            yield from (None for _ in epochs)
+            return
+        bits = np.random.PCG64(seed)
+        random, seeded = np.random.Generator(bits), bits.state
+        for epoch in epochs:
+            bits.state = seeded
+            bits.advance((epoch + 1) * EPOCH_DRAWS)  # the first weights are drawn from the start
+            yield random
+
+    def _windows(self, random: Random) -> Iterator[Window]:
+        starts = self._deal(random)
+        for n, batches in enumerate(np.diff(self._batches_before).tolist()):
+            order = self._order(random, batches, self._rest * (n == self._n_windows - 1))
+            if self._lengths[:, n].any():
+                yield Window(starts[:, n], self._lengths[:, n], order)
+            else:  # a short batch with nothing in this part, so any row will do
+                yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), order)
+
+    def _order(self, random: Random, batches: int, rest: int) -> np.ndarray:
+        """Of a window with this many whole batches and `rest` rows more. All parts draw the same numbers."""
+        order = np.zeros(batches * self._size + rest, np.int64)
+        whole = order[: batches * self._size].reshape(batches, self._size)[:, self._places[0]]
+        short = order[batches * self._size :][self._places[1]]
+        if random is None:
+            whole[...] = np.arange(whole.size).reshape(whole.shape)
+            short[...] = np.arange(whole.size, whole.size + len(short))
+            return order
+        runs = np.arange(whole.shape[1]) * batches  # where each place's begins
+        if rest:  # a lane's rows for the short batch lie after its runs
+            wide, narrow = self._widths
+            runs += (narrow.cumsum() - narrow).repeat(wide)
+            short[...] = np.arange(len(short)) + (wide.cumsum() * batches).repeat(narrow)
+        if batches > 1:
+            cycle = random.permutation(batches)
+            entries = random.bit_generator.random_raw(self._size)[self._places[0]] % batches
+            from_each_entry = np.ndarray((batches, batches), cycle.dtype, np.append(cycle, cycle), 0, cycle.strides * 2)
+            np.add(from_each_entry[entries].T, runs, out=whole)
         else:
-            for epoch in epochs:
-                yield np.concatenate([window.numbers.take(window.order) for window in self.windows(seed, epoch)])
+            whole[...] = runs
+        if rest:
+            self._exchange(random, whole, short)
+        return order
 
-    def _orders(self, randoms: list[np.random.PCG64], batches: int, rest: int) -> np.ndarray:
-        """Of a window with this many whole batches and `rest` rows more: a row for each generator."""
-        words, places, before = self._form(batches, bool(rest))
-        if not self.shuffle or (self._full, self._rest) == (1, 0):  # or there is only one batch to be in
-            return places[None].repeat(len(randoms), 0)
-        keys, after = np.empty((len(randoms), len(words)), np.uint64), len(places) - before - len(words)
-        for own, random in zip(keys, randoms, strict=True):  # the other parts' draws are skipped
-            own[...] = (random.advance(before) if before else random).random_raw(len(words))
-            if after:
-                random.advance(after)
-        keys &= RANDOM_BITS
-        keys |= words
-        keys.sort()
-        keys &= PLACE_BITS
-        return keys.view(np.int64).take(places, axis=1)
+    def _exchange(self, random: np.random.Generator, whole: np.ndarray, short: np.ndarray) -> None:
+        """Swap the short batch's rows with others of their lanes, or it would have the same ones in every epoch."""
+        wide, narrow = self._widths
+        draws = (random.random(self._n_lanes)[self._lanes] * (counts := wide * len(whole) + narrow)).astype(np.int64)
+        lanes = np.arange(len(narrow)).repeat(narrow)
+        in_a_row = draws[lanes] + np.arange(self._places[1].start, self._places[1].stop)  # so no two are the same
+        batches, places = np.divmod(in_a_row % counts[lanes], wide[lanes])
+        moves = batches < len(whole)
+        others = batches[moves], (places + (wide.cumsum() - wide)[lanes])[moves]
+        short[moves], whole[others] = whole[others], short[moves]
 
-    def _deal(self, random: np.random.PCG64) -> np.ndarray:
+    def _deal(self, random: Random) -> np.ndarray:
         """The first row of each block: the windows take a stretch's blocks in a random order."""
         lengths = self._lengths
-        if not self.shuffle or self.n_windows == 1:
+        if random is None or self._n_windows == 1:
             return (lengths.T.cumsum().reshape(lengths.T.shape) - lengths.T).T
-        own = slice(self._lanes.start * self._stretches, self._lanes.stop * self._stretches)
-        in_turn = np.broadcast_to(np.arange(self.n_windows), (BLOCKS_PER_WINDOW, self.n_windows))
-        takers = np.random.Generator(random).permuted(in_turn, axis=1)[own]
-        dealt, starts = np.take_along_axis(lengths, takers, 1), np.empty_like(lengths)
-        np.put_along_axis(starts, takers, dealt.cumsum().reshape(dealt.shape) - dealt, 1)
+        in_turn = np.arange(self._n_windows)[None].repeat(BLOCKS_PER_WINDOW, 0)
+        takers = random.permuted(in_turn, axis=1)[self._lanes.start * self._stretches :][: len(lengths)]
+        taken = np.arange(len(lengths))[:, None], takers
+        dealt, starts = lengths[taken], np.empty_like(lengths)
+        starts[taken] = dealt.cumsum().reshape(dealt.shape) - dealt
         return starts
 
-    def _form(self, batches: int, short: bool) -> tuple[np.ndarray, np.ndarray, int]:
-        """A window's words for sorting; which row, lane by lane, each place takes; and the rows of earlier parts."""
-        if (batches, short) not in self._forms:
-            wide, narrow = self._widths[0], self._widths[1] * short
-            counts = wide * batches + narrow
-            firsts = counts.cumsum() - counts
-            places = np.zeros(batches * self._size + self._rest * short, np.int64)
-            whole, last = places[: batches * self._size].reshape(batches, self._size), places[batches * self._size :]
-            own, own_short = (slice(edges[0], edges[-1]) for edges in self._edges)
-            whole[:, own] = row_numbers(firsts, wide) + np.arange(batches)[:, None] * wide.repeat(wide)
-            last[own_short] = row_numbers(firsts + batches * wide, narrow)
-            words = np.arange(len(counts), dtype=np.uint64).repeat(counts) << LANE_SHIFT
-            before = int(batches * own.start + short * own_short.start)
-            self._forms[batches, short] = words | np.arange(len(words), dtype=np.uint64), places, before
-        return self._forms[batches, short]
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        """How many places each lane has in a whole batch and in the short one. Without shuffling there is one lane."""
+        if not self.shuffle:
+            return np.array([[places.stop - places.start] for places in self._places])
+        edges = np.array([[self._size], [self._rest]]) * np.arange(self._lanes.start, self._lanes.stop + 1)
+        edges //= self._n_lanes
+        return edges[:, 1:] - edges[:, :-1]
 
+    @cached_property
+    def _batches_before(self) -> np.ndarray:
+        """The whole ones, before each window and the end."""
+        steps = self._full + bool(self._rest)
+        return np.minimum(np.arange(self._n_windows + 1) * steps // self._n_windows, self._full)
 
-def _random(seed: int, epoch: int) -> np.random.PCG64:
-    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch,)))
+    @cached_property
+    def _stretches(self) -> int:
+        """Of each lane."""
+        most_batches = int(np.diff(self._batches_before).max())
+        return min(BLOCKS_PER_WINDOW // (self._n_lanes if self.shuffle else 1), most_batches)
 
-
-_kept_order = lru_cache(8)(RowOrder)
-
-
-def row_order(shape: tuple[int, int], batch_size: int, shuffle: bool, most_rows: int, part: Part) -> RowOrder:
-    """Laying out a few rows takes longer than training on them, and `partial_fit` does so again and again."""
-    return (_kept_order if shape[0] <= FEW_ROWS else RowOrder)(shape, batch_size, shuffle, most_rows, part)
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        """Of the blocks: (lanes x stretches, windows)."""
+        wide, narrow = self._widths
+        shares = np.diff((self._batches_before + np.arange(self._stretches)[:, None]) // self._stretches)
+        lengths = wide[:, None, None] * shares  # the stretches' shares add up to a window's batches
+        lengths[:, -1, -1] += narrow
+        return lengths.reshape(-1, self._n_windows)

@@ -2,6 +2,7 @@ import os
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows
+from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
+from deeppre.data.formats.hdf5 import DeflatedRows, Hdf5Dataset
 from deeppre.data.order import RowOrder
 from deeppre.errors import UsageError
 from deeppre.parts import Part
@@ -37,13 +39,13 @@ def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2
     """Each epoch's row numbers, checking every promise about a chunk on the way."""
     epochs, current = [], []
     with Loader(dataset, batch_size, shuffle, seed, memory, part=part) as loader:
-        for rows, order, epoch, ends_epoch, _ in loader.chunks(first_epoch, n_epochs):
+        for rows, order, epoch, _ in loader.chunks(first_epoch, n_epochs):
             assert rows.flags.c_contiguous and rows.dtype in (np.uint8, np.float32, np.float64)
             assert order.flags.c_contiguous and order.dtype == np.int64 and len(order)
             assert epoch == first_epoch + len(epochs)
-            assert ends_epoch or len(order) % batch_size == 0
             current += rows[order, 0].tolist()
-            if ends_epoch:
+            assert len(current) == len(dataset) or len(order) % batch_size == 0
+            if len(current) == len(dataset):
                 epochs.append(current)
                 current = []
     assert len(epochs) == n_epochs and not current
@@ -103,6 +105,19 @@ def test_every_stretch_of_an_epoch_has_its_share_of_each_class(batch_size):
         assert abs((stretch < 50_125).mean() - 0.5) < 0.1
 
 
+@pytest.mark.parametrize(("n_rows", "batch_size"), [(23, 5), (7, 5), (1499, 300)])
+def test_any_row_may_be_in_any_batch_and_meet_any_row_of_another_lane(n_rows, batch_size):
+    orders = np.array(list(RowOrder((n_rows, 4), batch_size, True).wholes(0, range(600))))
+    batches = orders.argsort(1) // batch_size  # of each row, in each epoch
+    for batch in range(n_rows // batch_size):
+        assert (batches == batch).any(0).all()
+    if (
+        n_rows == 23
+    ):  # the first lane has rows 0 to 3, the second 4 to 8 with one for the short batch, the last 18 to 22
+        assert (batches[:, 4:9] == 4).mean(0) == pytest.approx(1 / 5, abs=0.06)
+        assert (batches[:, :4, None] == batches[:, None, 18:]).mean(0) == pytest.approx(1 / 5, abs=0.06)
+
+
 @pytest.mark.parametrize("n_rows", [13, 11, 3])
 def test_a_short_last_batch_is_kept(n_rows):
     assert sorted(visited(as_dataset(numbered(n_rows)), 10)[0]) == list(range(n_rows))
@@ -158,15 +173,64 @@ def test_rows_stored_together_are_decoded_once_for_all_epochs(small_pieces):
     assert sum(count for _, count in dataset.reads) == 103
 
 
+@pytest.fixture
+def decoded_rows(monkeypatch):
+    """The first row of each band of HDF5 chunks, as often as it is decoded."""
+    firsts = []
+    for kind in Hdf5Dataset, DeflatedRows:
+
+        def decode(self, out, start, real=kind._decode):
+            height = self.rows_stored_together
+            firsts.extend(range(start - start % height, start + len(out), height))
+            real(self, out, start)
+
+        monkeypatch.setattr(kind, "_decode", decode)
+    return firsts
+
+
+@pytest.mark.parametrize("chunks", [(2, 4), (16, 4), (50, 4), (300, 4), (16, 1), True])
+@pytest.mark.parametrize(("batch_size", "held"), [(1, 0), (10, 0), (37, 100)])
+def test_each_gzip_chunk_is_inflated_once_in_a_run(tmp_path, monkeypatch, decoded_rows, chunks, batch_size, held):
+    monkeypatch.setattr("deeppre.data.order.WINDOW_VALUES", 4 * 600)
+    monkeypatch.setattr("deeppre.data.order.BLOCKS_PER_WINDOW", 12)
+    monkeypatch.setattr("deeppre.data.loader.available_cpus", lambda: 4)
+    monkeypatch.setattr(unpacking, "PIECE_VALUES", 4 * 70)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        height = file.create_dataset("x", data=numbered(2003), chunks=chunks, compression="gzip").chunks[0]
+    expected = visited(split_rows(as_dataset(numbered(2003)), held, 0)[0], batch_size)
+    with open_data(tmp_path / "x.h5") as dataset:
+        training = split_rows(dataset, held, 0)[0]
+        decoded_rows.clear()
+        assert visited(training, batch_size) == expected
+    assert sorted(decoded_rows) == list(range(0, 2003, height))
+
+
+def test_only_tall_chunks_need_room_on_the_disk(small_pieces, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    dataset = Recorded((103, 4))
+    dataset.rows_stored_together = 2
+    assert visited(dataset, 10) == visited(as_dataset(numbered(103)), 10)
+    dataset.rows_stored_together = 50
+    with pytest.raises(UsageError, match="TMPDIR"):
+        visited(dataset, 10)
+
+
+def test_small_chunks_without_filters_are_not_copied(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        plain = file.create_dataset("x", data=numbered(103), chunks=(16, 4))
+        packed = file.create_dataset("y", data=numbered(103), chunks=(16, 4), compression="lzf")
+        assert [unpacking.pays_to_unpack(as_dataset(array)) for array in (plain, packed)] == [False, True]
+
+
 def test_the_next_chunk_is_read_meanwhile_into_a_second_buffer(small_pieces):
     next_epoch_begun = threading.Event()
     dataset = Recorded((104, 4), lambda reads: reads == 52 and next_epoch_begun.set())
-    buffers = set()
+    buffers, seen = set(), 0
     with Loader(dataset, 10, True, 0) as loader:
         for chunk in loader.chunks(0, 2):
             buffers.add(chunk.rows.ctypes.data)
             before = chunk.rows.copy()
-            if chunk.ends_epoch:
+            if (seen := seen + len(chunk.order)) == 104:
                 assert next_epoch_begun.wait(10)
             time.sleep(0.002)
             np.testing.assert_array_equal(chunk.rows, before)

@@ -20,6 +20,7 @@ from deeppre.errors import UsageError
 
 MODEL_MARK, CHECKPOINT_MARK = "deeppre_format", "deeppre_checkpoint"  # attributes of the files that deeppre writes
 MAX_BAND_BYTES = 2**27
+SMALL_BAND_BYTES = 2**19  # without filters, so little is read as fast as any part of it
 MAX_INFLATED_BYTES = 2**22  # by each thread
 
 
@@ -37,7 +38,10 @@ class Hdf5Dataset(Dataset):
         self._samples_last = samples_last
         if samples_last:
             self.rows_stored_together = array.chunks[-1] if array.chunks else len(self)
-        elif array.chunks:
+        elif array.chunks and (
+            array.id.get_create_plist().get_nfilters()
+            or array.chunks[0] * self.shape[1] * self.dtype.itemsize > SMALL_BAND_BYTES
+        ):
             self.rows_stored_together = array.chunks[0]
         # The last band of rows that are stored together is kept, so that short reads in order decode it only once.
         self._band_rows = min(self.rows_stored_together, MAX_BAND_BYTES // (self.shape[1] * self.dtype.itemsize))

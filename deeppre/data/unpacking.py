@@ -1,0 +1,66 @@
+"""A plain temporary copy of data whose rows are stored together, as in gzip chunks, so that each is decoded once."""
+
+import itertools
+import math
+import shutil
+import tempfile
+import threading
+from bisect import bisect_left
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+
+from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.data.dataset import Dataset
+from deeppre.data.order import window_rows
+from deeppre.data.raw import TemporaryDataset
+
+PIECE_VALUES = 2**20  # that a thread copies at a time, or the rows that are stored together
+DISK_SHARE = 0.5  # of the free space, that a copy may take only to save time
+
+
+class Unpacked(TemporaryDataset):
+    """Stands in for `source`, which closing it leaves open. `memory` caps the bytes on their way; `stop` cancels."""
+
+    def __init__(self, source: Dataset, threads: int, memory: int | None, stop: threading.Event | None = None) -> None:
+        super().__init__((len(source), *source.sample_shape), source.dtype, f"a copy of {source.name}")
+        self._source = source
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self)
+            self._copy(min(threads, MAX_PYTHON_THREADS) if source.reads_in_parallel else 1, memory, stop)
+            on_failure.pop_all()
+        for name in "name", "labels", "notes", "encoding", "preparation":
+            setattr(self, name, getattr(source, name))
+
+    def source_row(self, row: int) -> int:
+        return self._source.source_row(row)
+
+    def _copy(self, threads: int, memory: int | None, stop: threading.Event | None) -> None:
+        source, width, together = self._source, self.shape[1], self._source.rows_stored_together
+        most = window_rows(width) if memory is None else min(window_rows(width), memory // width // self.dtype.itemsize)
+        step = max(1, min(most - most % together or most, -(-PIECE_VALUES // (width * together)) * together))
+        # Pieces end where stored ones do, whichever rows have been left out of `source`.
+        cuts = range(0, source.source_row(len(source) - 1) + 1, step)
+        edges = sorted({bisect_left(range(len(source)), cut, key=source.source_row) for cut in cuts} | {0, len(source)})
+        writing = threading.Lock()
+
+        def copy(span: tuple[int, int]) -> None:
+            if stop and stop.is_set():
+                raise CancelledError
+            rows = np.empty((span[1] - span[0], width), self.dtype)
+            source.read_into(rows, span[0])
+            with writing:
+                self.write(span[0], rows)
+
+        with ThreadPoolExecutor(max(1, min(threads, most // step)), "deeppre-loader") as pool:
+            list(pool.map(copy, itertools.pairwise(edges)))
+
+
+def pays_to_unpack(dataset: Dataset) -> bool:
+    """For training, which reads the data many times and in blocks that do not end where stored pieces do."""
+    return (
+        dataset.rows_stored_together > 1
+        and math.prod(dataset.shape) * dataset.dtype.itemsize
+        <= DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free
+    )
