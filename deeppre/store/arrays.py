@@ -1,46 +1,91 @@
-"""Arrays and JSON text in an HDF5 file, each with its checksum."""
+"""What model files and checkpoints both are: one JSON text and plain arrays in HDF5, each with its checksum.
+
+Arrays pass through h5py's low-level calls, since its `Dataset` takes longer to make than a layer's bias to write.
+"""
 
 import json
+import os
 import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5p, h5s, h5t
 
+import deeppre
+from deeppre.store.atomic import replacing
 from deeppre.training.learned import Learned
 
 UNREADABLE = (OSError, KeyError, RuntimeError, TypeError, ValueError)  # what reading a damaged file raises
 PROGRESS = ("seed", "engine", "precision", "steps", "epochs", "history")
+HDF5_FORMAT = "v108"  # the oldest in which names, shapes and types have checksums of HDF5's own
 
 
-def write_array(group: h5py.Group, name: str, values: np.ndarray) -> None:
-    values = np.asarray(values, order="C")
-    group.create_dataset(name, data=values).attrs["crc32"] = zlib.crc32(values.data)
+def write_file(
+    path: str | os.PathLike[str],
+    marks: Mapping[str, int],
+    about: dict[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    flags: Sequence[str] = (),
+) -> None:
+    """Atomically. `marks` are the file's attributes, and an array's name is its path in the file.
+
+    `flags` name bytes of 0 with no checksum, which may later be set in place.
+    """
+    arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
+    checksums = {name: zlib.crc32(values.data) for name, values in arrays.items()}
+    text = as_json({"release": deeppre.__version__, **about, "crc32": checksums}).encode()
+    links, storage = h5p.create(h5p.LINK_CREATE), h5p.create(h5p.DATASET_CREATE)
+    links.set_create_intermediate_group(True)
+    storage.set_obj_track_times(False)  # so that the same content gives the same bytes
+    with replacing(path) as draft, h5py.File(draft, "w", libver=(HDF5_FORMAT, HDF5_FORMAT)) as file:
+        file.attrs.update({**marks, "about_crc32": zlib.crc32(text)})
+        for name, values in {"about": np.array(text), **dict.fromkeys(flags, np.zeros((), np.uint8)), **arrays}.items():
+            form = h5t.py_create(values.dtype), h5s.create_simple(values.shape)
+            h5d.create(file.id, name.encode(), *form, storage, links).write(h5s.ALL, h5s.ALL, values, form[0])
 
 
-def read_array(group: h5py.Group, name: str) -> np.ndarray:
-    stored = group[name]
-    values = np.asarray(stored[()])
-    if zlib.crc32(values.data) != stored.attrs["crc32"]:
-        raise ValueError(f"{stored.name} fails its checksum")
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
+    """By its name HDF5 would lock the file, and so fail on one that has only just been renamed into place."""
+    with open(os.path.expanduser(path), "rb") as raw, h5py.File(raw, "r") as file:
+        yield file
+
+
+def read_about(file: h5py.File) -> Any:
+    return json.loads(_read(file, "about", file.attrs["about_crc32"]).item())
+
+
+def read_arrays(file: h5py.File, about: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: _read(file, name, checksum) for name, checksum in about["crc32"].items()}
+
+
+def _read(file: h5py.File, name: str, checksum: int) -> np.ndarray:
+    stored = h5d.open(file.id, name.encode())
+    stored.read(h5s.ALL, h5s.ALL, values := np.empty(stored.shape, stored.dtype))
+    if zlib.crc32(values.data) != checksum:
+        raise ValueError(f"{name} fails its checksum")
     return values
 
 
+def into(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{group}/{name}": values for name, values in arrays.items()}
+
+
+def out_of(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name[len(group) + 1 :]: values for name, values in arrays.items() if name.startswith(f"{group}/")}
+
+
 def as_json(value: Any) -> str:
-    return json.dumps(value, default=lambda number: number.item())
+    """NumPy's numbers become Python's, and dates, which may be classes, ISO text."""
+    return json.dumps(value, default=lambda other: other.item() if isinstance(other, np.generic) else other.isoformat())
 
 
 def plain(value: Any) -> Any:
     """As it will be when it is read back."""
     return json.loads(as_json(value))
-
-
-def write_about(group: h5py.Group, facts: Any) -> None:
-    write_array(group, "about", np.array(as_json(facts).encode()))
-
-
-def read_about(group: h5py.Group) -> Any:
-    return json.loads(read_array(group, "about").item())
 
 
 def progress_facts(learned: Learned) -> dict[str, Any]:

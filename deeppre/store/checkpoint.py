@@ -10,36 +10,41 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
+import deeppre
 from deeppre.data import Dataset
 from deeppre.data.formats.hdf5 import CHECKPOINT_MARK as MARK
 from deeppre.errors import UsageError
 from deeppre.store.arrays import (
     UNREADABLE,
+    into,
+    opened,
+    out_of,
     plain,
     progress_facts,
     progress_from,
     read_about,
-    read_array,
-    write_about,
-    write_array,
+    read_arrays,
+    write_file,
 )
-from deeppre.store.atomic import replacing, require_writable
+from deeppre.store.atomic import require_writable
 from deeppre.store.locks import claimed, real_path
 from deeppre.training.initial import draw_seed
 from deeppre.training.journal import Entry, Journal
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
+from deeppre.training.trainer import SIGNEDNESS
 
 logger = logging.getLogger("deeppre")
 
 FORMAT = 1
 RESUMING = ("note", "optimizer", "optimizer_start")  # what a checkpoint holds of a `Learned`, and a model file does not
+SPENT = ("rows", "seconds", "loader_wait_seconds")
 BLOCK_VALUES, MOST_BLOCKS = 2**18, 256  # larger data is known by this many blocks, spread evenly
 
-Identity = dict[str, Any]  # what decides the result, under the names that a message gives them
+# What decides the result. Messages show its names, but they belong to the format: one that is reworded is not compared.
+Identity = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Left:
     entries: list[Entry]
     spent: list[Sequence[float]]  # on each entry
     finished: bool = False
+    release: str = deeppre.__version__
 
 
 class Checkpoint(Journal):
@@ -84,22 +90,18 @@ class Checkpoint(Journal):
 
     def close(self) -> None:
         """The call has ended, so a new run may take the file. One byte says so, which spares writing it all again."""
-        with suppress(*UNREADABLE), self.path.open("r+b") as raw:  # the last write may have been skipped
-            with h5py.File(raw, "r") as file:
-                position = file["finished"].id.get_offset()
-            os.pwrite(raw.fileno(), b"\1", position)
+        with suppress(*UNREADABLE), opened(self.path) as file, self.path.open("r+b") as raw:  # a write may be skipped
+            os.pwrite(raw.fileno(), b"\1", file["finished"].id.get_offset())
 
     def _save(self) -> None:
-        state = self.state
-        with replacing(self.path) as draft, h5py.File(draft, "w") as file:
-            file.attrs[MARK], file["finished"] = FORMAT, np.zeros(1, np.uint8)
-            about = {name: getattr(state, name) for name in ("identity", "seed", "origin", "spent")}
-            tasks = [{role: _facts(learned) for role, learned in each.items()} for each in state.entries]
-            write_about(file, about | {"tasks": tasks})
-            for n, each in enumerate(state.entries, 1):
-                for role, learned in each.items():
-                    for name, values in learned.variables.items():
-                        write_array(file, f"task{n}/{role}/{name}", values)
+        state, tasks, arrays = self.state, [], dict[str, np.ndarray]()
+        for n, (entry, spent) in enumerate(zip(state.entries, state.spent, strict=True), 1):
+            roles = {role: _facts(learned) for role, learned in entry.items()}
+            tasks.append({"roles": roles, **dict(zip(SPENT, spent, strict=True))})
+            for role, learned in entry.items():
+                arrays |= into(f"task{n}/{role}", learned.variables)
+        about = {"identity": state.identity, "seed": state.seed, "origin": state.origin, "tasks": tasks}
+        write_file(self.path, {MARK: FORMAT}, about, arrays, flags=["finished"])
 
 
 def _without_optimizer(learned: Learned) -> Learned:
@@ -108,9 +110,16 @@ def _without_optimizer(learned: Learned) -> Learned:
     return replace(learned, variables=kept, optimizer="")
 
 
+def _without_scales(entry: Entry) -> Entry:
+    """The planner numbers the 8-bit state, so it suits one release alone. Without this mark it is measured again."""
+    return {
+        role: replace(learned, variables={name: a for name, a in learned.variables.items() if name != SIGNEDNESS})
+        for role, learned in entry.items()
+    }
+
+
 def _facts(learned: Learned) -> dict[str, Any]:
-    more = {name: getattr(learned, name) for name in RESUMING}
-    return progress_facts(learned) | more | {"variables": list(learned.variables)}
+    return progress_facts(learned) | {name: getattr(learned, name) for name in RESUMING}
 
 
 def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> Left | None:
@@ -119,19 +128,20 @@ def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> L
     if not location.exists():
         return None
     try:
-        with h5py.File(location, "r") as file:
+        with opened(location) as file:
             if MARK not in file.attrs:
                 raise UsageError(f"{path} exists and is not a checkpoint. Give the checkpoint another name.")
             if (found := int(file.attrs[MARK])) > FORMAT:
                 raise UsageError(f"{path} has format {found}, and this release reads {FORMAT}. Upgrade deeppre.")
             about = read_about(file)
+            arrays = read_arrays(file, about) if with_arrays else {}
             entries = [
-                {role: _read_learned(file[f"task{n}/{role}"], facts) for role, facts in task.items()}
+                {role: _learned(facts, out_of(f"task{n}/{role}", arrays)) for role, facts in task["roles"].items()}
                 for n, task in enumerate(about["tasks"] if with_arrays else (), 1)
             ]
-            return Left(
-                about["identity"], about["seed"], about["origin"], entries, about["spent"], bool(file["finished"][0])
-            )
+            spent: list[Sequence[float]] = [[task[name] for name in SPENT] for task in about["tasks"]]
+            finished = bool(file["finished"][()])
+            return Left(about["identity"], about["seed"], about["origin"], entries, spent, finished, about["release"])
     except UsageError:
         raise
     except PermissionError as error:
@@ -142,14 +152,13 @@ def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> L
         ) from error
 
 
-def _read_learned(group: h5py.Group, facts: dict[str, Any]) -> Learned:
-    variables = {name: read_array(group, name) for name in facts["variables"]}
+def _learned(facts: dict[str, Any], variables: dict[str, np.ndarray]) -> Learned:
     return Learned(variables=variables, **progress_from(facts), **{name: facts[name] for name in RESUMING})
 
 
 def origin_in(path: Path) -> Identity | None:
     """Of a checkpoint or a model that a command wrote. None for any other file."""
-    with suppress(*UNREADABLE), h5py.File(path, "r") as file:
+    with suppress(*UNREADABLE), opened(path) as file:
         about = read_about(file)
         return about.get("estimator", about).get("origin")  # type: ignore[no-any-return]
     return None
@@ -172,6 +181,11 @@ def open_checkpoint(
                     "Give what that run had, or delete it to start again."
                 )
             state.entries[:], state.spent[:] = left.entries, left.spent
+            if left.release != state.release:
+                logger.warning(
+                    "%s is from deeppre %s. The run goes on with the defaults of %s.", path, left.release, state.release
+                )
+                state.entries[:] = map(_without_scales, left.entries)
         journal = Checkpoint(real_path(path), seconds, state)
         yield journal
         journal.close()

@@ -1,17 +1,22 @@
 import os
 import signal
+import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from itertools import count
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from engine_jobs import make_rows
 from sklearn.base import clone
 
+import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
+from deeppre.cli import main
+from deeppre.data import as_dataset
 from deeppre.engines import engine_class
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
@@ -23,7 +28,9 @@ X = 100 + 5 * make_rows(203, 12)
 Y = (X[:, 0] > np.median(X[:, 0])).astype(int)
 SHORT = {"n_iter": 4, "batch_size": 32, "random_state": 1}
 NARROW = [name for name in ("int8", "bfloat16") if name in engine_class("native").precisions()]
-FORMAT_1 = Path(__file__).with_name("format-1.checkpoint")
+# These two stand for the runs that users have under way when they upgrade. Never write them again.
+FORMAT_1, COMMANDS_FORMAT_1 = (Path(__file__).with_name(f"format-1{name}.checkpoint") for name in ("", "-command"))
+FORMAT_1_ROWS = np.arange(240).reshape(40, 6) % 7 * (np.arange(40)[:, None] % 3)
 
 
 class Killed(BaseException):
@@ -255,27 +262,79 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run(path, monkeypatch, ca
 
     def fill_disk(record):
         if record["step"] == 14:
-            monkeypatch.setattr(checkpoint, "write_array", disk_full)
+            monkeypatch.setattr(os, "fsync", disk_full)
 
     model = saving(RBM(7, **SHORT), path, callback=fill_disk).fit(X)
     assert model.n_steps_ == 28 and "No space left" in caplog.text
     assert read_checkpoint(path).entries[0]["live"].steps == 7 and os.listdir(path.parent) == [path.name]
 
 
-def fixture_run(path):
-    rows = np.arange(240).reshape(40, 6) % 7 * (np.arange(40)[:, None] % 3)
-    return saving(Stack([6, 3, 2], n_iter=4, batch_size=8, precision="float32", random_state=0), path).fit(rows)
+@pytest.mark.skipif("int8" not in NARROW, reason="this CPU has no 8-bit products")
+def test_after_an_upgrade_the_8_bit_scales_are_measured_again(path, monkeypatch, caplog):
+    model, primed, prime = RBM(7, precision="int8", **SHORT), [], Trainer.prime
+    with monkeypatch.context() as patch, stopped(kill, 3):
+        patch.setattr(deeppre, "__version__", "0.0.1")
+        saving(model, path).fit(X)
+    monkeypatch.setattr(Trainer, "prime", lambda *arguments: primed.append(prime(*arguments)))
+    resumed = saving(model, path).fit(X)
+    assert len(primed) == 1 and "is from deeppre 0.0.1" in caplog.text
+    np.testing.assert_allclose(resumed.components_, clone(model).fit(X).components_, atol=0.01)
 
 
-def write_fixture():
+def fixture_run(path, callback=None):
+    """It leaves the batch size, rate and penalties to their defaults, which a run's second half must keep."""
+    layers = [SparseAutoencoder(3), RBM(2, persistent=True, early_stopping=True)]
+    stack = Stack(layers, n_iter=4, precision="float32", random_state=0, callback=callback)
+    return saving(stack, path).fit(FORMAT_1_ROWS)
+
+
+def fixture_command(*more):
+    np.save("rows.npy", FORMAT_1_ROWS)
+    command = "pretrain rows.npy --layers 6,3,2 --epochs 4 --batch-size 8 --precision float32 --checkpoint-seconds 0"
+    result = CliRunner().invoke(main, [*command.split(), "--no-pictures", *more], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def write_fixtures():
     FORMAT_1.unlink(missing_ok=True)
     with stopped(kill, 7):
         fixture_run(FORMAT_1)
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        with stopped(kill, 7):
+            fixture_command("--seed", "0")
+        COMMANDS_FORMAT_1.write_bytes(Path("stack.h5.checkpoint").read_bytes())
+
+
+def assert_alike(resumed, whole):
+    for left, right in zip(resumed._layers(), whole._layers(), strict=True):
+        assert [record["step"] for record in left.history] == [record["step"] for record in right.history]
+        assert left.variables.keys() == right.variables.keys()
+        for name, values in left.variables.items():
+            np.testing.assert_allclose(values, right.variables[name], rtol=1e-3, atol=1e-6, err_msg=name)
 
 
 def test_a_checkpoint_of_format_1_still_resumes(path):
-    """Never write this file again: it stands for the runs that users have under way when they upgrade."""
     path.write_bytes(FORMAT_1.read_bytes())
-    assert [list(entry) for entry in read_checkpoint(path).entries] == [["final"], ["live"]]
-    resumed, whole = fixture_run(path), fixture_run(None)
-    np.testing.assert_allclose(resumed.layers_[1].components_, whole.layers_[1].components_, atol=1e-4)
+    old, records = read_checkpoint(path), []
+    assert [set(entry) for entry in old.entries] == [{"final"}, {"live", "best"}]
+    resumed = fixture_run(path, records.append)
+    assert_alike(resumed, fixture_run(None))
+    assert len(records) == 2 and resumed.layers_[0]._effort.seconds == old.spent[0][1]  # the rest came from the file
+    assert old.identity.items() <= read_checkpoint(path).identity.items()  # so each is still compared
+
+
+def test_so_does_a_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("stack.h5.checkpoint").write_bytes(COMMANDS_FORMAT_1.read_bytes())
+    fixture_command("--resume")  # which finds the file, and the seed in it
+    fixture_command("--seed", "0", "--out", "whole.h5")
+    assert_alike(deeppre.load("stack.h5"), deeppre.load("whole.h5"))
+    old, new = read_checkpoint(COMMANDS_FORMAT_1).origin, checkpoint.origin_in(Path("stack.h5"))
+    assert old["command"].items() <= new["command"].items() and old["inputs"] == new["inputs"]
+
+
+def test_large_data_has_the_checksums_of_format_1():
+    rows = np.resize(np.arange(251, dtype=np.uint8), (2**16 + 999, 2**10))  # more blocks than are read
+    labels = np.array(["a", "bé"], object)[rows[:, 0] % 2]
+    identity = checkpoint.identity_of(as_dataset(rows), labels, deeppre.load(FORMAT_1.with_suffix(".h5"))._layers())
+    assert list(identity.values()) == ["66535 x 1024", "93727771", "067ac86d", "6ccaf62c"]
