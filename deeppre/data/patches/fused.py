@@ -3,9 +3,7 @@
 import ctypes
 import hashlib
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -68,62 +66,42 @@ def _write(module: Any, isa: object, side: int, channels: int, as_bytes: bool, h
 
     A line is cut into vectors of a power of two, the last of which overlaps the one before: others compile badly.
     """
-    from llvmlite import ir
+    from deeppre.engines.native.codegen.builder import F32, F64, I8, I32, I64, POINTER, Cell, Code, Value, vector
 
     length = side * channels
     lanes = min(LANES, 1 << length.bit_length() - 1)
-    offsets = [*range(0, length - lanes, lanes), length - lanes]
-    byte, int32, int64, single, double = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
-    octets, integers, singles = (ir.VectorType(element, lanes) for element in (byte, int32, single))
-    stored = byte if as_bytes else single
-    pointers = [element.as_pointer() for element in (byte, int64, int64, stored)]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*pointers, int64, *[single] * 4]), "cut")
-    pixels, corners, widths, out, count, gain, middle, low, high = function.args
-    code = ir.IRBuilder(function.append_basic_block())
+    offsets, size = [*range(0, length - lanes, lanes), length - lanes], 1 if as_bytes else 4
+    code = Code(module, "cut", [*[POINTER] * 4, I64, *[F32] * 4], lanes)
+    pixels, corners, widths, out, count, gain, middle, low, high = code.arguments
 
-    @contextmanager
-    def loop(turns: Any) -> Iterator[Any]:
-        before, body = code.block, function.append_basic_block()
-        code.branch(body)
-        code.position_at_end(body)
-        turn = code.phi(int64)
-        turn.add_incoming(int64(0), before)
-        yield turn
-        turn.add_incoming(following := code.add(turn, int64(1)), code.block)
-        code.cbranch(code.icmp_signed("<", following, turns), body, after := function.append_basic_block())
-        code.position_at_end(after)
+    def rounded(operation: str, a: Value, b: Value) -> Value:
+        """Never fused with the next operation, as it is not in NumPy."""
+        return code.emit(a.type, f"{operation} {a.type} %s, %s", a, b)
 
-    def spread(value: Any) -> Any:
-        first = code.insert_element(singles(ir.Undefined), value, int32(0))
-        return code.shuffle_vector(first, first, integers([0] * lanes))
+    def read(corner: Value, width: Value, line: Value) -> Value:
+        start = pixels + (corner + line * width) * channels
+        return code.group(start + offset for offset in offsets).load(vector(I8, lanes)).convert("zext", I32)
 
-    def read(corner: Any, width: Any, line: Any) -> list[Any]:
-        start = code.gep(pixels, [code.mul(code.add(corner, code.mul(line, width)), int64(channels))])
-        addresses = (code.bitcast(code.gep(start, [int64(offset)]), octets.as_pointer()) for offset in offsets)
-        return [code.zext(code.load(address, align=1), integers) for address in addresses]
-
-    def shift_of(corner: Any, width: Any) -> Any:
-        code.store(integers(None), sums)
-        with loop(int64(side)) as line:
+    def shift_of(corner: Value, width: Value) -> Value:
+        sums, unseen = Cell(code.value(0, code.integers)), code.lane_numbers().compare(">=", -length % lanes)
+        with code.loop(0, side) as line:
             *whole, last = read(corner, width, line)
-            unseen = code.and_(last, integers([-(lane >= -length % lanes) for lane in range(lanes)]))
-            code.store(reduce(code.add, [*whole, unseen], code.load(sums)), sums)
-        mean = code.fdiv(code.sitofp(code.call(add_up, [code.load(sums)]), double), double(side * length))
-        return code.fptrunc(code.fsub(code.fpext(middle, double), code.fmul(code.fpext(gain, double), mean)), single)
+            sums.set(sum(whole, sums.get()) + unseen.choose(last, 0))
+        total = code.intrinsic(f"llvm.vector.reduce.add.v{lanes}i32", I32, sums.get()).convert("sitofp", F64)
+        scaled = rounded("fmul", gain.convert("fpext", F64), rounded("fdiv", total, code.value(side * length, F64)))
+        return rounded("fsub", middle.convert("fpext", F64), scaled).convert("fptrunc", F32)
 
-    out.add_attribute("noalias")
-    add_up = ir.Function(module, ir.FunctionType(int32, [integers]), f"llvm.vector.reduce.add.v{lanes}i32")
-    sums = code.alloca(integers)
-    with loop(count) as patch:
-        corner, width = (code.load(code.gep(array, [patch])) for array in (corners, widths))
-        gains, shifts, lows, highs = map(spread, (gain, shift_of(corner, width) if has_mean else middle, low, high))
-        with loop(int64(side)) as line:
-            start = code.gep(out, [code.mul(code.add(code.mul(patch, int64(side)), line), int64(length))])
+    with code.loop(0, count) as patch:
+        corner, width = corners.word(patch), widths.word(patch)
+        gains, shifts, lows, highs = map(
+            Value.splat, (gain, shift_of(corner, width) if has_mean else middle, low, high)
+        )
+        with code.loop(0, side) as line:
+            start = out + (patch * side + line) * (length * size)
             for offset, piece in zip(offsets, read(corner, width, line), strict=True):
-                values = code.fadd(code.fmul(code.sitofp(piece, singles), gains), shifts)
-                values = code.select(code.fcmp_ordered(">", values, lows), values, lows)
-                values = code.select(code.fcmp_ordered("<", values, highs), values, highs)
-                if as_bytes:
-                    values = code.trunc(code.fptosi(values, integers), octets)
-                code.store(values, code.bitcast(code.gep(start, [int64(offset)]), values.type.as_pointer()), align=1)
-    code.ret_void()
+                values = rounded("fadd", rounded("fmul", piece.convert("sitofp", F32), gains), shifts)
+                values = values.at_least(lows).at_most(highs)
+                (start + offset * size).store(
+                    values.convert("fptosi", I32).convert("trunc", I8) if as_bytes else values
+                )
+    code.finish()

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import marshal
 import os
 import tempfile
 import threading
@@ -9,12 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 
 import deeppre.plan
+from deeppre.engines.native.codegen.builder import Module
+from deeppre.engines.native.codegen.objects import object_files, target_machine
 from deeppre.engines.native.instruction_sets import InstructionSet
 
-Writer = Callable[[ir.Module, InstructionSet], None]
+Writer = Callable[[Module, InstructionSet], None]
 _DIGEST_BYTES = 32
 # Any edit to the generator retires every cached kernel. It is read now, to match the code that was imported.
 _SOURCES = sorted([*Path(__file__).parent.rglob("*.py"), *Path(deeppre.plan.__file__).parent.glob("*.py")])
@@ -40,40 +42,20 @@ def compiled(isa: InstructionSet, description: str, write: Writer, names: list[s
         if (isa, description) not in _loaded:
             target = f"{llvm.get_process_triple()} {isa.name} {isa.cpu} {isa.features} {llvm.llvm_version_info}"
             key = hashlib.sha256(f"{_GENERATOR} {target} {description}".encode()).digest()
-            path = cache_folder() / f"{isa.name}-{key.hex()[:32]}.o"
+            path = cache_folder() / f"{isa.name}-{key.hex()[:32]}.kernels"
             machine_code = _fetch(path, key) or _keep(path, key, _compile(isa, write, path.stem))
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(isa))
-            engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(isa))
+            for file in marshal.loads(machine_code):
+                engine.add_object_file(llvm.ObjectFileRef.from_data(file))
             engine.finalize_object()
             _loaded[isa, description] = engine
         return [_loaded[isa, description].get_function_address(name) for name in names]
 
 
-def _machine(isa: InstructionSet) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = ",".join(f"+{feature}" for feature in isa.features)
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(isa.cpu, features, opt=2, jit=True)
-
-
 def _compile(isa: InstructionSet, write: Writer, name: str) -> bytes:
-    source, machine = ir.Module(), _machine(isa)
-    source.triple, source.data_layout = llvm.get_process_triple(), str(machine.target_data)
-    write(source, isa)
-    module = llvm.parse_assembly(str(source))
-    module.verify()
-    # The IR is already vectorised and unrolled. LLVM's standard pipeline compiles a third longer for no gain.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
-    if folder := os.environ.get("DEEPPRE_SHOW_CODE"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        Path(folder, f"{name}.ll").write_text(str(module))
-        Path(folder, f"{name}.s").write_text(machine.emit_assembly(module.clone()))
-    return bytes(machine.emit_object(module))
+    module: Module = []
+    write(module, isa)
+    return marshal.dumps(object_files(isa, module, name))
 
 
 def _seal(key: bytes, machine_code: bytes) -> bytes:

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 from numpy._core._multiarray_umath import __cpu_features__
 
 from deeppre.engines.mkl.library import locate
-from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Value
+from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Type, Value
 from deeppre.errors import UsageError
 
 MultiplyAdd = Callable[[Value, Value, Value], Value]
@@ -50,18 +49,7 @@ class InstructionSet:
         return min(self.tile_rows, self.multipliers[precision].most_rows)
 
 
-class _BFloat(ir.Type):
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _BFloat)
-
-    def __hash__(self) -> int:
-        return hash(_BFloat)
-
-
-def _dot(intrinsic: str, element: ir.Type, per_lane: int) -> MultiplyAdd:
+def _dot(intrinsic: str, element: Type, per_lane: int) -> MultiplyAdd:
     def step(sums: Value, left: Value, right: Value) -> Value:
         return sums.code.intrinsic(intrinsic, sums.type, sums, *(v.view(element, per_lane) for v in (left, right)))
 
@@ -112,7 +100,7 @@ AVX512_BF16 = _extend(
     AVX512_VNNI,
     "avx512-bf16",
     "avx512bf16",
-    bfloat16=Multiplier(2, _dot("llvm.x86.avx512bf16.dpbf16ps.512", _BFloat(), 2), 2),
+    bfloat16=Multiplier(2, _dot("llvm.x86.avx512bf16.dpbf16ps.512", "bfloat", 2), 2),
 )
 AVX512_MKL = replace(
     AVX512_BF16,

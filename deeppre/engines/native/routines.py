@@ -5,9 +5,8 @@ import os
 from functools import cache, partial
 from typing import Any
 
-from llvmlite import ir
-
 from deeppre.engines.mkl import library as mkl
+from deeppre.engines.native.codegen.builder import Module
 from deeppre.engines.native.codegen.driver import write_driver
 from deeppre.engines.native.codegen.library_products import write_library_product
 from deeppre.engines.native.codegen.products import write_product
@@ -25,7 +24,7 @@ class Runtime:
     """The routines that every plan uses. Calls through ctypes release the GIL."""
 
     def __init__(self, isa: InstructionSet) -> None:
-        def write(module: ir.Module, isa: InstructionSet) -> None:
+        def write(module: Module, isa: InstructionSet) -> None:
             for writer in (write_driver, write_gather, write_scatter):
                 writer(module, isa)
 
@@ -51,7 +50,7 @@ def product_routine(isa: InstructionSet, precision: str) -> int:
 def share_routines(isa: InstructionSet) -> list[int]:
     """The kernel that computes a split product's shares, and the routine that adds them up."""
 
-    def write(module: ir.Module, isa: InstructionSet) -> None:
+    def write(module: Module, isa: InstructionSet) -> None:
         write_multiply_shares(module, isa)
         write_add_shares(module, isa)
 

@@ -44,7 +44,7 @@ def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(tmp_p
         racers = list(pool.map(process, "1234"))
     entries, later = list(tmp_path.iterdir()), process("5")
     assert sum(racer["compilations"] for racer in racers) >= len(entries) > 0
-    assert all(entry.suffix == ".o" for entry in entries)
+    assert all(entry.suffix == ".kernels" for entry in entries)
     assert all(later == {**racer, "compilations": 0} for racer in racers)
     assert later["gap"] < TOLERANCES["float32"]
 

@@ -1,32 +1,54 @@
-"""Python operators and `with` blocks over llvmlite's IR builder."""
+"""Python operators and `with` blocks that write LLVM's assembly language.
+
+It is written as text, which is what LLVM is given. `llvmlite.ir` takes five times as long to make that.
+"""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from dataclasses import dataclass
+from itertools import count
 
-from llvmlite import ir
-
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F32, F64, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
+Type = str
+I1, I8, I16, I32, I64, F32, F64, POINTER, VOID = "i1", "i8", "i16", "i32", "i64", "float", "double", "ptr", "void"
 WORD = 8  # bytes in an entry of a table
+_RELATIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 
-def _element(kind: ir.Type) -> ir.Type:
-    return kind.element if isinstance(kind, ir.VectorType) else kind
+@dataclass(frozen=True)
+class Function:
+    name: str
+    text: str
+    declarations: dict[str, str]  # of the functions that it mentions, by their names
+
+
+Module = list[Function]
+
+
+def vector(element: Type, length: int) -> Type:
+    return f"<{length} x {element}>"
+
+
+def _element(kind: Type) -> Type:
+    return kind.rpartition(" ")[2].removesuffix(">")
+
+
+def _literal(number: float, element: Type) -> str:
+    """A float of either size is written as the bits of a double."""
+    if element == F32:
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    return f"0x{struct.pack('>d', number).hex()}" if element in (F32, F64) else str(number)
 
 
 def _operator(on_integers: str, on_floats: str = "", reflected: bool = False) -> Callable[..., Value]:
     def method(self: Value, other: Value | float) -> Value:
-        ir_ = self.code.ir
         if self.type == POINTER:  # pointers count bytes
-            offset = self.code.value(other, I64)
-            return self.code.each(lambda p, n: ir_.gep(p, [n], source_etype=I8), self, offset)
-        operands = self.code.alike(self, other)[:: -1 if reflected else 1]
-        if _element(self.type) == F32:
-            return self.code.each(lambda a, b: getattr(ir_, on_floats)(a, b, flags=["contract"]), *operands)
-        return self.code.each(getattr(ir_, on_integers), *operands)
+            return self.code.emit(POINTER, "getelementptr i8, ptr %s, i64 %s", self, self.code.value(other))
+        a, b = self.code.alike(self, other)[:: -1 if reflected else 1]
+        operation = f"{on_floats} contract" if _element(a.type) == F32 else on_integers
+        return self.code.emit(a.type, f"{operation} {a.type} %s, %s", a, b)
 
     return method
 
@@ -37,9 +59,10 @@ class Value:
     Integers divide and shift as unsigned, and compare as signed. Scalars are broadcast where they meet vectors.
     """
 
-    def __init__(self, code: Code, parts: Iterable[ir.Value]) -> None:
-        self.code, self.parts = code, tuple(parts)
-        self.type = self.parts[0].type
+    __slots__ = ("code", "parts", "type")
+
+    def __init__(self, code: Code, kind: Type, parts: list[str]) -> None:
+        self.code, self.type, self.parts = code, kind, parts
 
     __add__ = __radd__ = _operator("add", "fadd")
     __mul__ = __rmul__ = _operator("mul", "fmul")
@@ -47,17 +70,19 @@ class Value:
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", reflected=True)
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
-    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
 
     def __iter__(self) -> Iterator[Value]:
-        return (Value(self.code, [part]) for part in self.parts)
+        return (Value(self.code, self.type, [part]) for part in self.parts)
 
     def compare(self, relation: str, other: Value | float) -> Value:
-        test = self.code.ir.fcmp_ordered if _element(self.type) == F32 else self.code.ir.icmp_signed
-        return self.code.each(lambda a, b: test(relation, a, b), *self.code.alike(self, other))
+        a, b = self.code.alike(self, other)
+        test = "fcmp o" if _element(a.type) == F32 else "icmp " if relation in ("==", "!=") else "icmp s"
+        return self.code.emit(a._with(I1), f"{test}{_RELATIONS[relation]} {a.type} %s, %s", a, b)
 
     def choose(self, if_true: Value, if_false: Value | float) -> Value:
-        return self.code.each(self.code.ir.select, self, *self.code.alike(if_true, if_false))
+        a, b = self.code.alike(if_true, if_false)
+        return self.code.emit(a.type, f"select {self.type} %s, {a.type} %s, {a.type} %s", self, a, b)
 
     def at_most(self, limit: Value | float) -> Value:
         """A NaN in `self` stays one, here and in `at_least`."""
@@ -68,40 +93,54 @@ class Value:
         value, bound = self.code.alike(self, limit)
         return bound.compare(">", value).choose(bound, value)
 
-    def convert(self, instruction: str, element: ir.Type) -> Value:
-        """Apply a cast such as "sitofp" or "trunc" to each lane."""
-        kind = ir.VectorType(element, self.type.count) if isinstance(self.type, ir.VectorType) else element
-        return self.code.each(lambda part: getattr(self.code.ir, instruction)(part, kind), self)
+    def cast(self, instruction: str, kind: Type) -> Value:
+        return self if kind == self.type else self.code.emit(kind, f"{instruction} {self.type} %s to {kind}", self)
 
-    def view(self, element: ir.Type, per_lane: int = 1) -> Value:
+    def convert(self, instruction: str, element: Type) -> Value:
+        """Apply a cast such as "sitofp" or "trunc" to each lane."""
+        return self.cast(instruction, self._with(element))
+
+    def view(self, element: Type, per_lane: int = 1) -> Value:
         """The same bits as a vector of other elements, counted per 32-bit lane."""
-        kind = ir.VectorType(element, self.code.lanes * per_lane)
-        return self.code.each(lambda part: self.code.ir.bitcast(part, kind), self)
+        return self.cast("bitcast", vector(element, self.code.lanes * per_lane))
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
-        mask = ir.Constant(ir.VectorType(I32, len(order)), list(order))
-        return self.code.each(lambda a, b: self.code.ir.shuffle_vector(a, b, mask), self, other or self)
+        mask = self.code.numbers(order)
+        instruction = f"shufflevector {self.type} %s, {self.type} %s, {mask.type} %s"
+        return self.code.emit(mask._with(_element(self.type)), instruction, self, other or self, mask)
 
     def splat(self) -> Value:
-        if isinstance(self.type, ir.VectorType):
+        if self.type != _element(self.type):
             return self
-        empty = ir.Constant(ir.VectorType(self.type, self.code.lanes), ir.Undefined)
-        first = self.code.each(lambda part: self.code.ir.insert_element(empty, part, I32(0)), self)
-        return first.shuffle([0] * self.code.lanes)
+        kind = vector(self.type, self.code.lanes)
+        first = self.code.emit(kind, f"insertelement {kind} poison, {self.type} %s, i32 0", self)
+        mask = f"{self.code.integers} zeroinitializer"
+        return self.code.emit(kind, f"shufflevector {kind} %s, {kind} poison, {mask}", first)
 
-    def load(self, kind: ir.Type) -> Value:
-        return self.code.each(lambda pointer: self.code.ir.load(pointer, typ=kind, align=1), self)
+    def opaque(self) -> Value:
+        """The same integer or vector, in no instruction, of which LLVM no longer knows how it was made."""
+        if self.type == I64:
+            return self.code.emit(I64, 'call i64 asm "", "=r,0"(i64 %s) memory(none) nounwind willreturn', self)
+        fenced = self.code.intrinsic(f"llvm.arithmetic.fence.v{self.code.lanes}f32", self.code.floats, self.view(F32))
+        return fenced.cast("bitcast", self.type)
+
+    def load(self, kind: Type) -> Value:
+        return self.code.emit(kind, f"load {kind}, ptr %s, align 1", self)
 
     def store(self, value: Value) -> None:
-        self.code.each(lambda pointer, part: self.code.ir.store(part, pointer, align=1), self, value)
+        self.code.emit(VOID, f"store {value.type} %s, ptr %s, align 1", value, self)
 
-    def word(self, index: Value | int, kind: ir.Type = I64) -> Value:
+    def word(self, index: Value | int, kind: Type = I64) -> Value:
         """An entry of the table of 64-bit words that this points to."""
         return (self + index * WORD).load(kind)
 
     def prefetch(self, write: bool = False, level: int = 1) -> None:
         hints = (self.code.value(hint, I32) for hint in (int(write), 4 - level, 1))
         self.code.intrinsic("llvm.prefetch.p0", VOID, self, *hints)
+
+    def _with(self, element: Type) -> Type:
+        """The type that has as many of these elements."""
+        return self.type.replace(_element(self.type), element)
 
 
 class Cell:
@@ -119,74 +158,97 @@ class Cell:
 
 
 class Code:
-    """One function being written, for vectors of `lanes` 32-bit lanes."""
+    """One function being written, for vectors of `lanes` 32-bit lanes. `finish` adds it to the module."""
 
-    def __init__(
-        self, module: ir.Module, name: str, parameters: Sequence[ir.Type], lanes: int, returns: ir.Type = VOID
-    ) -> None:
-        self.module, self.lanes = module, lanes
-        self.floats, self.integers = ir.VectorType(F32, lanes), ir.VectorType(I32, lanes)
-        self.function = ir.Function(module, ir.FunctionType(returns, parameters), name)
-        self.function.attributes.add("nounwind")
-        self._locals = ir.IRBuilder(self.function.append_basic_block())
-        self.ir = ir.IRBuilder(self.function.append_basic_block())
-        self._locals.position_before(self._locals.branch(self.ir.block))
-        self.arguments = [Value(self, [argument]) for argument in self.function.args]
+    def __init__(self, module: Module, name: str, parameters: Sequence[Type], lanes: int, returns: Type = VOID) -> None:
+        self.module, self.name, self.lanes, self.returns = module, name, lanes, returns
+        self.floats, self.integers = vector(F32, lanes), vector(I32, lanes)
+        self.arguments = [Value(self, kind, [f"%argument{n}"]) for n, kind in enumerate(parameters)]
+        self._numbers = count()
+        self._globals: list[str] = []
+        self._locals: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, str] = {}
 
-    def value(self, number: Value | float, kind: ir.Type = I64) -> Value:
+    def value(self, number: Value | float, kind: Type = I64) -> Value:
         if isinstance(number, Value):
             return number
-        return Value(self, [ir.Constant(kind, [number] * kind.count if isinstance(kind, ir.VectorType) else number)])
+        literal = _literal(number, element := _element(kind))
+        return Value(self, kind, [literal if element == kind else f"splat ({element} {literal})"])
+
+    def numbers(self, lanes: Sequence[int]) -> Value:
+        return Value(self, vector(I32, len(lanes)), [f"<i32 {', i32 '.join(map(str, lanes))}>"])
+
+    def lane_numbers(self) -> Value:
+        return self.numbers(range(self.lanes))
 
     def alike(self, first: Value, second: Value | float) -> tuple[Value, Value]:
         second = self.value(second, first.type)
         return (first, second) if first.type == second.type else (first.splat(), second.splat())
 
-    def each(self, emit: Callable[..., Any], *values: Value) -> Value:
-        count = max(len(value.parts) for value in values)
-        return Value(self, (emit(*(v.parts[n % len(v.parts)] for v in values)) for n in range(count)))
+    def emit(self, returns: Type, instruction: str, *values: Value) -> Value:
+        """Write an instruction for each part of the values, which take the places of `%s`."""
+        results = []
+        for n in range(max([len(value.parts) for value in values], default=1)):
+            line = instruction % tuple([value.parts[n % len(value.parts)] for value in values])
+            results.append(name := f"%{next(self._numbers)}")
+            self._lines.append(line if returns == VOID else f"{name} = {line}")
+        return Value(self, returns, results)
 
     def group(self, values: Iterable[Value]) -> Value:
-        return Value(self, (part for value in values for part in value.parts))
+        values = list(values)
+        return Value(self, values[0].type, [part for value in values for part in value.parts])
 
-    def lane_numbers(self) -> Value:
-        return Value(self, [ir.Constant(self.integers, list(range(self.lanes)))])
-
-    def local(self, kind: ir.Type, count: int = 1) -> Value:
+    def local(self, kind: Type, length: int = 1) -> Value:
         """The address of room on the stack."""
-        room = self._locals.alloca(ir.ArrayType(kind, count))
-        room.align, room.type = 64, POINTER
-        return Value(self, [room])
+        name = f"%local{len(self._locals)}"
+        self._locals.append(f"{name} = alloca [{length} x {kind}], align 64")
+        return Value(self, POINTER, [name])
 
-    def intrinsic(self, name: str, returns: ir.Type, *arguments: Value) -> Value:
-        signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
-        return self.each(lambda *parts: self.ir.call(function, parts), *arguments) if arguments else self.call(function)
+    def directory(self, functions: Sequence[Code]) -> Value:
+        """The address of a table of the addresses of these functions."""
+        name, entries = f"@{self.name}.directory{len(self._globals)}", []
+        for function in functions:
+            entries.append(f"ptr {self._declare(function.name, function.returns, function.arguments)}")
+        self._globals.append(f"{name} = internal constant [{len(entries)} x ptr] [{', '.join(entries)}]")
+        return Value(self, POINTER, [name])
 
-    def call(self, target: Value | ir.Function, *arguments: Value, returns: ir.Type = VOID) -> Value:
-        """Call a function of this module, or the one at an address (a 64-bit integer)."""
+    def intrinsic(self, name: str, returns: Type, *arguments: Value) -> Value:
+        return self.call(name, *arguments, returns=returns)
+
+    def call(self, target: Value | str, *arguments: Value, returns: Type = VOID) -> Value:
+        """Call the function of this name, or the one at an address (a 64-bit integer)."""
         if isinstance(target, Value):
-            signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-            target = self.ir.inttoptr(target.parts[0], signature.as_pointer())
-        return Value(self, [self.ir.call(target, [argument.parts[0] for argument in arguments])])
+            (callee,) = target.cast("inttoptr", POINTER).parts
+        else:
+            callee = self._declare(target, returns, arguments)
+        listed = ", ".join(f"{argument.type} %s" for argument in arguments)
+        return self.emit(returns, f"call {returns} %s({listed})", Value(self, POINTER, [callee]), *arguments)
 
-    def when(self, condition: Value) -> AbstractContextManager[Any]:
-        return self.ir.if_then(condition.parts[0])  # type: ignore[no-any-return]
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, done = self._label(), self._label()
+        self._branch(condition, then, done)
+        with self._block(then, done):
+            yield
+        self._lines.append(f"{done}:")
 
-    def either(self, condition: Value) -> AbstractContextManager[Any]:
+    @contextmanager
+    def either(self, condition: Value) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
         """Gives two context managers: then and otherwise."""
-        return self.ir.if_else(condition.parts[0])  # type: ignore[no-any-return]
+        then, otherwise, done = self._label(), self._label(), self._label()
+        self._branch(condition, then, otherwise)
+        yield self._block(then, done), self._block(otherwise, done)
+        self._lines.append(f"{done}:")
 
     @contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        test, body, done = (self.function.append_basic_block() for _ in range(3))
-        self.ir.branch(test)
-        self.ir.position_at_end(test)
-        self.ir.cbranch(condition().parts[0], body, done)
-        self.ir.position_at_end(body)
-        yield
-        self.ir.branch(test)
-        self.ir.position_at_end(done)
+        test, body, done = self._label(), self._label(), self._label()
+        self._lines += f"br label %{test}", f"{test}:"
+        self._branch(condition(), body, done)
+        with self._block(body, test):
+            yield
+        self._lines.append(f"{done}:")
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
@@ -196,6 +258,26 @@ class Code:
             yield index
             counter.set(index + step)
 
-    def finish(self, result: Value | None = None) -> ir.Function:
-        self.ir.ret(result.parts[0]) if result else self.ir.ret_void()
-        return self.function
+    def finish(self, result: Value | None = None) -> Code:
+        parameters = ", ".join(f"{argument.type} {argument.parts[0]}" for argument in self.arguments)
+        head = f"define {self.returns} @{self.name}({parameters}) nounwind {{\nentry:"
+        end = f"ret {self.returns} {result.parts[0] if result else ''}\n}}"
+        text = "\n".join([*self._globals, head, *self._locals, *self._lines, end])
+        self.module.append(Function(self.name, text, self._declarations))
+        return self
+
+    def _declare(self, name: str, returns: Type, arguments: Sequence[Value]) -> str:
+        self._declarations[name] = f"declare {returns} @{name}({', '.join(argument.type for argument in arguments)})"
+        return f"@{name}"
+
+    def _label(self) -> str:
+        return f"block{next(self._numbers)}"
+
+    def _branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self._lines.append(f"br i1 {condition.parts[0]}, label %{then}, label %{otherwise}")
+
+    @contextmanager
+    def _block(self, label: str, following: str) -> Iterator[None]:
+        self._lines.append(f"{label}:")
+        yield
+        self._lines.append(f"br label %{following}")

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import I8, I32, I64, POINTER, VOID, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import I8, I32, I64, POINTER, VOID, WORD, Cell, Code, Module, Type, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import BARRIER, CALL, END, POOL, TAKE, TASK
 
@@ -19,20 +17,17 @@ _FLUSH_SUBNORMALS = 0x8040
 
 
 def _read(address: Value) -> Value:
-    return address.code.each(lambda p: address.code.ir.load_atomic(p, "acquire", WORD, typ=I64), address)
+    return address.code.emit(I64, "load atomic i64, ptr %s acquire, align 8", address)
 
 
 def _publish(address: Value, value: Value | int) -> None:
-    code = address.code
-    code.ir.atomic_rmw("xchg", address.parts[0], code.value(value).parts[0], "release")
+    address.code.emit(I64, "atomicrmw xchg ptr %s, i64 %s release", address, address.code.value(value))
 
 
 def _replace(address: Value, old: int, new: int) -> Value:
     """Compare and swap; gives what was there."""
-    code = address.code
-    return code.each(
-        lambda p: code.ir.extract_value(code.ir.cmpxchg(p, I64(old), I64(new), "acq_rel", "acquire"), 0), address
-    )
+    outcome = address.code.emit("{i64, i1}", f"cmpxchg ptr %s, i64 {old}, i64 {new} acq_rel acquire", address)
+    return address.code.emit(I64, f"extractvalue {outcome.type} %s, 0", outcome)
 
 
 def _wait_while(code: Code, isa: InstructionSet, give_way: Value, waiting: Callable[[Value], Value]) -> None:
@@ -88,7 +83,7 @@ def _each_claimed(table: Value, thread: Value, pool: Value) -> Iterator[Value]:
     code, count = table.code, pool.word(POOL.index("count"))
     claims = _claims(table, pool.word(POOL.index("owner")), _flag(table, thread, 0).word(0))
     with code.repeat(lambda: _read(claims).compare("<", count)):
-        number = code.each(lambda place: code.ir.atomic_rmw("add", place, I64(1), "monotonic"), claims)
+        number = code.emit(I64, "atomicrmw add ptr %s, i64 1 monotonic", claims)
         with code.when(number.compare("<", count)):
             yield pool.word(POOL.index("blocks"), POINTER).word(number, POINTER)
 
@@ -114,12 +109,11 @@ def _on_own_core(table: Value, thread: Value) -> Iterator[None]:
         succeeds("set_affinity", former)
 
 
-def _work(module: ir.Module, isa: InstructionSet) -> ir.Function:
+def _work(module: Module, isa: InstructionSet) -> None:
     code = Code(module, "work", [POINTER, I64], isa.lanes)
-    code.function.attributes.add("noinline")
     table, thread = code.arguments
 
-    def field(name: str, kind: ir.Type = I64) -> Value:
+    def field(name: str, kind: Type = I64) -> Value:
         return table.word(CALL.index(name), kind)
 
     if isa.architecture == "x86_64":  # subnormal numbers, which decaying averages reach, are very slow there
@@ -149,10 +143,10 @@ def _work(module: ir.Module, isa: InstructionSet) -> ir.Function:
                 code.call(won.word(0), table, won, scratch, scalars, key, first_row)
     if isa.architecture == "x86_64":
         code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, saved)
-    return code.finish()
+    code.finish()
 
 
-def _serve(module: ir.Module, isa: InstructionSet, work: ir.Function) -> None:
+def _serve(module: Module, isa: InstructionSet) -> None:
     """`serve(mailbox, thread, yield)`: a worker runs calls as they are posted, and returns when none has come."""
     code = Code(module, "serve", [POINTER, I64, I64], isa.lanes)
     mailbox, thread, give_way = code.arguments
@@ -168,12 +162,12 @@ def _serve(module: ir.Module, isa: InstructionSet, work: ir.Function) -> None:
         return _read(mailbox).compare("==", POSTED)
 
     with code.repeat(posted):
-        code.call(work, mailbox.word(1, POINTER), thread)
+        code.call("work", mailbox.word(1, POINTER), thread)
         _publish(mailbox, LINGERING)
     code.finish()
 
 
-def _lead(module: ir.Module, isa: InstructionSet, work: ir.Function) -> None:
+def _lead(module: Module, isa: InstructionSet) -> None:
     """`lead(table, mailboxes)` runs a call on all its threads; or, if some sleep, on none, and says how many do."""
     code = Code(module, "lead", [POINTER, POINTER], isa.lanes, returns=I64)
     table, mailboxes = code.arguments
@@ -186,14 +180,13 @@ def _lead(module: ir.Module, isa: InstructionSet, work: ir.Function) -> None:
         with code.loop(spacing, end, spacing) as offset:
             (mailboxes + offset + WORD).store(table)
             _publish(mailboxes + offset, POSTED)
-        code.call(work, table, code.value(0))
+        code.call("work", table, code.value(0))
         with code.loop(spacing, end, spacing) as offset:
             give_way = table.word(CALL.index("yield"))
             _wait_while(code, isa, give_way, lambda _: _read(mailboxes + offset).compare("==", POSTED))
     code.finish(asleep.get())
 
 
-def write_driver(module: ir.Module, isa: InstructionSet) -> None:
-    work = _work(module, isa)
-    _serve(module, isa, work)
-    _lead(module, isa, work)
+def write_driver(module: Module, isa: InstructionSet) -> None:
+    for write in (_work, _serve, _lead):
+        write(module, isa)

@@ -1,9 +1,7 @@
 """8-bit products through MKL, which has AMX's tile instructions. Each thread calls it alone, for its own block."""
 
-from llvmlite import ir
-
 from deeppre.engines.mkl.library import PLAIN, ROW_MAJOR, TRANSPOSED
-from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, Code
+from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, Code, Module
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT
 
@@ -11,7 +9,7 @@ LIBRARY_BLOCK = 384  # the most rows and columns in one call; MKL packs its oper
 _ONE_OFFSET = 173  # CBLAS's flag for one offset on all of the result
 
 
-def write_library_product(module: ir.Module, isa: InstructionSet) -> None:
+def write_library_product(module: Module, isa: InstructionSet) -> None:
     """The same `product` as `write_product` gives, on row-major bytes. Whole-number sums are exact, so it is as
     independent of the threads."""
     code = Code(module, "product", [POINTER, I64, I64, I64, I64, POINTER, I64], isa.lanes)

@@ -67,7 +67,7 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
         "subtract": Value.__sub__,
         "multiply": Value.__mul__,
         "divide": Value.__truediv__,
-        "negative": lambda x: x.code.each(x.code.ir.fneg, x),
+        "negative": lambda x: x.code.emit(x.type, f"fneg {x.type} %s", x),
         "absolute": lambda x: x.code.intrinsic(f"llvm.fabs.v{isa.lanes}f32", x.type, x),
         "minimum": Value.at_most,
         "maximum": Value.at_least,

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
 from deeppre.engines.native.codegen.builder import I32, Value
 
 
@@ -33,7 +31,8 @@ def transpose(vectors: list[Value], group: int) -> list[Value]:
     if group > 1:  # first within each square of group x group values
         size = group * group
         order = [n // size * size + n % group * group + n % size // group for n in range(vectors[0].code.lanes * group)]
-        vectors = [v.view(ir.IntType(32 // group), group).shuffle(order).view(I32) for v in vectors]
+        vectors = [v.view(f"i{32 // group}", group).shuffle(order).view(I32) for v in vectors]
+        vectors = [v.opaque() for v in vectors]  # or LLVM searches long, and in vain, for fewer shuffles
     for _ in range(len(vectors).bit_length() - 1):
         halves = [_unzip(a, b, group) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
         vectors = [even for even, _ in halves] + [odd for _, odd in halves]

@@ -2,9 +2,7 @@
 
 from itertools import product
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import I32, I64, POINTER, WORD, Cell, Code
+from deeppre.engines.native.codegen.builder import F32, I32, I64, POINTER, Cell, Code, Module
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import pieces
 from deeppre.engines.native.table import PRODUCT
@@ -12,11 +10,9 @@ from deeppre.engines.native.table import PRODUCT
 _TILE_PARAMETERS = [POINTER, I64, I64, I64, POINTER, I64, I64]
 
 
-def _tile(module: ir.Module, isa: InstructionSet, precision: str, rows: int, vectors: int) -> ir.Function:
+def _tile(module: Module, isa: InstructionSet, precision: str, rows: int, vectors: int) -> Code:
     """Sum `depth` lanes of every term into `rows` x `vectors` registers, then store them as floats or add them."""
     code = Code(module, f"tile{rows}x{vectors}", _TILE_PARAMETERS, isa.lanes)
-    code.function.linkage = "internal"
-    code.function.attributes.add("noinline")
     record, left_offset, right_offset, depth, out, out_stride, adding = code.arguments
     vector_bytes, step = 4 * isa.lanes, isa.multipliers[precision].step
     right_stride = record.word(PRODUCT.index("right_stride"))
@@ -32,7 +28,7 @@ def _tile(module: ir.Module, isa: InstructionSet, precision: str, rows: int, vec
                 for j in range(vectors):
                     sums[i, j].set(step(sums[i, j].get(), row, columns[j]))
     results = code.group(cell.get() for cell in sums.values())
-    results = results.convert("sitofp", code.floats.element) if precision == "int8" else results
+    results = results.convert("sitofp", F32) if precision == "int8" else results
     places = code.group(out + out_stride * j + vector_bytes * i for i, j in sums)
     with code.either(adding.compare("!=", 0)) as (then, otherwise):
         with then:
@@ -42,7 +38,7 @@ def _tile(module: ir.Module, isa: InstructionSet, precision: str, rows: int, vec
     return code.finish()
 
 
-def write_product(module: ir.Module, isa: InstructionSet, precision: str) -> None:
+def write_product(module: Module, isa: InstructionSet, precision: str) -> None:
     """`product(record, top, bottom, left, right, out, out_stride)` fills `out[vector][row][lane]` for that block.
 
     The summed axis is taken a chunk at a time. That keeps the operands in cache, and 32-bit sums from overflowing.
@@ -50,10 +46,6 @@ def write_product(module: ir.Module, isa: InstructionSet, precision: str) -> Non
     most_rows = isa.rows_in_tile(precision)
     shapes = product(range(1, most_rows + 1), range(1, isa.tile_vectors + 1))
     tiles = [_tile(module, isa, precision, rows, vectors) for rows, vectors in shapes]
-    directory = ir.GlobalVariable(module, ir.ArrayType(tiles[0].type, len(tiles)), "tiles")
-    directory.initializer, directory.global_constant = ir.Constant(directory.value_type, tiles), True
-    directory.linkage, directory.type = "internal", POINTER
-
     code = Code(module, "product", [POINTER, I64, I64, I64, I64, POINTER, I64], isa.lanes)
     record, top, bottom, left, right, out, out_stride = code.arguments
     depth, chunk, left_stride, right_stride = (record.word(PRODUCT.index(field)) for field in PRODUCT[1:5])
@@ -67,7 +59,7 @@ def write_product(module: ir.Module, isa: InstructionSet, precision: str) -> Non
         with code.loop(0, rows, height) as i:
             choice = ((rows - i).at_most(height) - 1) * isa.tile_vectors + vectors - 1
             code.call(
-                (code.each(lambda _: directory, choice) + choice * WORD).load(I64),
+                code.directory(tiles).word(choice),
                 record,
                 m // lanes * left_stride + k * vector_bytes + i * 4,
                 n // lanes * right_stride + k * vector_bytes,

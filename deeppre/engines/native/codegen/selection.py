@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from llvmlite import ir
-
 from deeppre.engines.native.codegen.builder import F32, I32, Cell, Value
 
 CHAINS = 4  # independent totals in a pass, which hide the latency of each
@@ -18,8 +16,7 @@ def _ordered(bits: Value) -> Value:
 
 
 def _any(lanes: Value) -> Value:
-    code = lanes.code
-    return code.each(lambda part: code.ir.bitcast(part, ir.IntType(code.lanes)), lanes).compare("!=", 0)
+    return lanes.cast("bitcast", f"i{lanes.code.lanes}").compare("!=", 0)
 
 
 def kth_largest(columns: Value, width: Value, k: Value, wanted: Value) -> Value:

@@ -1,8 +1,6 @@
 """A product that is split along the batch: computing the share of each run of rows, and adding the shares up."""
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import I64, POINTER, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import I64, POINTER, WORD, Cell, Code, Module, Value
 from deeppre.engines.native.codegen.stages import KERNEL_PARAMETERS, ROWS_AT_ONCE
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT, SHARES, TASK
@@ -12,7 +10,7 @@ def _fields(record: Value) -> dict[str, Value]:
     return {name: record.word(n, POINTER if name in ("address", "records") else I64) for n, name in enumerate(SHARES)}
 
 
-def write_multiply_shares(module: ir.Module, isa: InstructionSet) -> None:
+def write_multiply_shares(module: Module, isa: InstructionSet) -> None:
     """A kernel like a stage's. It fills `[share][vector][row][lane]` for the task's rows."""
     code = Code(module, "multiply_shares", KERNEL_PARAMETERS, isa.lanes)
     table, task = code.arguments[:2]
@@ -29,7 +27,7 @@ def write_multiply_shares(module: ir.Module, isa: InstructionSet) -> None:
     code.finish()
 
 
-def write_add_shares(module: ir.Module, isa: InstructionSet) -> None:
+def write_add_shares(module: Module, isa: InstructionSet) -> None:
     """It stands in for the product's routine, and so fills `out[vector][row][lane]` for a block."""
     code = Code(module, "add_shares", [POINTER, I64, I64, I64, I64, POINTER, I64], isa.lanes)
     record, top, bottom, left, right, out, out_stride = code.arguments

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, WORD, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, WORD, Cell, Code, Module, Type, Value
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw, operations
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
 from deeppre.engines.native.codegen.selection import kth_largest
@@ -19,7 +17,7 @@ KERNEL_PARAMETERS = [POINTER, POINTER, POINTER, POINTER, I32, I64]  # table, tas
 ROWS_AT_ONCE = 4  # fills an 8-bit lane, and hides the latency of a tail's long chains
 
 
-def write_stages(module: ir.Module, isa: InstructionSet, plan: Plan, layouts: Layouts) -> None:
+def write_stages(module: Module, isa: InstructionSet, plan: Plan, layouts: Layouts) -> None:
     starts, _ = record_starts(plan, layouts)
     for n, stage in enumerate(plan.stages):
         code = Code(module, f"stage{n}", KERNEL_PARAMETERS, isa.lanes)
@@ -56,7 +54,7 @@ class _Kernel:
     def write(self) -> None:
         raise NotImplementedError
 
-    def field(self, owner: Hashable, index: int, kind: ir.Type = I64) -> Value:
+    def field(self, owner: Hashable, index: int, kind: Type = I64) -> Value:
         return self.table.word(self.starts[owner] + index, kind)
 
     def address(self, owner: Hashable) -> Value:
@@ -182,7 +180,8 @@ class _MatrixKernel(_Kernel):
         vectors, inside = self.vectors_at(column), self.inside(column)
         totals = {node: Cell(code.value(NEUTRAL[node.op], code.floats)) for node in self.down}
 
-        with code.loop(0, height, ROWS_AT_ONCE) as first:
+        with code.loop(0, height, ROWS_AT_ONCE) as counter:
+            first = counter.opaque()  # or LLVM spends a third of its time on giving each array a counter of its own
             places = {node: self._vectors(at + first * self.vector_bytes, ROWS_AT_ONCE) for node, at in squares.items()}
             values = vectors | {node: at.load(code.floats) for node, at in places.items() if node.op != "output"}
             values |= {

@@ -2,14 +2,25 @@
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import F32, F64, I8, I32, I64, POINTER, Cell, Code, Value
+from deeppre.engines.native.codegen.builder import (
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    Cell,
+    Code,
+    Module,
+    Type,
+    Value,
+    vector,
+)
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import ROWS
 
 _PARAMETERS = [POINTER, I64, I64, I64, I64, POINTER]  # record, top, height, left, width, tile
-_TYPES = ((F32, 4, "bitcast"), (F64, 8, "fptrunc"), (I8, 1, "uitofp"))  # in the order of INPUT_TYPES
+READERS = ((F32, 4, "bitcast"), (F64, 8, "fptrunc"), (I8, 1, "uitofp"))  # in the order of INPUT_TYPES
 CACHE_LINE = 64
 
 
@@ -40,7 +51,7 @@ def _along_row(
                     move(column, tile_row + whole * (4 * lanes) + (column - whole) * 4, False)
 
 
-def write_gather(module: ir.Module, isa: InstructionSet) -> None:
+def write_gather(module: Module, isa: InstructionSet) -> None:
     code = Code(module, "gather", _PARAMETERS, isa.lanes)
     record, top, height, left, width, tile = code.arguments
     address = record.word(0, POINTER)
@@ -52,7 +63,7 @@ def write_gather(module: ir.Module, isa: InstructionSet) -> None:
             index.set(order.convert("inttoptr", POINTER).word(position))
         return address + index.get() * row_bytes
 
-    def gather(element: ir.Type, size: int, cast: str) -> None:
+    def gather(element: Type, size: int, cast: str) -> None:
         with code.loop(0, height) as row:
             source = source_row(top + row) + left * size
             # Shuffled rows defeat the hardware's prefetcher, so the same columns of a later row are asked for now.
@@ -62,13 +73,13 @@ def write_gather(module: ir.Module, isa: InstructionSet) -> None:
             (later + (isa.panel * size - 1)).prefetch(level=2)
 
             def move(column: Value, place: Value, whole: bool) -> None:
-                kind = ir.VectorType(element, isa.lanes) if whole else element
+                kind = vector(element, isa.lanes) if whole else element
                 place.store((source + column * size).load(kind).convert(cast, F32))
 
             def move_end(column: Value, place: Value) -> None:
-                kind = ir.VectorType(element, isa.lanes)
+                kind = vector(element, isa.lanes)
                 real = code.lane_numbers().compare("<", (width - column).convert("trunc", I32))
-                name = f"llvm.masked.load.v{isa.lanes}{element.intrinsic_name}.p0"
+                name = f"llvm.masked.load.v{isa.lanes}{'i' if element == I8 else 'f'}{8 * size}.p0"
                 values = code.intrinsic(
                     name, kind, source + column * size, code.value(1, I32), real, code.value(0, kind)
                 )
@@ -77,13 +88,13 @@ def write_gather(module: ir.Module, isa: InstructionSet) -> None:
             masks = isa.lanes == 16  # only AVX-512 has masked loads of every type
             _along_row(code, isa, width, tile + row * (4 * isa.lanes), move, move_end if masks else None)
 
-    for number, kind in enumerate(_TYPES):
+    for number, kind in enumerate(READERS):
         with code.when(type_number.compare("==", number)):
             gather(*kind)
     code.finish()
 
 
-def write_scatter(module: ir.Module, isa: InstructionSet) -> None:
+def write_scatter(module: Module, isa: InstructionSet) -> None:
     code = Code(module, "scatter", _PARAMETERS, isa.lanes)
     record, top, height, left, width, tile = code.arguments
     address, row_bytes = record.word(0, POINTER), record.word(ROWS.index("row_bytes"))

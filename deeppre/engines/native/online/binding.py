@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from deeppre.engines.base import INPUT_TYPES
+from deeppre.engines.native.codegen.builder import Module
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
@@ -32,7 +32,7 @@ def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hash
     writers |= {stage: partial(write_tail, stage=stage) for stage in lowering.tails}
     names = [f"online{n}" for n in range(len(writers))]
 
-    def write(module: ir.Module, isa: InstructionSet) -> None:
+    def write(module: Module, isa: InstructionSet) -> None:
         for name, writer in zip(names, writers.values(), strict=True):
             kernel = Kernel(module, isa, name, lowering, single)
             writer(kernel)

@@ -4,9 +4,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import F32, I64, POINTER, Code, Value
+from deeppre.engines.native.codegen.builder import F32, I64, POINTER, Code, Module, Type, Value
 from deeppre.engines.native.codegen.maths import operations
 from deeppre.engines.native.codegen.stages import KERNEL_PARAMETERS
 from deeppre.engines.native.instruction_sets import InstructionSet
@@ -39,13 +37,13 @@ class Kernel:
     adds nothing to a product, and that of a vector is one, so that padded weights stay finite.
     """
 
-    def __init__(self, module: ir.Module, isa: InstructionSet, name: str, lowering: Lowering, single: bool) -> None:
+    def __init__(self, module: Module, isa: InstructionSet, name: str, lowering: Lowering, single: bool) -> None:
         self.code = Code(module, name, KERNEL_PARAMETERS, isa.lanes)
         self.isa, self.lowering, self.single, self.vector_bytes = isa, lowering, single, 4 * isa.lanes
         # The driver is told of batches of one row, so its "first row" counts the steps of a call.
         self.table, self.task, self.own, self.scalars, self.key, self.step = self.code.arguments
 
-    def word(self, field: str, owner: Hashable, kind: ir.Type = I64) -> Value:
+    def word(self, field: str, owner: Hashable, kind: Type = I64) -> Value:
         return self.table.word(table_keys(self.lowering)[field, owner], kind)
 
     def shift(self, steps_ago: int = 0) -> Value:

@@ -1,18 +1,16 @@
 """The kernels that touch no weights: fetching a batch, a stage's maths on rows or vectors, and adding partial sums."""
 
-from llvmlite import ir
-
-from deeppre.engines.native.codegen.builder import F32, F64, I8, I16, I32, POINTER, Cell, Value
+from deeppre.engines.native.codegen.builder import F32, I16, I32, POINTER, Cell, Type, Value, vector
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, draw
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each
 from deeppre.engines.native.codegen.selection import kth_largest
+from deeppre.engines.native.codegen.transfers import CACHE_LINE, READERS
 from deeppre.engines.native.online.kernel import Kernel
 from deeppre.engines.native.online.lowering import MOST_ROWS, Rounding, terms_of
 from deeppre.plan.draws import row_bits
 from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
 from deeppre.plan.stages import Stage
 
-_READERS = ((F32, 4, "bitcast"), (F64, 8, "fptrunc"), (I8, 1, "uitofp"))  # in the order of INPUT_TYPES
 STEPS_AHEAD = 2  # shuffled rows defeat the hardware's prefetcher, so they are asked for this early
 
 
@@ -34,21 +32,19 @@ def write_fetch(kernel: Kernel) -> None:
                 kernel.word("address", node, POINTER) + n * kernel.word("row_bytes", node) for n in indices
             )
             target, width = kernel.buffer(node) + row * kernel.word("stride", node.axes[1]), node.axes[1]
-            for number, reader in enumerate(_READERS):
+            for number, reader in enumerate(READERS):
                 with code.when(kernel.word("type", node).compare("==", number)):
                     _copy_row(source, later, target, kernel.word("size", width), *reader)
 
 
-def _copy_row(source: Value, later: Value, target: Value, width: Value, element: ir.Type, size: int, cast: str) -> None:
+def _copy_row(source: Value, later: Value, target: Value, width: Value, element: Type, size: int, cast: str) -> None:
     """A ragged end goes value by value, to stay in bounds."""
     code = source.code
     whole = width & -code.lanes
     with code.loop(0, whole, code.lanes) as column:
-        for line in range(0, code.lanes * size, 64):
+        for line in range(0, code.lanes * size, CACHE_LINE):
             (later + column * size + line).prefetch(level=2)
-        (target + column * 4).store(
-            (source + column * size).load(ir.VectorType(element, code.lanes)).convert(cast, F32)
-        )
+        (target + column * 4).store((source + column * size).load(vector(element, code.lanes)).convert(cast, F32))
     for column in (whole, width - 1):
         (later + column * size).prefetch(level=2)
     with code.loop(whole, width) as column:
