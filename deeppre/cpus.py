@@ -3,9 +3,12 @@
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from deeppre.cgroups import groups_of
+
+QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}  # by the control group's version
 MAX_PYTHON_THREADS = 16  # for work in NumPy or Pillow; more only queue for the interpreter's lock
 
 
@@ -46,7 +49,10 @@ def available_cpus() -> int:
 
 @functools.cache
 def _count_cpus(affinity: int) -> int:
-    """The quota is read from files, so the answer is kept. `affinity` is the cache's key: it can change in a run."""
-    import joblib
-
-    return int(joblib.cpu_count())
+    """The quota is read from files, so the answer is kept. Importing joblib for it would be an eighth of a command."""
+    counts = [affinity]
+    for version, folder in groups_of("cpu"):
+        with suppress(OSError, ValueError):  # not visible from this container, or the quota is "max"
+            quota, period = (int(word) for name in QUOTA_FILES[version] for word in (folder / name).read_text().split())
+            counts += [-(-quota // period)] * (quota > 0)
+    return min(counts)

@@ -101,20 +101,18 @@ def test_a_model_that_was_fitted_on_an_open_file_goes_to_a_new_process(tmp_path)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 def test_threads_follow_a_containers_cpu_quota(tmp_path, monkeypatch):
-    quota, exists, usual_open, threads = "/sys/fs/cgroup/cpu.max", os.path.exists, open, set()
+    threads = set()
     (tmp_path / "cpu.max").write_text("300000 100000\n")
+    (tmp_path / "membership").write_text("0::/\n")
 
     def run(trainer, *arguments, usual=Trainer.run):
         threads.add(trainer.session.job.threads)
         usual(trainer, *arguments)
 
     monkeypatch.setattr(Trainer, "run", run)
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr(os.path, "exists", lambda path: path == quota or exists(path))
-    monkeypatch.setattr(
-        "builtins.open", lambda path, *a, **k: usual_open(tmp_path / "cpu.max" if path == quota else path, *a, **k)
-    )
+    monkeypatch.setattr("deeppre.cgroups.MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("deeppre.cgroups.ROOT", tmp_path)
     monkeypatch.setattr(cpus, "_count_cpus", cpus._count_cpus.__wrapped__)
     RBM(4, n_iter=1, engine="reference", **PLAIN).fit(BITS)
     assert threads == {3}

@@ -252,7 +252,8 @@ def test_commands_that_are_only_mentioned_have_their_flags(page):
         if found := re.search(r"(?:^|\s)deeppre ([a-z].*)", line):
             command, words = main, found[1].split()
             while isinstance(command, click.Group) and words:
-                command = command.commands[words.pop(0)]
+                command = command.get_command(None, words.pop(0))
+                assert command, line
             assert set(re.findall(r"--[\w-]+", found[1])) <= {"--help"}.union(*flags_of(command)), line
         elif found := re.search(r"python (benchmarks/\S+)(.*)", line):
             script = (ROOT / found[1]).read_text("utf-8") + (ROOT / "benchmarks/harness.py").read_text("utf-8")

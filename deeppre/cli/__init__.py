@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import pkgutil
 import sys
 import warnings
 from importlib import import_module
@@ -10,9 +9,13 @@ from typing import Any
 
 import click
 
-from deeppre.cli.ranks import launched_ranks
 from deeppre.errors import UsageError
-from deeppre.training.interrupts import Terminated, termination_raised
+
+COMMANDS = (
+    *("ablate", "doctor", "encode", "evaluate", "export", "finetune", "inspect"),
+    *("patches", "predict", "pretrain", "report", "sample", "score", "sweep", "train"),
+)
+YOUNG_OBJECTS = 100_000  # between searches for cycles. Importing a library makes many objects, and little garbage
 
 
 class Mistake(click.ClickException):
@@ -20,11 +23,28 @@ class Mistake(click.ClickException):
 
 
 class Commands(click.Group):
+    """Each command is in the file of its name, which is imported only when the command is run or listed."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        values = vars(import_module(f"{__name__}.{name}")).values() if name in COMMANDS else ()
+        return next((value for value in values if isinstance(value, click.Command) and value.name == name), None)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS:  # click looks here for the nearest name
+            self.commands = {name: click.Command(name) for name in COMMANDS}
+        return super().resolve_command(ctx, args)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.obj = tuple(args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        from deeppre.cli.ranks import launched_ranks
+        from deeppre.training.interrupts import Terminated, termination_raised
+
         try:
             with warnings.catch_warnings(), termination_raised(then_die=False), launched_ranks(ctx, ctx.obj):
                 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of damaged metadata
@@ -48,22 +68,12 @@ def _with_notes(text: str, error: BaseException) -> str:
     return " ".join([text, *getattr(error, "__notes__", ())])
 
 
-def _commands() -> list[click.Command]:
-    """Each file's command of its own name."""
-    return [
-        value
-        for _, name, _ in pkgutil.iter_modules(__path__)
-        for value in vars(import_module(f"{__name__}.{name}")).values()
-        if isinstance(value, click.Command) and value.name == name
-    ]
-
-
 @click.group(
     cls=Commands,
-    commands=_commands(),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
 @click.version_option(package_name="deeppre")
 def main() -> None:
     """Pretrain sparse autoencoders and RBMs, layer by layer."""
+    gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(_skip_last_collection)

@@ -52,10 +52,12 @@ def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
 def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], may_cut: bool) -> Dataset:
     """The data as it is stored; or, for a command that only measures a model of patches, patches of whole images."""
     from deeppre.data import open_data
-    from deeppre.data.patches.for_layer import needs_cutting, raw_patches
 
-    if may_cut and estimator._intake.preparation and needs_cutting(data, estimator.n_features_in_):
-        return raw_patches(data, estimator.sample_shape_)
+    if may_cut and estimator._intake.preparation:
+        from deeppre.data.patches.for_layer import needs_cutting, raw_patches
+
+        if needs_cutting(data, estimator.n_features_in_):
+            return raw_patches(data, estimator.sample_shape_)
     return open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
 
 

@@ -8,7 +8,8 @@ from deeppre.cli import flags
 from deeppre.cli.fitting import common_flags, fit_and_save
 from deeppre.errors import UsageError
 from deeppre.options import options_of
-from deeppre.options.networks import FinetuningOptions, StackClassifierOptions
+from deeppre.options.layers import FinetuningOptions
+from deeppre.options.networks import StackClassifierOptions
 
 OUT = "finetuned.h5"
 

@@ -11,7 +11,6 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.applying import source_for
 from deeppre.cli.output import print_facts, print_json, remark
-from deeppre.cli.ranks import shared_run
 from deeppre.options import values_of
 
 if TYPE_CHECKING:
@@ -78,6 +77,7 @@ def fit_and_save(
     only: str | None = None,
 ) -> None:
     """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
+    from deeppre.cli.ranks import shared_run
     from deeppre.data import open_data
 
     inputs = [*data, *flags.label_files(reading), start and start[0]]

@@ -1,10 +1,8 @@
 """The flags that commands share, and config files that stand in for them."""
 
-import difflib
 import functools
-import tomllib
 from collections.abc import Callable, Collection
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import click
 
@@ -75,11 +73,14 @@ def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | N
     """A key is a flag without its dashes, or an option's Python name. A table holds one command's own keys."""
     if file is None:
         return
+    import difflib
+    import tomllib
+
     try:
         table = tomllib.load(file)
     except ValueError as error:
         raise UsageError(f"{file.name} is not valid TOML ({error}). Correct that line.") from error
-    commands = getattr(ctx.find_root().command, "commands", {})
+    commands = cast(click.Group, ctx.find_root().command).list_commands(ctx)
     sections = {key: table.pop(key) for key in list(table) if key in commands and isinstance(table[key], dict)}
     table |= sections.get(str(ctx.command.name), {})
     params = [param for param in ctx.command.params if param is not config]

@@ -7,7 +7,6 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.output import print_facts, print_json, print_table, remark
 from deeppre.core import summary
-from deeppre.core.summary import describe_layer
 
 
 @click.command()
@@ -29,7 +28,7 @@ def _inspect_model(file: str, as_json: bool) -> None:
 
     model = load_model(file)
     if as_json:
-        layers = [describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
+        layers = [summary.describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
         scaling = summary.scaling_in_words(model._layers()[0].scaling) if layers else None
         about = {**model._description(), "scaling": scaling, **summary.model_facts(model)}
         print_json({"kind": "model", **about, "layers": layers, "whole_network": summary.whole_training(model)})

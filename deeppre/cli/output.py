@@ -10,7 +10,6 @@ from typing import Any
 import click
 
 from deeppre.errors import UsageError
-from deeppre.store.atomic import require_writable
 
 
 def remark(text: str) -> None:
@@ -23,18 +22,9 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """With no headings it lists names and their values."""
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    columns = [Column(text, justify="right", overflow="fold") for text in headings]
-    table = Table(*columns or [Column(), Column(overflow="fold")], box=None, show_header=bool(headings), pad_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = console.width if console.is_terminal else 200  # a log keeps a row on one line
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    lines = [list(map(str, row)) for row in ([headings, *rows] if headings else rows)]
+    widths, align = [max(map(len, column)) for column in zip(*lines, strict=True)], str.rjust if headings else str.ljust
+    click.echo("\n".join("  ".join(map(align, line, widths)).rstrip() for line in lines))
 
 
 def print_facts(facts: Mapping[str, Any]) -> None:
@@ -59,6 +49,8 @@ def names_like(default: str) -> Iterator[Path]:
 
 def require_no_input(path: Path, inputs: Iterable[str | None], flag: str) -> None:
     """`path` can be written, and doing so would replace none of `inputs`."""
+    from deeppre.store.atomic import require_writable
+
     require_writable(path)
     sources = (os.path.expanduser(source) for source in inputs if source)
     if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in sources):

@@ -11,7 +11,6 @@ from click.core import ParameterSource
 from deeppre.cli import flags
 from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag, only_flag
 from deeppre.cli.output import print_json, print_table, remark
-from deeppre.cli.ranks import shared_run
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 
@@ -71,6 +70,7 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
+    from deeppre.cli.ranks import shared_run
     from deeppre.core.stack import Stack
     from deeppre.visual import save_pictures
 

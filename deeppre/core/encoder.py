@@ -6,9 +6,7 @@ import numpy as np
 
 from deeppre.core.trained import Trained
 from deeppre.data import Dataset, as_dataset
-from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
 from deeppre.errors import UsageError
-from deeppre.training.evaluation import variance_kept
 from deeppre.training.scoring import RowScores
 from deeppre.training.task import Call, Examples
 from deeppre.training.threads import thread_count
@@ -47,6 +45,8 @@ class Encoder(Trained):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of the variance of `X` that is rebuilt from its codes, in the units' range. 1 is perfect."""
+        from deeppre.training.evaluation import variance_kept
+
         up, down = self._chain(downwards=False), self._chain(downwards=True)
         with self._checked(X) as dataset:
             return variance_kept(up, down, dataset)
@@ -69,6 +69,8 @@ class Encoder(Trained):
         return None
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
+        from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
+
         width = self._input_width
         if needs_cutting(X, width):
             dataset = patches_for_layer(X, width, seed, thread_count(self.n_jobs))

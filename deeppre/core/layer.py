@@ -12,9 +12,7 @@ from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
 from deeppre.options import LayerOptions
 from deeppre.store.model_file import SavedModel
-from deeppre.training.fitting import train
 from deeppre.training.layer import Layer
-from deeppre.training.pretraining import layer_task
 from deeppre.training.sessions import SessionCache
 from deeppre.training.shared_data import statistics_of
 from deeppre.training.task import Call, Effort, Examples
@@ -78,6 +76,9 @@ class LayerEstimator(LayerOptions, Encoder):
 
     def _train(self, dataset: Dataset, fresh: bool, call: Call, depth: int = 0, seed: int | None = None) -> None:
         """In a stack a layer has a `depth` and a `seed` of its own."""
+        from deeppre.training.fitting import train
+        from deeppre.training.pretraining import layer_task
+
         layer, cache = (None, SessionCache()) if fresh else (self._layer, self._training)
         if layer and layer.weights.shape[1] != self.n_components:
             raise UsageError(

@@ -15,7 +15,6 @@ from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_da
 from deeppre.data.sets import is_paths
 from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
-from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
 from deeppre.training.ranks import Ranks
@@ -96,6 +95,8 @@ class Model(CommonOptions):
         `patch_input` is "prepared". `dtype` is "float32" or "float64"; by default it is one that keeps the result.
         Returns what the file takes and gives; for .safetensors, "torch" is the code that builds its `Sequential`.
         """
+        from deeppre.store.export import export_model
+
         return export_model(path, self._saved(), self.patch_input, dtype)
 
     def _saved(self) -> SavedModel:

@@ -16,12 +16,9 @@ from deeppre.data import Dataset, Intake, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS, StackOptions, options_of, require_known, values_of
-from deeppre.options.layers import AutoencoderVariant, RBMVariant
-from deeppre.options.networks import FinetuningOptions
+from deeppre.options.layers import AutoencoderVariant, FinetuningOptions, RBMVariant
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
-from deeppre.training.chains import sample_rows
-from deeppre.training.fitting import train
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
@@ -62,6 +59,8 @@ class Stack(StackOptions, Encoder):
 
         The parameters are those of `RBM.sample`.
         """
+        from deeppre.training.chains import sample_rows
+
         self._require_fitted()
         seed = self.layers_[-1]._drawn_seed(random_state)  # type: ignore[attr-defined]
         return self._in_raw_units(sample_rows(self._layers(), self, n_samples, n_steps, means, seed))
@@ -77,6 +76,8 @@ class Stack(StackOptions, Encoder):
 
         It heeds the stack's `loss` and training options. Those given here, such as `n_iter=100`, take their place.
         """
+        from deeppre.training.fitting import train
+
         self._require_fitted()
         require_known(options, FinetuningOptions, "finetune")
         chosen = copy.copy(self)._set(**{**self._left_for_finetuning(options), **options})

@@ -11,7 +11,6 @@ from deeppre.data import Dataset, Intake, Scaling, code_budget
 from deeppre.errors import UsageError
 from deeppre.options import options_of
 from deeppre.options.networks import StackClassifierOptions
-from deeppre.training.fitting import train
 from deeppre.training.layer import Layer
 from deeppre.training.links import Link, links_up
 from deeppre.training.network import Network, first_network, network_task
@@ -84,6 +83,8 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         self, layers: tuple[Layer, ...], examples: Examples, classes: np.ndarray, call: Call, top: Layer | None = None
     ) -> None:
         """`top` is the softmax of an earlier call."""
+        from deeppre.training.fitting import train
+
         frozen, width = layers if self.freeze else (), layers[-1].weights.shape[1]
         examples = replace(examples, dataset=layers[0].cut(examples.dataset))
         head = links_up([top])[0] if top else _blank_softmax(width, len(classes))

@@ -1,14 +1,13 @@
 """How much memory this process can still take."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-MEMBERSHIP = Path("/proc/self/cgroup")
-CGROUP_ROOT = Path("/sys/fs/cgroup")
-# By a control group's controller ("" in version 2): its limit, its use, and the part of that use which can be dropped.
+from deeppre.cgroups import groups_of
+
+# By a control group's version: its limit, its use, and the part of that use which can be dropped.
 CGROUP_NAMES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    2: ("memory.max", "memory.current", "inactive_file"),
 }
 
 
@@ -20,17 +19,11 @@ def available_memory() -> int:
 
 
 def _cgroup_headrooms() -> Iterator[int]:
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
-        _, controller, path = line.split(":", 2)
-        if controller not in CGROUP_NAMES:
+    for version, folder in groups_of("memory"):
+        limit, used, droppable = CGROUP_NAMES[version]
+        try:
+            headroom = int((folder / limit).read_text()) - int((folder / used).read_text())
+            counters = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+        except (OSError, ValueError):  # Not visible from this container, or the limit is "max".
             continue
-        limit, used, droppable = CGROUP_NAMES[controller]
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
-            folder = CGROUP_ROOT / controller / group
-            try:
-                headroom = int((folder / limit).read_text()) - int((folder / used).read_text())
-                counters = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
-            except (OSError, ValueError):  # Not visible from this container, or the limit is "max".
-                continue
-            yield headroom + int(counters.get(droppable, 0))
+        yield headroom + int(counters.get(droppable, 0))

@@ -12,7 +12,7 @@ places are independent, as after a shuffle, with no draw for each row.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ BLOCKS_PER_WINDOW = 256  # also the most lanes
 WINDOW_VALUES = 2**24  # bounds the window of very wide data
 EPOCH_DRAWS = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance between epochs in the generator's period: PCG64's jump
 
-Random = np.random.Generator | None  # None where rows keep their order
+Random: TypeAlias = "np.random.Generator | None"  # None where rows keep their order
 
 
 class Window(NamedTuple):
@@ -155,7 +155,7 @@ class RowOrder:
             self._exchange(random, whole, short)
         return order
 
-    def _exchange(self, random: np.random.Generator, whole: np.ndarray, short: np.ndarray) -> None:
+    def _exchange(self, random: "np.random.Generator", whole: np.ndarray, short: np.ndarray) -> None:
         """Swap the short batch's rows with others of their lanes, or it would have the same ones in every epoch."""
         wide, narrow = self._widths
         draws = (random.random(self._n_lanes)[self._lanes] * (counts := wide * len(whole) + narrow)).astype(np.int64)

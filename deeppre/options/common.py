@@ -6,8 +6,10 @@ from typing import Any
 from deeppre.options.rules import SWITCH, Rule, as_bytes, declare, is_seed, is_whole, one_of, options_of
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class CommonOptions:
+    """Those of every model."""
+
     patch_input: str = declare(
         "auto",
         one_of("auto", "raw", "prepared"),

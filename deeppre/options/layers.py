@@ -23,8 +23,10 @@ LAYERS = Rule(
 )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class SparsityOptions:
+    """The pull towards few active units."""
+
     sparsity_target: float | None = declare(
         None,
         number("between 0 and 1", lambda v: 0 < v < 1),
@@ -37,8 +39,10 @@ class SparsityOptions:
     )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class LossOptions:
+    """Of whatever rebuilds its input."""
+
     loss: str = declare(
         "squared",
         one_of("squared", "cross_entropy"),
@@ -47,8 +51,10 @@ class LossOptions:
     )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class AutoencoderVariant:
+    """What a stack hands to autoencoders alone."""
+
     decoder: str = declare(
         "sigmoid",
         one_of("sigmoid", "linear"),
@@ -70,8 +76,10 @@ class AutoencoderVariant:
     )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class RBMVariant:
+    """What a stack hands to RBMs alone."""
+
     visible: str = declare(
         "auto",
         one_of("auto", "bernoulli", "gaussian"),
@@ -99,8 +107,10 @@ class RBMVariant:
     )
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class BinarizeOptions:
+    """Of a bottom layer."""
+
     binarize: float | None = declare(
         None,
         FRACTION,
@@ -109,8 +119,15 @@ class BinarizeOptions:
     )
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
+class FinetuningOptions(LossOptions, TrainingOptions):
+    """Those of a stack that `finetune` heeds."""
+
+
+@dataclass(init=False, eq=False, repr=False)
 class LayerOptions(BinarizeOptions, SparsityOptions, TrainingOptions):
+    """Of one layer, whichever its kind."""
+
     model: ClassVar[str]
     n_components: int = declare(256, COUNT, None, "Hidden units.")
 

@@ -4,14 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from deeppre.options.layers import LossOptions
 from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, number, one_of
 from deeppre.options.training import TrainingOptions
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class FinetuningOptions(LossOptions, TrainingOptions):
-    """Those of a stack that `finetune` heeds."""
 
 
 @dataclass(eq=False, repr=False)

@@ -21,8 +21,10 @@ PRECISIONS = ("int8", "bfloat16", "float32", "float64")  # narrowest first
 FULL_BATCH = ("lbfgs", "cg")
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True, init=False, eq=False, repr=False)
 class TrainingOptions(CommonOptions):
+    """Those of every model that is trained by gradients."""
+
     n_iter: int | None = declare(
         None,
         COUNT,

@@ -1,7 +1,6 @@
 """Write a file so that its path holds either what it held before or all of the new content."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +33,7 @@ def require_writable(path: str | os.PathLike[str]) -> None:
 @contextmanager
 def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
     target = real_path(path)
-    draft = target.parent / f"{PREFIX}{secrets.token_hex(6)}.part"
+    draft = target.parent / f"{PREFIX}{os.urandom(6).hex()}.part"
     with writing(path):
         if target.exists() and not target.is_file():
             raise UsageError(f"{path} is a folder, pipe or device. Give the name of a file to write.")

@@ -80,14 +80,14 @@ def run_chains(
     return states.reshape(-1, hidden)[:count], log_weights.ravel()[:count]
 
 
-def draw_states(units: str, means: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def draw_states(units: str, means: np.ndarray, random: "np.random.Generator") -> np.ndarray:
     """Booleans for binary units. A rectified unit's input is not known from its mean, so it takes none of the noise."""
     if units == "sigmoid":
         return random.random(means.shape, np.float32) < means
     return means + random.standard_normal(means.shape, np.float32) if units == "linear" else means
 
 
-def visible_states(layer: Layer, down: Chain, hidden: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def visible_states(layer: Layer, down: Chain, hidden: np.ndarray, random: "np.random.Generator") -> np.ndarray:
     """Drawn given the hidden states, in the units of the layer's input. `down` is the layer's chain."""
     scaling, means = layer.scaling, down(as_dataset(hidden))
     if scaling.is_identity:

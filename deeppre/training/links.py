@@ -64,6 +64,6 @@ def with_links(layers: Sequence[Layer], up: Sequence[Link], down: Sequence[Link]
     return changed
 
 
-def random_link(random: np.random.Generator, shape: tuple[int, int], limit: float, units: str) -> Link:
+def random_link(random: "np.random.Generator", shape: tuple[int, int], limit: float, units: str) -> Link:
     """Weights uniform within `limit`, and biases of zero."""
     return Link(np.zeros(shape[0]), random.uniform(-limit, limit, shape), np.zeros(shape[1]), units)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import pickle
 import signal
-import socket
 import sys
 import threading
 import time
@@ -152,7 +152,7 @@ class Ranks:
             raise elsewhere
 
     def _seat(self) -> Seat:
-        host, cpus = own = socket.gethostname(), affinity()
+        host, cpus = own = os.uname().nodename, affinity()
         here = {number: theirs for number, (name, theirs) in enumerate(self.gathered(own)) if name == host}
         return Seat(list(here).index(self.number), len(here), sum(bool(cpus & theirs) for theirs in here.values()))
 

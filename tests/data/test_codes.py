@@ -4,6 +4,7 @@ import tempfile
 import numpy as np
 import pytest
 
+from deeppre import cgroups
 from deeppre.data import CodeStore, memory
 from deeppre.errors import UsageError
 
@@ -33,7 +34,7 @@ def test_a_disk_that_is_too_small_is_refused_at_once():
 
 @pytest.mark.parametrize(("line", "controller"), [("0::/job/step", ""), ("5:memory:/job/step", "memory")])
 def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch, line, controller):
-    limit, used, droppable = memory.CGROUP_NAMES[controller]
+    limit, used, droppable = memory.CGROUP_NAMES[1 if controller else 2]
     for group, value in ("job", "10000"), ("job/step", "max"):
         folder = tmp_path / controller / group
         folder.mkdir(parents=True)
@@ -41,7 +42,7 @@ def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch, li
         (folder / used).write_text("9000\n")
         (folder / "memory.stat").write_text(f"anon 6000\n{droppable} 3000\n")
     (tmp_path / "membership").write_text(f"3:cpu:/other\n{line}\n")
-    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     with CodeStore(250, 1) as fits, CodeStore(251, 1) as spills:
         assert fits.in_memory and not spills.in_memory

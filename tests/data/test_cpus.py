@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from deeppre import cpus
+from deeppre import cgroups, cpus
 from deeppre.cpus import available_cpus
 
 
@@ -28,3 +28,21 @@ def test_four_ranks_divide_only_the_cpus_that_they_have_in_common(monkeypatch, a
     with cpus.seated(cpus.Seat(1, 4, rivals)):
         assert available_cpus() == share
     assert available_cpus() == quota
+
+
+@pytest.mark.parametrize(
+    "line, files, count",
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ("4:cpu,cpuacct:/docker/unseen", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("0::/", {"cpu.max": "9900000 100000"}, 64),
+    ],
+)
+def test_the_tightest_quota_of_the_groups_counts(tmp_path, monkeypatch, line, files, count):
+    for name, text in {**files, "membership": line}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    assert cpus._count_cpus.__wrapped__(64) == count

@@ -84,7 +84,7 @@ def test_auto_starts_in_bfloat16_only_where_it_pays(monkeypatch, amx, batch_size
 
 
 def test_a_missing_library_is_explained(monkeypatch):
-    monkeypatch.setattr(library.metadata, "files", lambda name: None)
+    monkeypatch.setattr("importlib.metadata.files", lambda name: None)
     with pytest.raises(UsageError, match="needs the packages mkl"):
         MklSession.precisions()
 

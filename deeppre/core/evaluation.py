@@ -12,6 +12,7 @@ from deeppre.errors import UsageError
 from deeppre.training.evaluation import dead_units, share_kept
 
 MOST_VALUES = 2**26  # of the rows that are held in memory for the comparisons
+EXACT_FEATURES = 2048  # above this, all of a covariance's eigenvectors take longer than an estimate of the first few
 ACTIVE = 0.5  # a unit counts as on above this
 PROBE: dict[str, Any] = {"freeze": True, "optimizer": "lbfgs", "n_iter": 200, "weight_decay": 1e-5}
 
@@ -67,26 +68,34 @@ def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dat
 
 def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str | None, seed: int) -> Facts:
     """In the units' range. With `normal`, PCA learns from the normal rows of its data."""
-    from sklearn.decomposition import PCA
-    from sklearn.metrics import roc_auc_score
-
     scaling, width = model._layers()[0].scaling, model._n_features_out
     errors, scaled, known = model.reconstruction_error(rows), *(scaling.apply(np.asarray(x)) for x in (rows, fitted_on))
     if normal is not None and fitted_on.labels is not None:
         known = known[have_label(fitted_on, normal)]
-    pca = PCA(min(width, *known.shape), random_state=seed % 2**32)
-    with np.errstate(all="ignore"):  # rows that do not vary have no shares of variance
-        residual = pca.fit(known).inverse_transform(pca.transform(scaled)) - scaled
+    mean = known.mean(0, dtype=np.float64)
+    axes, residual = _principal_axes(known - mean, min(width, *known.shape), seed), scaled - mean
+    residual -= residual @ axes.T @ axes
     pca_errors, variance = np.einsum("ij,ij->i", residual, residual), scaled.var(0).sum()
     facts: Facts = {"code_width": width}
     for prefix, each in ("", errors), ("pca_", pca_errors):
         facts[f"{prefix}squared_error"] = float(each.mean())
         facts[f"{prefix}variance_kept"] = share_kept(each.mean(), variance)
         if normal is not None:
+            from sklearn.metrics import roc_auc_score
+
             if (are_normal := have_label(rows, normal)).all():
                 raise UsageError(f"Every row of {rows.name} is normal, so there is no ROC area. Leave out --normal.")
             facts[f"{prefix}roc_area"] = float(roc_auc_score(~are_normal, each))
     return facts
+
+
+def _principal_axes(centred: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """(count, features)"""
+    if centred.shape[1] <= EXACT_FEATURES:
+        return np.linalg.eigh(centred.T @ centred).eigenvectors[:, -count:].T
+    from sklearn.utils.extmath import randomized_svd
+
+    return randomized_svd(centred, count, random_state=seed % 2**32)[2]  # type: ignore[no-any-return]
 
 
 def _sparsity(codes: np.ndarray) -> Facts:
