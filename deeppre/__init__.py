@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 # Imported on first use, so that `deeppre --help` does not wait for NumPy and scikit-learn.
 _HOMES = {
     "BackpropClassifier": "estimators.companions",
@@ -23,8 +25,6 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return globals().setdefault(name, import_module("importlib.metadata").version("deeppre"))
     if name in ("experiments", "visual"):
         return import_module(f"deeppre.{name}")
     if name not in _HOMES:

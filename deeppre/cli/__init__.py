@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from deeppre import __version__
 from deeppre.errors import UsageError
 
 COMMANDS = (
@@ -72,7 +73,7 @@ def _with_notes(text: str, error: BaseException) -> str:
     cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
 )
-@click.version_option(package_name="deeppre")
+@click.version_option(__version__)
 def main() -> None:
     """Pretrain sparse autoencoders and RBMs, layer by layer."""
     gc.set_threshold(YOUNG_OBJECTS)

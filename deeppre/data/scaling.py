@@ -51,7 +51,7 @@ class Scaling:
         """
         if not np.isfinite(rows).all():
             return None  # They are refused, which says more.
-        if (reach := np.median(np.abs(self.apply(rows)).max(1))) > FAR_OUTSIDE * largest:
+        if (reach := np.sort(np.abs(self.apply(rows)).max(1))[(len(rows) - 1) // 2]) > FAR_OUTSIDE * largest:
             return f"has rows that scale to about {reach:.3g}, but the model learned from values up to {largest:.3g}"
         are_fractions = rows.min() >= 0 and rows.max() <= 1 and bool((rows % 1).any())
         if are_fractions and (self.factor == 1 / PIXEL_MAX).all():
