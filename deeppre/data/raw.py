@@ -48,10 +48,7 @@ class TemporaryDataset(RawDataset):
     """A file with no name, which the system removes however the process ends."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
-        self._bytes = math.prod(shape) * dtype.itemsize
-        free = shutil.disk_usage(tempfile.gettempdir()).free
-        if free < self._bytes:
-            raise self._no_room(f"only {free / 1e6:,.0f} MB are free", name)
+        require_disk(math.prod(shape) * dtype.itemsize, name)
         super().__init__(tempfile.TemporaryFile(buffering=0), 0, shape, dtype, name)  # noqa: SIM115
         self.on_close = self.file.close
 
@@ -63,10 +60,16 @@ class TemporaryDataset(RawDataset):
             while remaining:
                 remaining = remaining[self.file.write(remaining) :]
         except OSError as error:
-            raise self._no_room(f"writing failed ({error.strerror})", self.name) from error
+            raise no_room(f"writing failed ({error.strerror})", self.name) from error
 
-    def _no_room(self, cause: str, name: str) -> UsageError:
-        return UsageError(
-            f"A temporary file of {self._bytes / 1e6:,.0f} MB is needed for {name} in {tempfile.gettempdir()}, "
-            f"but {cause}. Free some space, or set TMPDIR to a folder on a larger disk."
-        )
+
+def require_disk(n_bytes: int, name: str) -> None:
+    if n_bytes > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        raise no_room(f"it takes {n_bytes / 1e6:,.0f} MB and only {free / 1e6:,.0f} MB are free", name)
+
+
+def no_room(cause: str, name: str) -> UsageError:
+    return UsageError(
+        f"{name} needs a temporary file in {tempfile.gettempdir()}, but {cause}. "
+        "Free some space, or set TMPDIR to a folder on a larger disk."
+    )

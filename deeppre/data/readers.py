@@ -1,6 +1,7 @@
 """Turns whatever the user gives as data into a Dataset."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,13 +12,15 @@ import numpy as np
 from deeppre.data import tables
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
 from deeppre.data.formats import hdf5, libsvm
+from deeppre.data.formats.choice import is_a_model
+from deeppre.data.formats.known import ARRAY_FORMATS, format_of
 from deeppre.data.selection import Selection
-from deeppre.data.sets import ARRAY_FORMATS, is_paths, open_set
+from deeppre.data.sets import is_paths, open_set
 from deeppre.data.tables.encoding import TableEncoding
 from deeppre.data.tables.frames import read_frame
 from deeppre.errors import UsageError
 
-# A format is a module with `recognises(path)`, which looks at the content, and `read(path, selection)`.
+# A format is a module with `recognises(path, file)`, which looks at the content, and `read(path, selection)`.
 # They are tried in order. Tables come last, because any text might be one.
 FORMATS: dict[str, Any] = {
     **ARRAY_FORMATS,
@@ -76,14 +79,15 @@ def _columns(given: Any) -> tuple[str | int, ...]:
 def _open_file(path: Path, selection: Selection) -> Dataset:
     known = " or ".join(FORMATS)
     try:
-        size = path.stat().st_size
-        if not path.is_file():
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise UsageError(f"{path} is a folder, pipe or device. Give the path of a {known} file.")
-        if size == 0:
+        if status.st_size == 0:
             raise UsageError(f"{path} is empty. Copy or write it again.")
-        for reader in FORMATS.values():
-            if reader.recognises(path):
-                return reader.read(path, selection)
+        if path.suffix.lower() in (".onnx", ".safetensors"):
+            raise is_a_model(path, is_ours=False)
+        if reader := format_of(path, FORMATS.values()):
+            return reader.read(path, selection)
     except FileNotFoundError as error:
         raise UsageError(f"{path} does not exist. Check the path.") from error
     except OSError as error:

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from deeppre.data.dataset import Dataset
-from deeppre.data.formats import hdf5, idx, libsvm, matlab, npy, npz
+from deeppre.data.formats import libsvm
 from deeppre.data.formats.choice import DamageReport, attach_labels
 from deeppre.data.formats.folder import read_pictures
-from deeppre.data.images import SUFFIXES, Picture, file_pictures, folder_pictures
+from deeppre.data.formats.known import ARRAY_FORMATS, format_of
+from deeppre.data.images import Picture, file_pictures, folder_files, has_image_suffix
 from deeppre.data.joined import JoinedDataset
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
-
-ARRAY_FORMATS = {module.FORMAT.title: module.FORMAT for module in (npy, npz, hdf5, matlab, idx)}
 
 Opener = Callable[[Path, Selection], Dataset]
 
@@ -52,10 +51,13 @@ def open_set(given: Any, selection: Selection, open_file: Opener) -> Dataset:
 
 def pictures_at(given: Any) -> list[Picture]:
     """Those of a path or a list of paths, if all are images or folders."""
-    paths = _paths(given)
-    if not all(os.path.isdir(path) or (path.suffix.lower() in SUFFIXES and os.path.isfile(path)) for path in paths):
+    return [picture for path in _image_files(_paths(given)) for picture in file_pictures(path)]
+
+
+def _image_files(paths: list[Path]) -> list[str]:
+    if not all(os.path.isdir(path) or (has_image_suffix(path) and os.path.isfile(path)) for path in paths):
         return []
-    return [one for path in paths for one in (folder_pictures if path.is_dir() else file_pictures)(path)]
+    return [file for path in paths for file in (folder_files(path) if path.is_dir() else [str(path)])]
 
 
 def _paths(given: Any) -> list[Path]:
@@ -70,16 +72,15 @@ def _label_files(label: Any) -> list[Path]:
 
 
 def _open_parts(paths: list[Path], selection: Selection, open_file: Opener, files: ExitStack) -> list[Dataset]:
-    if pictures := pictures_at(paths):
+    if images := _image_files(paths):
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-        if len(pictures) == 1 and selection.width is None:
-            raise UsageError(f"{name} is a single image. Cut patches from it with `deeppre patches`.")
-        return [files.enter_context(read_pictures(pictures, name, selection))]
+        return [files.enter_context(read_pictures(images, name, selection))]
     parts: list[Dataset] = []
-    selection = replace(selection, adds_categories=selection.encoding is None)
+    is_new = selection.encoding is None
     for path in paths:
         parts.append(files.enter_context(open_file(path, selection)))
-        selection = replace(selection, encoding=parts[-1].encoding or selection.encoding)
+        if parts[-1].encoding:
+            selection = replace(selection, encoding=parts[-1].encoding, adds_categories=is_new)
     # Later files may have shown more categories, or more of libsvm's features, than a part was opened with.
     widest = max(part.shape[1] for part in parts)
     for index, path in enumerate(paths):
@@ -88,7 +89,7 @@ def _open_parts(paths: list[Path], selection: Selection, open_file: Opener, file
             part.close()
             parts[index] = files.enter_context(open_file(path, selection))
             parts[index].notes = part.notes
-        elif part.shape[1] < widest and libsvm.recognises(path):
+        elif part.shape[1] < widest and format_of(path, [libsvm]):
             parts[index] = files.enter_context(open_file(path, replace(selection, width=widest)))
     return parts
 
@@ -96,9 +97,8 @@ def _open_parts(paths: list[Path], selection: Selection, open_file: Opener, file
 def _read_labels(path: Path) -> np.ndarray:
     """A file of one array, or text with one label a line."""
     with DamageReport(path, "labels"):
-        for array_format in ARRAY_FORMATS.values():
-            if array_format.recognises(path):
-                return array_format.read_labels(path)
+        if array_format := format_of(path, ARRAY_FORMATS.values()):
+            return array_format.read_labels(path)
         words = np.array([line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()])
     for dtype in np.int64, np.float64:
         try:

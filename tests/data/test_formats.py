@@ -1,5 +1,8 @@
 import gzip
 import struct
+import subprocess
+import sys
+import threading
 
 import h5py
 import numpy as np
@@ -8,8 +11,9 @@ import scipy.io
 import scipy.sparse
 from PIL import Image
 
-from deeppre.data import as_dataset, open_data
-from deeppre.data.formats import binary
+import deeppre
+from deeppre.data import ahead, as_dataset, open_data, spool
+from deeppre.data.formats import binary, folder
 from deeppre.errors import UsageError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (11, 5, 6), np.uint8)
@@ -82,6 +86,7 @@ def any_size(request, monkeypatch):
     if request.param != "in memory":
         monkeypatch.setattr(binary, "SMALL_BYTES", 0)
         monkeypatch.setattr(binary, "PIECE_BYTES", 100)
+        monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 100)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -153,6 +158,59 @@ def test_a_folder_of_images_is_labelled_by_its_folders(tmp_path, any_size):
     Image.fromarray(IMAGES[0].T).save(tmp_path / "odd.png")
     with pytest.raises(UsageError, match=r"odd\.png is 6 by 5.*deeppre patches"):
         open_data(tmp_path)
+
+
+@pytest.fixture(params=[1, 3], ids="{} threads".format)
+def any_threads(request, monkeypatch):
+    monkeypatch.setattr(folder, "FILE_BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(ahead, "available_cpus", lambda: request.param)
+    yield
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("deeppre-readers")]
+
+
+def test_later_images_may_bring_pages_colour_and_depth(tmp_path, any_size, any_threads):
+    grey = list(map(Image.fromarray, IMAGES))
+    for number in range(3):
+        grey[number].save(tmp_path / f"{number}.png")
+    grey[3].save(tmp_path / "3.tif", append_images=grey[4:9], save_all=True)
+    (tmp_path / "4.txt").write_text("not an image")
+    check(tmp_path, IMAGES[:9])
+    grey[9].convert("RGB").save(tmp_path / "5.png")
+    Image.fromarray(IMAGES[10] * np.uint16(257)).save(tmp_path / "6.png")
+    assert check(tmp_path, np.stack([IMAGES * np.uint16(257)] * 3, -1)).dtype == np.uint16
+
+
+@pytest.mark.parametrize("length", [0, 20, 60])
+def test_a_damaged_image_among_many_is_named(tmp_path, any_threads, length):
+    for number, image in enumerate(IMAGES):
+        Image.fromarray(image).save(tmp_path / f"{number:02}.png")
+    (tmp_path / "04.png").write_bytes((tmp_path / "04.png").read_bytes()[:length])
+    with pytest.raises(UsageError, match=r"04\.png cannot be read as an image"):
+        open_data(tmp_path)
+
+
+@pytest.mark.parametrize("block", [512, 2**17])
+def test_hdf5_is_recognised_behind_a_users_text(tmp_path, block):
+    with h5py.File(tmp_path / "x", "w", userblock_size=block) as file:
+        file["x"] = IMAGES
+    with (tmp_path / "x").open("r+b") as file:
+        file.write(b"1,2\n" * (block // 4))
+    check(tmp_path / "x", IMAGES)
+
+
+def test_other_formats_do_not_import_h5py(tmp_path):
+    (tmp_path / "x").write_bytes(idx_bytes(IMAGES))
+    code = "import sys, deeppre; deeppre.open_data(sys.argv[1]); sys.exit('h5py' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "x"], check=True)
+
+
+def test_an_exported_model_is_not_taken_for_data(tmp_path):
+    model = deeppre.Stack([30, 4], n_iter=1, engine="reference").fit(TABLE)
+    for name in "m.npz", "m.mat", "m.safetensors":
+        model.export(tmp_path / name)
+        with pytest.raises(UsageError, match="model, not data"):
+            open_data(tmp_path / name, width=30)
+    assert open_data(tmp_path / "m.npz", key="weights1").shape == (30, 4)
 
 
 def test_several_files_are_one_set(tmp_path):

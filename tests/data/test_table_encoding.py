@@ -114,3 +114,25 @@ def test_a_set_has_the_categories_of_all_its_files(tmp_path):
         np.testing.assert_array_equal(parts, whole)
         np.testing.assert_array_equal(parts.labels, whole.labels)
     assert open_data(paths, encoding=open_data(paths[0]).encoding).shape == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("lacking", "header", "named"),
+    [
+        (0, False, "column 'size'"),
+        (1, False, "one of the columns 'size' to 'town'"),
+        (3, False, "one of the columns 'age' to 'mass'"),
+        (1, True, r"1 column\(s\) used in training, such as 'town'"),
+    ],
+)
+def test_a_missing_column_is_named(tmp_path, lacking, header, named):
+    rows = [["size", "town", "age", "mass", "class"], *([f"{n}.5", "Ely", "3", "0.25", "ab"[n % 2]] for n in range(6))]
+
+    def table(rows, without):
+        (tmp_path / "t.csv").write_text("".join(",".join(row[:without] + row[without + 1 :]) + "\n" for row in rows))
+        return tmp_path / "t.csv"
+
+    encoding = open_data(table(rows, 5)).encoding
+    assert open_data(table(rows[not header :], 4), encoding=encoding).shape == (6, 4)  # the label may be missing
+    with pytest.raises(UsageError, match=f"lacks? {named}"):
+        open_data(table(rows[not header :], lacking), encoding=encoding)

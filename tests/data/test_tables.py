@@ -9,8 +9,8 @@ import numpy as np
 import pandas
 import pytest
 
-from deeppre.data import open_data
-from deeppre.data.tables import cells, numbers, spool
+from deeppre.data import open_data, spool
+from deeppre.data.tables import cells, numbers
 from deeppre.errors import UsageError
 
 VALUES = [[1.5, -2, 30], [4.25, 5, 6], [0.5, 8e-3, 19]]

@@ -4,7 +4,7 @@ import gzip
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
+from io import BufferedReader
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset
 from deeppre.data.formats.choice import Entry
 from deeppre.data.raw import RawDataset, TemporaryDataset
 
+GZIP_MAGIC = b"\x1f\x8b"
 PIECE_BYTES = 2**25
 SMALL_BYTES = 2**26  # A converted copy of this size stays in memory.
 MOST_DEFLATED = 1032  # Deflate cannot shrink anything by a larger factor.
@@ -20,10 +21,9 @@ MOST_DEFLATED = 1032  # Deflate cannot shrink anything by a larger factor.
 Location = tuple[IO[bytes], int]  # an open file and an offset in it
 
 
-def open_unzipped(path: Path) -> Any:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")
+def unzipped(file: BufferedReader) -> Any:
+    """The content of a file that may be gzipped and is at its start."""
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
 
 
 def require_bytes(claimed: int, most: int) -> None:
@@ -85,7 +85,7 @@ def binary_entry(
         file.seek(offset)
         return np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order="F" if fortran else "C")
 
-    return Entry(key, shape, str(dtype), dtype.kind in NUMERIC_KINDS, open_samples, load)
+    return Entry(key, shape, dtype, dtype.kind in NUMERIC_KINDS, open_samples, load)
 
 
 def _rows_from_columns(columns: RawDataset) -> Dataset:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
 MAX_ARRAYS_LISTED = 20
+SURELY_FREE = 2**24  # bytes, for which asking the system would take longer than reading them
+EXPORTED_ARRAYS = {"units", "weights1", "bias1", "top_k"}  # of a model in .npz or .mat
 # A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
 BYTES_PER_FEATURE, WIDE = 256, 2**20
 
@@ -25,7 +28,7 @@ class Entry:
 
     name: str  # "" if it is a file's one unnamed array
     shape: tuple[int, ...]  # as the file's writer saw it
-    kind: str
+    kind: str | np.dtype
     numeric: bool
     open: Callable[[bool], Dataset]
     load: Callable[[], np.ndarray]
@@ -41,8 +44,14 @@ def loaded_dataset(values: Any, name: str, samples_last: bool) -> Dataset:
     return SparseDataset(values.T if samples_last else values, name)
 
 
+def is_a_model(path: Path, is_ours: bool = True) -> UsageError:
+    return UsageError(
+        f"{path} is a {'deeppre ' * is_ours}model, not data. Give a file of samples; MODEL comes before DATA."
+    )
+
+
 def require_memory(n_bytes: int, name: str) -> None:
-    if n_bytes > (free := available_memory()):
+    if n_bytes > SURELY_FREE and n_bytes > (free := available_memory()):
         raise UsageError(
             f"{name} claims {n_bytes / 1e6:,.0f} MB of memory, but {free / 1e6:,.0f} MB are free. "
             "If it is not damaged, save it in parts or with fewer features."
@@ -59,7 +68,7 @@ class ArrayFormat:
     """A format for `open_data`, from a module's two functions. What `entries` opens, it leaves to the ExitStack."""
 
     title: str
-    recognises: Callable[[Path], bool]
+    recognises: Callable[[Path, BufferedReader], bool]
     entries: Callable[[Path, ExitStack], list[Entry]]
 
     def read(self, path: Path, selection: Selection) -> Dataset:
@@ -97,7 +106,10 @@ class DamageReport:
 
 
 def _choose(path: Path, entries: list[Entry], selection: Selection, files: ExitStack) -> Dataset:
-    if [entry.name for entry in entries] == [""]:
+    names = {entry.name for entry in entries}
+    if names >= EXPORTED_ARRAYS and selection.key is None:
+        raise is_a_model(path)
+    if names == {""}:
         if selection.label is not None:
             raise UsageError(
                 f"{path} holds one unnamed array, and there is no file {selection.label}. Give a file of labels."

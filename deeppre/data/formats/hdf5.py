@@ -1,9 +1,11 @@
 """HDF5 files, MATLAB v7.3 among them."""
 
 import math
+import os
 import zlib
 from contextlib import ExitStack
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
 from deeppre.data.formats.binary import upright
-from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset, require_memory
+from deeppre.data.formats.choice import ArrayFormat, Entry, is_a_model, loaded_dataset, require_memory
 from deeppre.data.formats.matlab import DTYPES as MATLAB_NUMBERS
 from deeppre.data.memory import available_memory
 from deeppre.data.patches.file import stored_preparation
@@ -19,9 +21,17 @@ from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
 
 MODEL_MARK, CHECKPOINT_MARK = "deeppre_format", "deeppre_checkpoint"  # attributes of the files that deeppre writes
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MAX_BAND_BYTES = 2**27
 SMALL_BAND_BYTES = 2**19  # without filters, so little is read as fast as any part of it
 MAX_INFLATED_BYTES = 2**22  # by each thread
+
+
+def _file_name(node: Any) -> str:
+    """`node.file.filename` builds a File first, which takes as long as a short read."""
+    import h5py
+
+    return os.fsdecode(h5py.h5f.get_name(node.id))
 
 
 class Hdf5Dataset(Dataset):
@@ -31,7 +41,7 @@ class Hdf5Dataset(Dataset):
         if not array:
             raise UsageError("The HDF5 dataset's file is closed. Keep it open while it is used, or give its path.")
         shape = array.shape or ()
-        name = f"{array.file.filename}:{array.name}"
+        name = f"{_file_name(array)}:{array.name}"
         super().__init__(shape[-1:] + shape[:-1] if samples_last else shape, array.dtype, name)
         self.preparation = None if samples_last else stored_preparation(array)
         self._array = array
@@ -122,11 +132,15 @@ class DeflatedRows(Hdf5Dataset):
         return octets.view(self.dtype).reshape(self.rows_stored_together, self.shape[1])
 
 
-def recognises(path: Path) -> bool:
-    import h5py
-
-    with path.open("rb") as file:
-        return file.read(10) == b"MATLAB 7.3" or bool(h5py.is_hdf5(path))
+def recognises(path: Path, file: BufferedReader) -> bool:
+    """Without h5py, which takes longer to import than most files of other formats take to read."""
+    if file.read(10).startswith((SIGNATURE, b"MATLAB 7.3")):
+        return True
+    for power in range(9, file.seek(0, os.SEEK_END).bit_length()):  # A user's block of 512, 1024, ... bytes may lead.
+        file.seek(2**power)
+        if file.read(len(SIGNATURE)) == SIGNATURE:
+            return True
+    return False
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
@@ -135,20 +149,20 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
     found, seen = [], set()
 
     def visit(group: Any, prefix: str) -> None:
-        seen.add(group)
+        seen.add(group.id)
         for name in group:
             node, key = group.get(name), prefix + name
             if isinstance(node, h5py.Dataset):
                 found.append(_dense_entry(key, node, files))
             elif isinstance(node, h5py.Group) and "MATLAB_sparse" in node.attrs:
                 found.append(_sparse_entry(key, node))
-            elif isinstance(node, h5py.Group) and node not in seen and name not in ("#refs#", "#subsystem#"):
+            elif isinstance(node, h5py.Group) and node.id not in seen and name not in ("#refs#", "#subsystem#"):
                 visit(node, f"{key}/")  # Those two hold the contents of MATLAB's cells and objects.
 
     file = files.enter_context(h5py.File(path, "r"))
-    if MODEL_MARK in file.attrs:
-        raise UsageError(f"{path} is a deeppre model, not data. Give a file of samples; MODEL comes before DATA.")
-    if CHECKPOINT_MARK in file.attrs:
+    if MODEL_MARK in (marks := file.attrs):
+        raise is_a_model(path)
+    if CHECKPOINT_MARK in marks:
         raise UsageError(f"{path} is a checkpoint, not data. To go on from it, repeat its command with --resume.")
     visit(file, "")
     return found
@@ -161,7 +175,7 @@ def _dense_entry(key: str, array: Any, files: ExitStack) -> Entry:
 
     def open_samples(samples_last: bool) -> Dataset:
         if matlab and not numeric:
-            raise UsageError(f"{key} in {array.file.filename} is of class {kind}, not real numbers. Pick another.")
+            raise UsageError(f"{key} in {_file_name(array)} is of class {kind}, not real numbers. Pick another.")
         dataset = _fastest(array, samples_last != matlab, files)  # MATLAB stores its axes in reverse.
         return upright(dataset) if matlab else dataset
 
@@ -182,7 +196,7 @@ def _fastest(array: Any, samples_last: bool, files: ExitStack) -> Dataset:
         _require_written(array, dataset)
     if not as_in_numpy or array.chunks or array.external or (offset := array.id.get_offset()) is None:
         return dataset
-    file = files.enter_context(Path(array.file.filename).open("rb", buffering=0))  # noqa: SIM115
+    file = files.enter_context(open(_file_name(array), "rb", buffering=0))  # noqa: SIM115
     plain = RawDataset(file, offset, array.shape, array.dtype, dataset.name)
     plain.preparation = dataset.preparation
     return plain
@@ -220,7 +234,7 @@ def _load(array: Any, kind: str) -> np.ndarray:
 
 def _sparse_entry(key: str, group: Any) -> Entry:
     """Compressed columns. The attribute is the number of rows, and a matrix of zeros has only `jc`."""
-    shape, name = (int(np.asarray(group.attrs["MATLAB_sparse"]).item()), group["jc"].size - 1), group.file.filename
+    shape, name = (int(np.asarray(group.attrs["MATLAB_sparse"]).item()), group["jc"].size - 1), _file_name(group)
 
     def matrix() -> Any:
         from scipy.sparse import csc_matrix

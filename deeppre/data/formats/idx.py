@@ -4,24 +4,25 @@ import gzip
 import math
 import struct
 from contextlib import ExitStack
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 
-from deeppre.data.formats.binary import MOST_DEFLATED, binary_entry, open_unzipped, require_bytes, spooled
+from deeppre.data.formats.binary import MOST_DEFLATED, binary_entry, require_bytes, spooled, unzipped
 from deeppre.data.formats.choice import ArrayFormat, DamageReport, Entry
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def recognises(path: Path) -> bool:
-    with open_unzipped(path) as file, DamageReport(path, "gzip"):
-        magic = file.read(4)
+def recognises(path: Path, file: BufferedReader) -> bool:
+    with DamageReport(path, "gzip"):
+        magic = unzipped(file).read(4)
     return len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in DTYPES and magic[3] > 0
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
-    file = files.enter_context(open_unzipped(path))
+    file = unzipped(files.enter_context(path.open("rb")))
     code, n_axes = file.read(4)[2:]
     shape, dtype = struct.unpack(f">{n_axes}I", file.read(4 * n_axes)), np.dtype(DTYPES[code])
     n_bytes, offset, size = math.prod(shape) * dtype.itemsize, file.tell(), path.stat().st_size

@@ -6,18 +6,21 @@ import re
 from pathlib import Path
 
 from deeppre.data.dataset import Dataset, SparseDataset
-from deeppre.data.formats.binary import open_unzipped
+from deeppre.data.formats.binary import unzipped
 from deeppre.data.formats.choice import DamageReport, require_memory, require_possible_width
 from deeppre.data.selection import Selection
 
 HEAD_BYTES = 2**16
 # A line that begins with a label and a pair. Quotes or separators after the pair would make it a table with times.
-LINE = re.compile(rb"^[ \t]*[-+]?[\d.]+(e[-+]?\d+)?([ \t]+qid:\d+)?[ \t]+\d+:[-+.\de]+(\s+\d+:|\s*#|\s*$)", re.M | re.I)
+LINE = re.compile(
+    rb"\n[ \t]*[-+]?[\d.]+(e[-+]?\d+)?([ \t]+qid:\d+)?[ \t]+\d+:[-+.\de]+(\s+\d+:|\s*#|\s*$)", re.M | re.I
+)
 
 
-def recognises(path: Path) -> bool:
-    with open_unzipped(path) as file, DamageReport(path, "gzip"):
-        return bool(LINE.search(file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n")))
+def recognises(path: Path, file: io.BufferedReader) -> bool:
+    with DamageReport(path, "gzip"):
+        head = unzipped(file).read(HEAD_BYTES)
+    return bool(LINE.search(b"\n" + head.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n")))
 
 
 def read(path: Path, selection: Selection) -> Dataset:
@@ -28,7 +31,8 @@ def read(path: Path, selection: Selection) -> Dataset:
     selection.refuse(path, kind, *["label"] * (selection.label not in (0, "0", "first")))
     selection.refuse(path, kind, *["samples"] * (selection.samples == "last"))
     require_memory(2 * path.stat().st_size, str(path))
-    with open_unzipped(path) as file, DamageReport(path, "libsvm"):
+    with path.open("rb") as stored, DamageReport(path, "libsvm"):
+        file = unzipped(stored)
         head = file.read(HEAD_BYTES)
         file.seek(len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
         has_bare_returns = re.search(rb"\r[^\r\n]", head)  # which scikit-learn does not take for the ends of lines

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,19 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 DTYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {name: name for name in INTEGERS}
 
 
-def recognises(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(128)
+def recognises(path: Path, file: BufferedReader) -> bool:
+    head = file.read(128)
     return head.startswith(b"MATLAB 5.0") or head[124:] in (b"\x00\x01IM", b"\x01\x00MI")
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
     from scipy.io import whosmat
 
-    _require_whole(path)
+    with path.open("rb") as file:
+        _require_whole(file, path.stat().st_size)
+        listed = whosmat(file)
     found: list[Entry] = []
-    for key, shape, kind in whosmat(path, appendmat=False):
+    for key, shape, kind in listed:
         if kind == "struct" and shape == (1, 1):
             found += _fields(path, key, _load(path, key), _load(path, key, as_declared=True))
         else:
@@ -37,15 +39,13 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
     return found
 
 
-def _require_whole(path: Path) -> None:
+def _require_whole(file: BufferedReader, size: int) -> None:
     """SciPy would list the arrays before a cut as if they were all. Each begins with its type and its length."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        little = file.read(128).endswith(b"IM")
-        while tag := file.read(8):
-            length = int.from_bytes(tag[4:], "little" if little else "big")
-            require_bytes(length, size - file.tell())
-            file.seek(length, 1)
+    little = file.read(128).endswith(b"IM")
+    while tag := file.read(8):
+        length = int.from_bytes(tag[4:], "little" if little else "big")
+        require_bytes(length, size - file.tell())
+        file.seek(length, 1)
 
 
 def _load(path: Path, key: str, as_declared: bool = False) -> Any:
@@ -84,7 +84,7 @@ def _fields(path: Path, key: str, stored: Any, declared: Any) -> Iterator[Entry]
     else:
         values = declared if stored.dtype.kind in "iu" else stored
         opener, numeric = partial(loaded_dataset, values, f"{path}:{key}"), values.dtype.kind in NUMERIC_KINDS
-        yield Entry(key, values.shape, str(values.dtype), numeric, opener, lambda: values, matlab=True)
+        yield Entry(key, values.shape, values.dtype, numeric, opener, lambda: values, matlab=True)
 
 
 FORMAT = ArrayFormat("MATLAB", recognises, entries)

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from io import BufferedReader
 from pathlib import Path
 from typing import IO
 
@@ -12,9 +13,8 @@ from deeppre.data.formats.choice import ArrayFormat, Entry
 from deeppre.errors import UsageError
 
 
-def recognises(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+def recognises(path: Path, file: BufferedReader) -> bool:
+    return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
 
 
 def read_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype, bool]:

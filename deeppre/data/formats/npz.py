@@ -3,6 +3,7 @@
 import struct
 import zipfile
 from contextlib import ExitStack
+from io import BufferedReader
 from pathlib import Path
 
 from deeppre.data.formats.binary import MOST_DEFLATED, Location, binary_entry, require_bytes, spooled
@@ -14,16 +15,16 @@ SPARSE_PARTS = {"format", "shape", "data"}
 LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-def recognises(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(512)
+def recognises(path: Path, file: BufferedReader) -> bool:
+    head = file.read(512)
     return head.startswith(b"PK\x03\x04") and (b".npy" in head or path.suffix == ".npz")
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
-    archive = files.enter_context(zipfile.ZipFile(path))
+    file = files.enter_context(path.open("rb"))
+    archive = files.enter_context(zipfile.ZipFile(file))
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    found = [_entry(path, archive, member, files) for member in members]
+    found = [_entry(path, file, archive, member, files) for member in members]
     if not {entry.name for entry in found} >= SPARSE_PARTS:
         return found
     import scipy.sparse
@@ -35,7 +36,9 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
     ]
 
 
-def _entry(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, files: ExitStack) -> Entry:
+def _entry(
+    path: Path, file: BufferedReader, archive: zipfile.ZipFile, member: zipfile.ZipInfo, files: ExitStack
+) -> Entry:
     key, plain = member.filename.removesuffix(".npy"), member.compress_type == zipfile.ZIP_STORED
     require_bytes(member.file_size, path.stat().st_size * (1 if plain else MOST_DEFLATED))
     with archive.open(member) as stream:
@@ -43,7 +46,6 @@ def _entry(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, files:
 
     def locate() -> Location:
         if plain:
-            file = files.enter_context(path.open("rb", buffering=0))
             file.seek(member.header_offset)
             lengths = LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))
             return file, file.tell() + sum(lengths) + skipped

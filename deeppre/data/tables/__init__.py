@@ -1,5 +1,6 @@
 """The reader of tables: delimited text, ARFF and Parquet."""
 
+from io import BufferedReader
 from pathlib import Path
 
 from deeppre.data.dataset import Dataset
@@ -11,14 +12,15 @@ from deeppre.data.tables.delimited import open_delimited
 from deeppre.errors import UsageError
 
 
-def recognises(path: Path) -> bool:
-    return parquet.is_parquet(path) or text.is_text(path)
+def recognises(path: Path, file: BufferedReader) -> bool:
+    return parquet.is_parquet(file) or text.is_text(path)
 
 
 def read(path: Path, selection: Selection) -> Dataset:
     selection.refuse(path, "a table, which holds no arrays to pick from", "key")
     if selection.samples == "last":
         raise UsageError(f"{path} is a table, whose samples are its rows. Leave out samples, or transpose the table.")
+    with path.open("rb") as file:
+        opener = parquet.open_parquet if parquet.is_parquet(file) else open_delimited
     with Database() as database:
-        opener = parquet.open_parquet if parquet.is_parquet(path) else open_delimited
         return convert(opener(path, selection, database), selection)

@@ -6,16 +6,17 @@ there are.
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from deeppre.data.dataset import Dataset
+from deeppre.data.spool import Spool
 from deeppre.data.tables.database import cause
-from deeppre.data.tables.numbers import Numbers
-from deeppre.data.tables.spool import Spool
+from deeppre.data.tables.numbers import Numbers, store
 from deeppre.data.tables.table import Table
 from deeppre.data.tables.values import TRUTHS, spelling, word
 from deeppre.errors import UsageError
@@ -70,6 +71,11 @@ class Cells:
 
     rows: Dataset
     words: dict[int, Words]
+    has_nan: np.ndarray  # for each column, whether it holds a word or a gap
+
+    def take(self, rows: np.ndarray, columns: list[int]) -> np.ndarray:
+        resident = self.rows.in_place()
+        return self.rows.take(rows)[:, columns] if resident is None else resident[0][rows[:, None], columns]
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         step = block_rows(self.rows.shape[1])
@@ -92,23 +98,20 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
     failure: Exception | None = None
     for reading in table.readings:
         words = {p: Words(texts or (), math.inf if p == label else MAX_CATEGORIES) for p, texts in known.items()}
-        with ExitStack() as on_failure:
-            spool = on_failure.enter_context(Spool(table.name, len(words), block_rows(len(words))))
+        with closing(Spool(table.name, (len(words),), np.float64, table.n_rows)) as spool:
             try:
                 if isinstance(reading, Numbers):
-                    blocks = reading.blocks(list(words), block_rows(len(words)))
+                    nans = reading.read_into(spool, list(words))
                 else:
                     blocks = _within_limits(_blocks(reading, words, table.decimal_comma), words, known, table)
-                for block in blocks:
-                    spool.append(block)
+                    nans = (store(block, spool.extend(len(block))) for block in blocks)
+                has_nan = reduce(np.logical_or, nans, np.zeros(len(words), bool))
             except OSError as error:
                 if "interrupt" in cause(error).lower():
                     raise KeyboardInterrupt from error
                 failure = error
                 continue
-            rows = spool.dataset()
-            rows.on_close = on_failure.pop_all().close
-            return Cells(rows, words)
+            return Cells(spool.dataset(), words, has_nan)
     raise UsageError(f"{table.name} cannot be read ({cause(failure)}). If it is damaged, copy it again.") from failure
 
 

@@ -14,6 +14,7 @@ from deeppre.data.tables.encoding import TableEncoding
 from deeppre.data.tables.one_hot import Lookup, OneHotDataset
 from deeppre.data.tables.survey import Contents, survey
 from deeppre.data.tables.table import Table
+from deeppre.data.tables.values import is_word
 from deeppre.errors import UsageError
 
 MAX_FEATURES = 100_000
@@ -34,6 +35,8 @@ def convert(table: Table, selection: Selection) -> Dataset:
     with ExitStack() as on_failure:
         on_failure.enter_context(cells.rows)
         found = survey(cells, (categories if encoding else table.declared).keys())
+        if encoding is not None and table.width < encoding.width and not (table.names and encoding.names):
+            _require_in_place(table, encoding, features, found)
         if encoding is None:
             encoding = _make_encoding(table, cells, found, features, label, kept)
             features, categories = list(encoding.features), encoding.categories
@@ -80,6 +83,26 @@ def _choose_columns(table: Table, selection: Selection, kept: set[int]) -> tuple
     return _require_some(table, [position for position in range(table.width) if position not in aside]), label
 
 
+def _require_in_place(table: Table, encoding: TableEncoding, features: list[int], found: dict[int, Contents]) -> None:
+    """Matched by position, a table that lacks a feature passes for one that lacks the label. Words give it away."""
+    training, suspects = Table("training", encoding.width, encoding.names, []), []
+    for here, there in zip(features, encoding.features, strict=True):
+        suspects.append(training.column(there))
+        if (contents := found.get(here)) is None:
+            continue
+        categories, words = encoding.categories.get(there), list(filter(is_word, contents.words))
+        if categories and set(words).intersection(categories):
+            suspects.clear()
+        elif meaning.is_of_other_kind(contents, categories):
+            lacking = f"one of the columns {suspects[0]} to " if len(suspects) > 1 else "column "
+            held = f"words such as {words[0][:60]!r}" if words else "numbers"
+            raise UsageError(
+                f"{table.name} has {table.width} columns, but the training table had {encoding.width}. It seems to "
+                f"lack {lacking}{suspects[-1]}, because its column {table.column(here)} holds only {held}. "
+                "Give the same columns in the same order, with or without the label."
+            )
+
+
 def _make_encoding(
     table: Table, cells: Cells, found: dict[int, Contents], candidates: list[int], label: int | None, kept: set[int]
 ) -> TableEncoding:
@@ -110,16 +133,17 @@ def _make_encoding(
         features[-1] in categories and len(features) > 4 * len(categories) and features[-2] not in categories
     )
     if len(features) > 1 and (label is None or ends_in_words):
-        # From all over the table, which may be sorted by its label.
-        sample = cells.rows.take(spread_rows(len(cells.rows), min(len(cells.rows), LABEL_SAMPLE_ROWS), 0))
         # Words just before a last number are often the label too, followed by a weight or a score.
         ends = {
             features[0],
             features[-1],
             *[features[-2]] * (features[-2] in categories and features[-1] not in categories),
         }
-        ends = ends if label is None else {features[-1]}
-        if edges := [p for p in sorted(ends - kept) if meaning.may_be_label(sample[:, candidates.index(p)])]:
+        suspects = sorted((ends if label is None else {features[-1]}) - kept)
+        # From all over the table, which may be sorted by its label.
+        rows = spread_rows(len(cells.rows), min(len(cells.rows), LABEL_SAMPLE_ROWS), 0)
+        sample = cells.take(rows, [candidates.index(position) for position in suspects])
+        if edges := [p for p, column in zip(suspects, sample.T, strict=True) if meaning.may_be_label(column)]:
             table.notes.append(
                 f"Used as a feature, but may be a label: column {table.listing(edges)}. "
                 "Say which it is with --label or --keep (label= or keep= in open_data)."

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from deeppre.data.tables import arff, text
 from deeppre.data.tables.database import Database
 from deeppre.data.tables.dialect import has_decimal_comma, sniff
 from deeppre.data.tables.header import filled_width, names_in_comment, ragged, split_head
-from deeppre.data.tables.numbers import Numbers, text_batches
+from deeppre.data.tables.numbers import Numbers, text_pieces
 from deeppre.data.tables.table import Table, require_width
 from deeppre.data.tables.text import Dialect, Line, Record
 from deeppre.data.tables.values import NUMBER
@@ -59,8 +59,7 @@ def open_delimited(path: Path, selection: Selection, database: Database) -> Tabl
         ]
         names = names_in_comment(above[-1], width) if above and above[-1].lstrip().startswith("#") else None
     decimal_comma = has_decimal_comma(path, rows, dialect, notes)
-    numeric = [all(map(NUMBER.fullmatch, {fields[p] for _, fields in rows if p < len(fields)})) for p in range(width)]
-    readings = body.readings(database, numeric, decimal_comma, notes)
+    readings = body.readings(database, rows, width, decimal_comma, notes)
     return Table(
         str(path), width, tuple(names) if names else None, readings, body.place, decimal_comma, declared, notes
     )
@@ -106,11 +105,17 @@ class Body:
     def place(self, row: int) -> str:
         return f"line {next(islice(self.records([]), row, None)).line}"
 
-    def readings(self, database: Database, numeric: list[bool], decimal_comma: bool, notes: list[str]) -> Iterator[Any]:
+    def readings(
+        self, database: Database, head: list[Record], width: int, decimal_comma: bool, notes: list[str]
+    ) -> Iterator[Any]:
         """The fastest first. None of them skips a row that it cannot read."""
 
+        @cache
+        def numeric() -> list[bool]:
+            return [all(map(NUMBER.fullmatch, {row[p] for _, row in head if p < len(row)})) for p in range(width)]
+
         def relation(source: Path, skip: int, dialect: Dialect, typed: bool) -> Any:
-            types = {f"c{p}": "DOUBLE" if typed and is_number else "VARCHAR" for p, is_number in enumerate(numeric)}
+            types = {f"c{p}": "DOUBLE" if typed and is_number else "VARCHAR" for p, is_number in enumerate(numeric())}
             return database.connection.read_csv(
                 database.address(source),
                 auto_detect=False,
@@ -128,17 +133,17 @@ class Body:
 
         if self.dialect.separator != text.WHITESPACE:
             source, skip = (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database), 0)
-            if all(numeric) and not decimal_comma:
-                yield Numbers(partial(text_batches, source, skip, self.dialect.separator, len(numeric)))
-            for typed in (True, False) if any(numeric) else (False,):
+            if all(map(NUMBER.fullmatch, head[0].fields + head[-1].fields)) and not decimal_comma:
+                yield Numbers(partial(text_pieces, source, skip, self.dialect.separator, width))
+            for typed in (True, False) if any(numeric()) else (False,):
                 rows = relation(source, skip, self.dialect, typed)
-                untidy = ["false" if typed and numeric[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
+                untidy = ["false" if typed and numeric()[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
                 if not typed:
-                    untidy.append(f"trim(concat({', '.join(f'c{p}' for p in range(len(numeric)))})) = ''")
+                    untidy.append(f"trim(concat({', '.join(f'c{p}' for p in range(width))})) = ''")
                 yield rows.filter(f"CASE WHEN {' OR '.join(untidy)} THEN error('untidy') ELSE true END")
             if source != self.path:
                 source.write_bytes(b"")  # to make room for the tidy one
-        tidied = self._tidy(database, len(numeric), notes)
+        tidied = self._tidy(database, width, notes)
         for typed in True, False:
             yield relation(tidied, 0, Dialect("\t"), typed)
 

@@ -17,13 +17,14 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 def sniff(head: list[str], database: Database) -> Dialect:
     """From the last lines of `head`, which are the least likely to be titles."""
     sample = head[-SAMPLE_LINES:]
-    marks = [mark for mark in f"{SEPARATORS}\"'\\" if any(mark in line for line in sample)]
+    text = "".join(sample)
+    marks = [mark for mark in f"{SEPARATORS}\"'\\" if mark in text]
     if len(marks) < 2 and set(marks) <= set(SEPARATORS):  # DuckDB would have nothing to choose from
         return Dialect(_checked(",", sample, '"'))
     import duckdb
 
     copy = database.new_file()
-    copy.write_text("".join(sample), "utf-8")
+    copy.write_text(text, "utf-8")
     query = (
         "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, header = false, all_varchar = true, ignore_errors = true)"
     )
@@ -47,7 +48,8 @@ def _checked(sniffed: str, sample: list[str], quote: str) -> str:
     def digits_in_numbers(rows: list[list[str]]) -> int:
         return len(re.sub(r"\D", "", "".join(field for row in rows for field in row if NUMBER.fullmatch(field))))
 
-    splits = {separator: split(separator) for separator in dict.fromkeys(sniffed + SEPARATORS)}
+    text = "".join(sample)
+    splits = {separator: split(separator) for separator in dict.fromkeys(sniffed + SEPARATORS) if separator in text}
     splits = {separator: rows for separator, rows in splits.items() if 2 * sum(len(r) > 1 for r in rows) >= len(rows)}
     if not splits:
         return WHITESPACE
@@ -60,7 +62,8 @@ def _checked(sniffed: str, sample: list[str], quote: str) -> str:
 
 
 def has_decimal_comma(path: Path, rows: list[Record], dialect: Dialect, notes: list[str]) -> bool:
-    marked = [(line, field) for line, fields in rows for field in fields if "," in field and NUMBER.fullmatch(field)]
+    with_commas = [row for row in rows if "," in "".join(row.fields)]
+    marked = [(line, field) for line, row in with_commas for field in row if "," in field and NUMBER.fullmatch(field)]
     if not marked or any("." in field and NUMBER.fullmatch(field) for _, fields in rows for field in fields):
         return False
     if all(THOUSANDS.fullmatch(field) for _, field in marked):

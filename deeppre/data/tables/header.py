@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 from deeppre.data.selection import Selection
@@ -68,7 +68,10 @@ def filled_width(rows: list[list[str]]) -> int:
 
 
 def _filled(fields: list[str]) -> int:
-    return next((len(fields) - back for back, field in enumerate(reversed(fields)) if field), 0)
+    count = len(fields)
+    while count and not fields[count - 1]:
+        count -= 1
+    return count
 
 
 def _is_caption(fields: list[str]) -> bool:
@@ -91,6 +94,8 @@ def _is_header(path: Path, rows: list[Record], selection: Selection, notes: list
             return True
         if encoding.names and any(map(is_word, first)) and all(encoding.names[p] in first for p in encoding.features):
             return True
+        if 2 * len(set(filter(is_word, first)).intersection(encoding.names or ())) > len(first) > 1:
+            return True  # though it lacks some, which the encoding will name
         if {category(field) for field in first if is_word(field)} & set().union(*encoding.categories.values()):
             return False
     if not below:
@@ -98,8 +103,9 @@ def _is_header(path: Path, rows: list[Record], selection: Selection, notes: list
     columns = [[row[position] for row in below if position < len(row)] for position in range(len(first))]
     numbers = [value for field in first if (value := number(field)) is not None]
     words = [(field, column) for field, column in zip(first, columns, strict=True) if is_word(field)]
-    over_numbers = [field for field, column in words if _is_numeric(column)]
     recurring = sum(field in column and not _is_numeric(column) for field, column in words)
+    enough = len(numbers) + recurring + 1  # to outweigh those
+    over_numbers = list(islice((field for field, column in words if _is_numeric(column)), enough))
 
     def ambiguous(reason: str) -> UsageError:
         return UsageError(f"Line {line} of {path} may be a header or data: {reason}. {OPTION}")

@@ -9,7 +9,7 @@ import numpy as np
 from deeppre.data.tables.cells import MAX_CATEGORIES, OVERFLOW, Cells, too_many_categories
 from deeppre.data.tables.survey import Contents
 from deeppre.data.tables.table import Table
-from deeppre.data.tables.values import DATE, DRESSED_NUMBER, is_gap
+from deeppre.data.tables.values import DATE, DRESSED_NUMBER, is_gap, is_word, number
 from deeppre.errors import UsageError
 
 LABEL_NAME = re.compile(r"(class[ _]?)?labels?|class|target", re.IGNORECASE)
@@ -98,6 +98,13 @@ def more_categories(table: Table, position: int, contents: Contents, known: tupl
     if len(categories) > MAX_CATEGORIES or OVERFLOW in categories:
         raise too_many_categories(table, position)
     return known if len(categories) == len(known) else tuple(sorted(categories))
+
+
+def is_of_other_kind(contents: Contents, categories: tuple[str, ...] | None) -> bool:
+    """Whether a column has words and no number though training had numbers, or the reverse."""
+    if categories is None:
+        return not contents.n_numbers and any(map(is_word, contents.words))
+    return not contents.words and all(number(category) is None for category in categories)
 
 
 def not_numbers(table: Table, cells: Cells, position: int, contents: Contents) -> UsageError:

@@ -1,7 +1,7 @@
 """Opens a Parquet table."""
 
 import os
-from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,8 @@ BATCH_CELLS = 2**23
 NESTED = {"list", "array", "struct", "map", "union", "blob"}
 
 
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(5)
+def is_parquet(file: BufferedReader) -> bool:
+    start = file.read(5)
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()  # not a column "PAR1"
 
 
@@ -33,14 +32,16 @@ def _open_numbers(path: Path, database: Database) -> Table | None:
 
     try:
         file = ParquetFile(database.enter_context(pyarrow.OSFile(os.fsencode(path))), pre_buffer=False)
-        names, kinds = tuple(file.schema_arrow.names), set(file.schema_arrow.types)
+        schema = file.schema_arrow
+        names, kinds = tuple(schema.names), set(schema.types)
     except (OSError, ValueError, pyarrow.ArrowException):
         return None
     if not all(pyarrow.types.is_integer(kind) or kind in (pyarrow.float32(), pyarrow.float64()) for kind in kinds):
         return None
     require_width(str(path), len(names))
     batch_rows = max(1, BATCH_CELLS // max(1, len(names)))
-    return Table(str(path), len(names), names, [Numbers(partial(file.iter_batches, batch_rows))])
+    numbers = Numbers(lambda: ([batch] for batch in file.iter_batches(batch_rows)))
+    return Table(str(path), len(names), names, [numbers], n_rows=file.metadata.num_rows)
 
 
 def _open_any(path: Path, selection: Selection, database: Database) -> Table:

@@ -43,14 +43,10 @@ class Contents:
 
 def survey(cells: Cells, categorical: Collection[int]) -> dict[int, Contents]:
     """By position, the columns that hold any word or gap, and those known to be `categorical`."""
-    has_nan = np.zeros(cells.rows.shape[1], bool)
-    for _, block in cells.blocks():
-        if (is_nan := np.isnan(block)).any():
-            has_nan |= is_nan.any(0)
     found = {
         position: Contents(index, words)
         for index, (position, words) in enumerate(cells.words.items())
-        if has_nan[index] or position in categorical
+        if cells.has_nan[index] or position in categorical
     }
     for _, block in cells.blocks() if found else ():
         for contents in found.values():

@@ -21,6 +21,7 @@ class Table:
         before fails.
     place : what the user calls a row, given its index
     declared : the categories of those columns, by position, for which the source lists them
+    n_rows : how many rows there are, or 0 if the source does not say
     """
 
     name: str
@@ -31,6 +32,7 @@ class Table:
     decimal_comma: bool = False
     declared: dict[int, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    n_rows: int = 0
 
     def column(self, position: int) -> str:
         """What messages call a column, which is also how options name it."""

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from deeppre.data.formats.binary import GZIP_MAGIC, unzipped
 from deeppre.errors import UsageError
 
-GZIP_MAGIC = b"\x1f\x8b"
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 MAX_LINE = 2**21
 WHITESPACE = " "
@@ -41,7 +41,7 @@ def open_text(path: Path) -> Iterator[IO[str]]:
     """UTF-8, or UTF-16 with its mark. Other bytes become escapes, so words that differ stay different."""
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+            stream = unzipped(file)
             encoding = "utf-16" if stream.peek(2).startswith(WIDE_MARKS) else "utf-8-sig"
             with io.TextIOWrapper(stream, encoding, "backslashreplace") as text:
                 yield text
