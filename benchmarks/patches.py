@@ -1,10 +1,15 @@
 """Cutting patches, against scikit-learn's `extract_patches_2d`, from one 512x512 grey photograph.
 
-python benchmarks/patches.py [--count 1000000] [--size 32] [--rounds 3]
+python benchmarks/patches.py [--count 1000000] [--size 32] [--rounds 3] [--untouched]
+
+A virtual machine may hand freed memory back to its host, and touching that again can take many times longer than
+cutting patches into it. Who pays would depend on whose turn came before. So each contender first fills and frees as
+much memory as any of them needs, outside its time. --untouched instead waits before each turn, so that all of them pay.
 """
 
 import argparse
 import statistics
+import time
 from functools import partial
 
 import numpy as np
@@ -13,6 +18,9 @@ from PIL import Image
 
 import deeppre
 from deeppre.data.patches.photos import PHOTOS
+
+HANDING_BACK_SECONDS = 10
+BYTES_PER_VALUE = 5  # float32, and the peer's temporaries
 
 
 def photograph():
@@ -54,8 +62,16 @@ CONTENDERS = {
 
 def build(name):
     image, cut = photograph(), CONTENDERS[name]
-    cut(image, 4, 10)  # Imports are not timed.
-    return lambda size, count: (seconds(lambda: cut(image, size, count)), "")
+    cut(image, 32, 20_000)  # Imports are not timed.
+
+    def turn(size, count, untouched):
+        if untouched:
+            time.sleep(HANDING_BACK_SECONDS)
+        else:
+            np.ones(BYTES_PER_VALUE * size**2 * count, np.uint8)
+        return seconds(lambda: cut(image, size, count)), ""
+
+    return turn
 
 
 def main():
@@ -63,10 +79,11 @@ def main():
     parser.add_argument("--count", type=int, default=1_000_000)
     parser.add_argument("--size", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--untouched", action="store_true")
     arguments = parser.parse_args()
     set_environment({})
     with Contenders({name: partial(build, name) for name in CONTENDERS}) as contenders:
-        times, _ = contenders.take_turns(arguments.rounds, arguments.size, arguments.count)
+        times, _ = contenders.take_turns(arguments.rounds, arguments.size, arguments.count, arguments.untouched)
     peers = [name for name in times if name.startswith("scikit-learn")]
     print_table(
         ["", "seconds", *(f"speed against {peer}" for peer in peers)],

@@ -13,6 +13,7 @@ import numpy as np
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
 from deeppre.data.order import RowOrder, Window, largest_share, window_rows
+from deeppre.data.pool import mapped
 from deeppre.data.split import chosen_rows
 from deeppre.data.unpacking import Unpacked, pays_to_unpack
 from deeppre.errors import UsageError
@@ -143,7 +144,7 @@ class Loader:
 
     def _read_blocks(self, window: Window, out: np.ndarray, stop: threading.Event) -> None:
         places = np.column_stack([window.starts, window.lengths, window.lengths.cumsum()])[window.lengths > 0].tolist()
-        readers = min(available_cpus() // CPUS_PER_READER, MAX_READERS) if self._dataset.reads_in_parallel else 1
+        readers = max(1, min(available_cpus() // CPUS_PER_READER, MAX_READERS) * self._dataset.reads_in_parallel)
 
         def read(share: list[list[int]]) -> None:
             for start, count, end in share:
@@ -151,11 +152,7 @@ class Loader:
                     raise CancelledError
                 self._dataset.read_into(out[end - count : end], start)
 
-        if readers <= 1:
-            read(places)
-            return
-        with ThreadPoolExecutor(readers, "deeppre-loader") as threads:
-            list(threads.map(read, (places[first::readers] for first in range(readers))))
+        list(mapped(read, [places[first::readers] for first in range(readers)], readers))
 
 
 def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, np.ndarray], None, None]:

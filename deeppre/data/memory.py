@@ -9,6 +9,11 @@ CGROUP_NAMES = {
     1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
     2: ("memory.max", "memory.current", "inactive_file"),
 }
+SURELY_FITS = 2**26  # bytes for which the system is not even asked
+
+
+def fits_in_memory(n_bytes: int) -> bool:
+    return n_bytes <= SURELY_FITS or n_bytes <= available_memory()
 
 
 def available_memory() -> int:

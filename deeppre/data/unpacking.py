@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from bisect import bisect_left
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.order import window_rows
+from deeppre.data.pool import mapped
 from deeppre.data.raw import TemporaryDataset
 
 PIECE_VALUES = 2**20  # that a thread copies at a time, or the rows that are stored together
@@ -53,8 +54,7 @@ class Unpacked(TemporaryDataset):
             with writing:
                 self.write(span[0], rows)
 
-        with ThreadPoolExecutor(max(1, min(threads, most // step)), "deeppre-loader") as pool:
-            list(pool.map(copy, itertools.pairwise(edges)))
+        list(mapped(copy, list(itertools.pairwise(edges)), min(threads, most // step)))
 
 
 def pays_to_unpack(dataset: Dataset) -> bool:

@@ -29,7 +29,7 @@ def test_patches_follow_the_recipe(monkeypatch):
     assert max(distances.min(0).max(), distances.min(1).max()) <= 0.501 / 255
 
 
-def test_bundled_patches_depend_on_the_seed_and_not_on_threads(monkeypatch):
+def test_bundled_patches_depend_on_the_seed_and_not_on_threads(monkeypatch, compiled):
     def cut(seed, threads):
         monkeypatch.setattr(bundled, "available_cpus", lambda: threads)
         dataset = photo_patches(32, 10_000, seed)
@@ -134,8 +134,19 @@ def test_the_file_depends_on_the_seed_and_not_on_threads(tmp_path, whiten):
     assert np.array_equal(first, cut(0, 3)) and not np.array_equal(first, cut(1, 3))
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    """Even a few patches take the compiled loop."""
+    monkeypatch.setattr(fused, "FEWEST_VALUES", 0)
+
+
+def test_only_many_patches_are_worth_compiling_for():
+    kinds = [type(deeppre.patches(CAMERA, 32, count)).__name__ for count in (10_000, 20_000)]
+    assert kinds == ["PreparedDataset", "FusedPatches"]
+
+
 @pytest.mark.parametrize(("size", "color", "dtype"), [(2, False, "uint8"), (5, True, "float32"), (32, False, "uint8")])
-def test_the_compiled_loop_gives_numpys_values(size, color, dtype):
+def test_the_compiled_loop_gives_numpys_values(compiled, size, color, dtype):
     images = [CAMERA, RANDOM.integers(0, 256, (300, 77, 3), np.uint8)]
     dataset = deeppre.patches(images, size, 3001, color=color, dtype=dtype, random_state=0)
     assert isinstance(dataset, fused.FusedPatches)
@@ -237,7 +248,7 @@ def test_faint_detail_on_a_large_offset_survives_when_means_are_kept(whiten):
 
 @pytest.mark.parametrize("side, color", [(2, False), (7, True), (16, False), (19, False), (33, False)])
 @pytest.mark.parametrize("options", [{}, {"dtype": "uint8"}, {"remove_mean": False, "squash": False}])
-def test_the_compiled_loop_gives_numpys_bits_for_any_length_of_line(side, color, options):
+def test_the_compiled_loop_gives_numpys_bits_for_any_length_of_line(compiled, side, color, options):
     image = np.random.default_rng(0).integers(0, 256, (40, 45, 3)[: 2 + color], np.uint8)
     dataset = deeppre.patches(image, side, 50, color=color, random_state=0, **options)
     assert type(dataset).__name__ == "FusedPatches"

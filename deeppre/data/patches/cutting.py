@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.images import Picture, common_dtype
-from deeppre.data.memory import available_memory
+from deeppre.data.memory import available_memory, fits_in_memory
+from deeppre.data.pool import mapped
 from deeppre.data.raw import TemporaryDataset
 from deeppre.errors import UsageError
 
@@ -42,8 +42,7 @@ class Album(Dataset):
         def decode(index: int) -> None:
             pixels[starts[index] : starts[index + 1]] = pictures[index].pixels(channels, dtype).reshape(-1, channels)
 
-        with ThreadPoolExecutor(threads, "deeppre-images") as pool:
-            list(pool.map(decode, np.flatnonzero(np.bincount(owners))))
+        list(mapped(decode, np.flatnonzero(np.bincount(owners)).tolist(), threads))
         # Item i is the `side` pixels from pixel i on, as one value, which NumPy copies in one move.
         line = np.dtype((np.void, side * pixels.strides[0]))
         self._lines = np.ndarray(len(pixels) - side + 1, line, pixels, strides=pixels.strides[:1])
@@ -63,7 +62,8 @@ class Album(Dataset):
 
 def raw_patches(pictures: Sequence[Picture], side: int, count: int, color: bool, seed: int, threads: int) -> Dataset:
     """Every place in every picture is equally likely. The pictures are at least `side` high and wide."""
-    if count > (most := available_memory() // BYTES_PER_PLACE):
+    if not fits_in_memory(count * BYTES_PER_PLACE):
+        most = available_memory() // BYTES_PER_PLACE
         raise UsageError(f"The places of {count:,} patches do not fit in memory. Ask for at most {most:,}.")
     shape, dtype = (side, side, 3) if color else (side, side), common_dtype(pictures)
     first_places = _starts(_count_places(pictures, side))

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.loader import blocks
-from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.data.patches.preparation import PatchPreparation, serial_blas, whitens
 from deeppre.errors import UsageError
 
 FIELDS = "deeppre_preparation"
@@ -15,10 +15,9 @@ ARRAY_PREFIX = "deeppre_preparation_"
 
 def write_patches(file: BinaryIO, dataset: Dataset) -> None:
     import h5py
-    from threadpoolctl import threadpool_limits
 
-    # Attributes as large as a whitening matrix need the format of HDF5 1.8. The dataset has threads of its own.
-    with h5py.File(file, "w", libver="v108") as root, threadpool_limits(1, "blas"), closing(blocks(dataset)) as pieces:
+    # Attributes as large as a whitening matrix need the format of HDF5 1.8.
+    with h5py.File(file, "w", libver="v108") as root, serial_blas(whitens(dataset)), closing(blocks(dataset)) as pieces:
         array = root.create_dataset("patches", (len(dataset), *dataset.sample_shape), dataset.dtype)
         if (preparation := dataset.preparation) is not None:
             array.attrs[FIELDS] = json.dumps(preparation.fields())

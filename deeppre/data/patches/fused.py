@@ -15,6 +15,7 @@ from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
 
 LONGEST_LINE = 256  # A patch's line is unrolled, and longer ones take long to compile.
 LANES = 16
+FEWEST_VALUES = 2**24  # NumPy prepares as many sooner than LLVM is loaded, and training reads them only once.
 # pixels, corners, widths, out, count; gain, middle, low, high
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, *[ctypes.c_float] * 4)
 
@@ -25,6 +26,7 @@ def prepared(raw: Dataset, preparation: PatchPreparation, threads: int) -> Datas
         not preparation.arrays()
         and isinstance(raw, Album)
         and raw.dtype == np.uint8
+        and math.prod(raw.shape) > FEWEST_VALUES
         and raw.shape[1] <= LONGEST_LINE * raw.sample_shape[0]
     ):
         return FusedPatches(raw, preparation, threads)

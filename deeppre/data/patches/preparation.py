@@ -3,25 +3,28 @@
 import functools
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
+from deeppre.data.pool import mapped
 from deeppre.errors import UsageError
 
 CLIP_DEVIATIONS = 3
 # A block stays in the cache while it is prepared.
 BLOCK_VALUES = 2**17
 MIN_WHITENED_ROWS = 1024  # BLAS packs the whitening matrix anew for each block.
+FEWEST_SHARED_BLOCKS, MOST_SHARED_BLOCKS = 2, 16  # that a thread takes at a time
 # About how many patches the deviation is measured on, and the covariance.
 DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18
 FIT_BLOCK_ROWS, FIT_TASKS = 1024, 8
+ORIGIN_ROWS = 64  # Sums are of the distances from their mean, which keeps digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,26 +83,27 @@ class PatchPreparation:
         as_bytes = self.dtype == "uint8"
         gain = np.float32(self.gain)
         shift: Any = self.middle
+        centred = work if self.whitening is None else np.empty_like(work)
         # Faint detail on a large offset keeps its digits: the offset goes before the values become float32.
         if not self.remove_mean and self.centre is not None:
-            np.subtract(rows, self.centre, out=work)
+            np.subtract(rows, self.centre, out=centred)
         elif self.remove_mean and rows.dtype != np.uint8:
-            np.subtract(rows, rows.mean(1, keepdims=True, dtype=np.result_type(rows, np.float32)), out=work)
+            np.subtract(rows, rows.mean(1, keepdims=True, dtype=np.result_type(rows, np.float32)), out=centred)
         else:
-            work[...] = rows
+            centred[...] = rows
             if self.remove_mean:
-                means = np.einsum("ij->i", work)[:, None] / np.float64(work.shape[1])
-                if self.whitening is None:
+                means = np.einsum("ij->i", centred)[:, None] / np.float64(centred.shape[1])
+                if self.whitening is None and self.deviation is not None:
                     shift = (shift - gain * means).astype(np.float32)
                 else:
-                    work -= means.astype(np.float32)
+                    centred -= means.astype(np.float32)
         if self.remove_mean and self.centre is not None:
-            work -= self.centre
+            centred -= self.centre
         if self.whitening is not None:
-            work[...] = work @ self.whitening
-        work *= gain
-        work += shift
+            np.matmul(centred, self.whitening, out=work)
         if self.deviation is not None:
+            work *= gain
+            work += shift
             work.clip(*self.limits, out=work)
         if work is not out:
             out[...] = work.astype(np.uint8) if as_bytes and out.dtype != np.uint8 else work
@@ -168,12 +172,13 @@ class PreparedDataset(Dataset):
                 self._prepare(out[first : first + self._block_rows], start + first)
 
         firsts = range(0, len(out), self._block_rows)
-        share = max(2, min(16, -(-len(firsts) // self._threads)))
-        if self._threads == 1 or len(firsts) <= share:
-            prepare(firsts)
-            return
-        with ThreadPoolExecutor(self._threads, "deeppre-patches") as pool:
-            list(pool.map(prepare, (firsts[at : at + share] for at in range(0, len(firsts), share))))
+        share = max(FEWEST_SHARED_BLOCKS, min(MOST_SHARED_BLOCKS, -(-len(firsts) // self._threads)))
+        list(mapped(prepare, [firsts[at : at + share] for at in range(0, len(firsts), share)], self._threads))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        is_shared = self._threads > 1 and len(self) > FEWEST_SHARED_BLOCKS * self._block_rows
+        with serial_blas(is_shared and whitens(self)):
+            return super().__array__(dtype, copy)
 
     def _prepare(self, out: np.ndarray, start: int) -> None:
         rows = self._raw.read(start, start + len(out))
@@ -181,12 +186,23 @@ class PreparedDataset(Dataset):
         self._apply_into(out, rows)
 
 
+def whitens(dataset: Dataset) -> bool:
+    return dataset.preparation is not None and dataset.preparation.whitening is not None
+
+
+def serial_blas(wanted: bool) -> AbstractContextManager[Any]:
+    """For whitening, which has threads of its own. Finding the libraries takes milliseconds, hence `wanted`."""
+    if not wanted:
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")  # type: ignore[no-any-return]
+
+
 def fit_preparation(
     raw: Dataset, remove_mean: bool, squash: bool, epsilon: float | None, dtype: str, threads: int
 ) -> PatchPreparation:
     """One pass over blocks spread through `raw`. `epsilon`, a share of the mean variance, asks for ZCA whitening."""
-    from threadpoolctl import threadpool_limits
-
     plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype, whole_pixels=raw.dtype.kind != "f")
     if not squash and epsilon is None:
         return plain
@@ -194,7 +210,7 @@ def fit_preparation(
     level = raw.read(0, 1).mean(keepdims=True)[0] if is_wide else np.zeros(1, np.float32)
     levelled = replace(plain, dtype="float32", centre=level if is_wide else None)
     # A threaded BLAS would make the last digits depend on the number of cores.
-    with nullcontext() if epsilon is None else threadpool_limits(1, "blas"):
+    with serial_blas(epsilon is not None):
         mean, spread = _moments(raw, levelled, epsilon is not None, threads)
         variance = float(np.trace(spread) if spread.ndim == 2 else spread.sum()) / len(mean)
         if not variance > 1e-12 * float(np.mean(mean**2)):
@@ -216,7 +232,7 @@ def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: i
     wanted = COVARIANCE_ROWS if covariance else DEVIATION_ROWS
     block_rows = FIT_BLOCK_ROWS if covariance else max(1, BLOCK_VALUES // width)
     starts = range(0, len(raw), max(block_rows, block_rows * len(raw) // wanted))
-    origin = plain.apply(raw.read(0, block_rows)).mean(0, dtype=np.float64).astype(np.float32)
+    origin = plain.apply(raw.read(0, ORIGIN_ROWS)).mean(0, dtype=np.float64).astype(np.float32)
 
     def sums(task: int) -> tuple[int, np.ndarray, np.ndarray]:
         count, total, squares = 0, np.zeros(width), np.zeros((width, width) if covariance else width)
@@ -228,8 +244,7 @@ def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: i
             squares += rows.T @ rows if covariance else np.einsum("ij,ij->j", rows, rows)
         return count, total, squares
 
-    with ThreadPoolExecutor(threads, "deeppre-patches") as pool:
-        parts = pool.map(sums, range(min(FIT_TASKS, len(starts))))
-        count, total, squares = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
+    parts = mapped(sums, range(min(FIT_TASKS, len(starts))), threads)
+    count, total, squares = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
     mean = total / count
     return origin + mean, squares / count - (np.outer(mean, mean) if covariance else mean**2)

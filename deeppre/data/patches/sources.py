@@ -14,7 +14,7 @@ import numpy as np
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.images import Picture, array_picture, file_pictures, folder_pictures, is_image_shape
-from deeppre.data.memory import available_memory
+from deeppre.data.memory import fits_in_memory
 from deeppre.data.patches.cutting import raw_patches
 from deeppre.data.patches.fused import prepared
 from deeppre.data.patches.preparation import FIT_TASKS, fit_preparation
@@ -92,7 +92,7 @@ def cut_patches(
     if not color and any(picture.color for picture in usable):
         logger.warning("Colour images are made grey. To keep the colours, add --color (color=True in Python).")
     width = side**2 * (3 if color else 1)
-    if epsilon is not None and 8 * width**2 * (FIT_TASKS + 4) > available_memory():
+    if epsilon is not None and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
         raise UsageError(f"Whitening patches of {width:,} values does not fit in memory. Use a smaller size.")
     threads = min(threads, MAX_PYTHON_THREADS)
     with ExitStack() as on_failure:
