@@ -24,16 +24,16 @@ def step_keys(seed: int, steps: np.ndarray) -> np.ndarray:
     return mix(mix(folded + 1) + steps.astype(np.uint32) * GOLDEN)
 
 
-def _stream_key(stream: int, key: Any) -> Any:
+def _stream_key(stream: Any, key: Any) -> Any:
     return mix(key + (stream * GOLDEN & 0xFFFFFFFF))
 
 
-def row_bits(stream: int, key: Any, row: Any) -> Any:
+def row_bits(stream: Any, key: Any, row: Any) -> Any:
     """The part of a draw that a whole row of the batch shares. Adding to the key is the same as adding to the row."""
     return mix(_stream_key(stream, mix(key + row)))
 
 
-def unit_bits(op: str, stream: int, key: Any, of_row: Any, unit: Any) -> Any:
+def unit_bits(op: str, stream: Any, key: Any, of_row: Any, unit: Any) -> Any:
     """The rest of it, given `row_bits`."""
     if op == "uniform":
         return mix(of_row + unit * GOLDEN) >> (32 - FRACTION_BITS)

@@ -166,9 +166,14 @@ class Code:
         self.arguments = [Value(self, kind, [f"%argument{n}"]) for n, kind in enumerate(parameters)]
         self._numbers = count()
         self._globals: list[str] = []
-        self._locals: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
+
+    @property
+    def text(self) -> str:
+        """The instructions so far."""
+        return "\n".join([*self._entry, *self._lines])
 
     def value(self, number: Value | float, kind: Type = I64) -> Value:
         if isinstance(number, Value):
@@ -191,7 +196,7 @@ class Code:
         results = []
         for n in range(max([len(value.parts) for value in values], default=1)):
             line = instruction % tuple([value.parts[n % len(value.parts)] for value in values])
-            results.append(name := f"%{next(self._numbers)}")
+            results.append(name := f"%v{next(self._numbers)}")
             self._lines.append(line if returns == VOID else f"{name} = {line}")
         return Value(self, returns, results)
 
@@ -201,16 +206,17 @@ class Code:
 
     def local(self, kind: Type, length: int = 1) -> Value:
         """The address of room on the stack."""
-        name = f"%local{len(self._locals)}"
-        self._locals.append(f"{name} = alloca [{length} x {kind}], align 64")
-        return Value(self, POINTER, [name])
+        with self.at_entry():
+            return self.emit(POINTER, f"alloca [{length} x {kind}], align 64")
 
-    def directory(self, functions: Sequence[Code]) -> Value:
-        """The address of a table of the addresses of these functions."""
-        name, entries = f"@{self.name}.directory{len(self._globals)}", []
-        for function in functions:
-            entries.append(f"ptr {self._declare(function.name, function.returns, function.arguments)}")
-        self._globals.append(f"{name} = internal constant [{len(entries)} x ptr] [{', '.join(entries)}]")
+    def address_of(self, function: Code) -> Value:
+        return Value(self, POINTER, [self._declare(function.name, function.returns, function.arguments)])
+
+    def table(self, constants: Sequence[Value]) -> Value:
+        """The address of a constant array of these numbers, or of these addresses of functions."""
+        name = f"@{self.name}.table{len(self._globals)}"
+        listed = ", ".join(f"{entry.type} {entry.parts[0]}" for entry in constants)
+        self._globals.append(f"{name} = internal constant [{len(constants)} x {constants[0].type}] [{listed}]")
         return Value(self, POINTER, [name])
 
     def intrinsic(self, name: str, returns: Type, *arguments: Value) -> Value:
@@ -224,6 +230,13 @@ class Code:
             callee = self._declare(target, returns, arguments)
         listed = ", ".join(f"{argument.type} %s" for argument in arguments)
         return self.emit(returns, f"call {returns} %s({listed})", Value(self, POINTER, [callee]), *arguments)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written inside runs once, as the function begins."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -258,11 +271,15 @@ class Code:
             yield index
             counter.set(index + step)
 
+    def fix_last_argument(self, address: Value) -> None:
+        """The last parameter is one no longer, and has this constant value."""
+        self._entry.insert(0, f"{self.arguments.pop().parts[0]} = bitcast ptr {address.parts[0]} to ptr")
+
     def finish(self, result: Value | None = None) -> Code:
         parameters = ", ".join(f"{argument.type} {argument.parts[0]}" for argument in self.arguments)
         head = f"define {self.returns} @{self.name}({parameters}) nounwind {{\nentry:"
         end = f"ret {self.returns} {result.parts[0] if result else ''}\n}}"
-        text = "\n".join([*self._globals, head, *self._locals, *self._lines, end])
+        text = "\n".join([*self._globals, head, self.text, end])
         self.module.append(Function(self.name, text, self._declarations))
         return self
 

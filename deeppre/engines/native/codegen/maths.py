@@ -7,7 +7,6 @@ from deeppre.engines.native.codegen.builder import F32, I16, I32, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.plan.draws import FRACTION_BITS, LOWEST, unit_bits
 from deeppre.plan.evaluate import SIGMOID_LIMIT
-from deeppre.plan.graph import Node
 
 ROUNDER = 1.5 * 2**23  # adding this rounds a float to a whole number, which its low bits then hold
 _LOG2_E = 1 / math.log(2)
@@ -82,7 +81,7 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
     }
 
 
-def draw(node: Node, key: Value, of_rows: Value, first_unit: Value) -> Value:
+def draw(op: str, stream: Value | int, key: Value, of_rows: Value, first_unit: Value) -> Value:
     units = first_unit.convert("trunc", I32) + key.code.lane_numbers()
-    bits: Value = unit_bits(node.op, node.attr, key, of_rows, units)
-    return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS + LOWEST[node.op]
+    bits: Value = unit_bits(op, stream, key, of_rows, units)
+    return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS + LOWEST[op]

@@ -59,7 +59,7 @@ def write_product(module: Module, isa: InstructionSet, precision: str) -> None:
         with code.loop(0, rows, height) as i:
             choice = ((rows - i).at_most(height) - 1) * isa.tile_vectors + vectors - 1
             code.call(
-                code.directory(tiles).word(choice),
+                code.table([code.address_of(tile) for tile in tiles]).word(choice),
                 record,
                 m // lanes * left_stride + k * vector_bytes + i * 4,
                 n // lanes * right_stride + k * vector_bytes,

@@ -18,11 +18,28 @@ ROWS_AT_ONCE = 4  # fills an 8-bit lane, and hides the latency of a tail's long 
 
 
 def write_stages(module: Module, isa: InstructionSet, plan: Plan, layouts: Layouts) -> None:
+    """Stages that do the same to different arrays, as those of a deep network do, share one body.
+
+    Each calls it with its own links: the places of its records and scalars, and the streams of its draws.
+    """
     starts, _ = record_starts(plan, layouts)
+    alike: dict[str, list[_Kernel]] = {}
     for n, stage in enumerate(plan.stages):
-        code = Code(module, f"stage{n}", KERNEL_PARAMETERS, isa.lanes)
-        (_MatrixKernel if stage.is_matrix else _VectorKernel)(code, isa, plan, stage, layouts, starts).write()
-        code.finish()
+        code = Code(module, f"stage{n}", [*KERNEL_PARAMETERS, POINTER], isa.lanes)
+        kernel = (_MatrixKernel if stage.is_matrix else _VectorKernel)(code, isa, plan, stage, layouts, starts)
+        kernel.write()
+        alike.setdefault(code.text, []).append(kernel)
+    for n, kernels in enumerate(alike.values()):
+        body = kernels[0].code
+        if len(kernels) == 1:  # LLVM puts the links into the instructions, which is a little faster
+            body.fix_last_argument(body.table(kernels[0].links))
+        else:
+            for each in kernels:
+                caller = Code(module, each.code.name, KERNEL_PARAMETERS, isa.lanes)
+                caller.call(f"body{n}", *caller.arguments, caller.table(each.links))
+                caller.finish()
+            body.name = f"body{n}"
+        body.finish()
 
 
 class _Kernel:
@@ -39,23 +56,37 @@ class _Kernel:
     ) -> None:
         self.code, self.isa, self.stage, self.layouts, self.starts = code, isa, stage, layouts, starts
         self.vector_bytes = 4 * isa.lanes
-        self.table, task, self.scratch, scalars, self.key, self.first_row = code.arguments
+        self.table, task, self.scratch, scalars, self.key, self.first_row, self._links = code.arguments
+        self.links: list[Value] = []
+        self._records: dict[Hashable, Value] = {}
         self.top, self.bottom, self.left, self.right = (task.word(n) for n in range(1, len(TASK)))
-        self.draws = [node for node in stage.nodes if node.op in DRAWS]
+        self.draws = {node: self.link(node.attr).convert("trunc", I32) for node in stage.nodes if node.op in DRAWS}
         self.scalars = {}
         for node in stage.loads:
             if node.op == "constant":
                 self.scalars[node] = code.value(node.attr, code.floats)
             elif node.on_host:
-                self.scalars[node] = (scalars + 4 * plan.scalars.index(node)).load(F32).splat()
+                self.scalars[node] = (scalars + self.link(4 * plan.scalars.index(node))).load(F32).splat()
             elif node.axes == SCALAR:
                 self.scalars[node] = self.address((node, PLAIN)).load(F32).splat()
 
     def write(self) -> None:
         raise NotImplementedError
 
+    def link(self, number: int) -> Value:
+        """A number that is kept out of the body, because stages that are otherwise alike differ in it."""
+        self.links.append(self.code.value(number))
+        with self.code.at_entry():
+            return self._links.word(len(self.links) - 1)
+
+    def record(self, owner: Hashable) -> Value:
+        if owner not in self._records:
+            with self.code.at_entry():
+                self._records[owner] = self.table + self.link(WORD * self.starts[owner])
+        return self._records[owner]
+
     def field(self, owner: Hashable, index: int, kind: Type = I64) -> Value:
-        return self.table.word(self.starts[owner] + index, kind)
+        return self.record(owner).word(index, kind)
 
     def address(self, owner: Hashable) -> Value:
         return self.field(owner, 0, POINTER)
@@ -88,8 +119,8 @@ class _VectorKernel(_Kernel):
             for node in self.stage.selections:
                 columns, width = self.panel((node.args[0], BY_COLUMN), column), self.field((node, "selection"), 0)
                 values[node] = kth_largest(columns, width, values[node.args[1]], self.inside(column))
-            for node in self.draws:
-                values[node] = draw(node, self.key, row_bits(node.attr, self.key, 0), column)
+            for node, stream in self.draws.items():
+                values[node] = draw(node.op, stream, self.key, row_bits(stream, self.key, 0), column)
             self.compute(values)
             for target, value in self.stage.stores.items():
                 (self.address((target, PLAIN)) + column * 4).store(values[value])
@@ -130,7 +161,7 @@ class _MatrixKernel(_Kernel):
         with code.loop(self.left, self.right, width) as left, code.loop(self.top, self.bottom, height) as top:
             bottom, right = (top + height).at_most(self.bottom), (left + width).at_most(self.right)
             for node, out in sums.items():
-                record = self.table + WORD * self.starts[node, "product"]
+                record = self.record((node, "product"))
                 code.call(record.word(PRODUCT.index("routine")), record, top, bottom, left, right, out, stride)
             with code.loop(left, right, isa.panel) as column, code.loop(top, bottom, isa.lanes) as row:
                 corner = (row - top) * self.vector_bytes
@@ -146,14 +177,13 @@ class _MatrixKernel(_Kernel):
         code, lanes = self.code, self.isa.lanes
 
         def transfer(routine: str, node: Node) -> None:
-            record = self.table + WORD * self.starts[node]
             place = (self.first_row + row, height, left, width)
-            code.call(self.table.word(CALL.index(routine)), record, *place, self.staging[node])
+            code.call(self.table.word(CALL.index(routine)), self.record(node), *place, self.staging[node])
 
         for node in self.inputs:
             transfer("gather", node)
-        for node in self.draws:
-            self.staging[node].store(row_bits(node.attr, self.key, row.convert("trunc", I32) + code.lane_numbers()))
+        for node, stream in self.draws.items():
+            self.staging[node].store(row_bits(stream, self.key, row.convert("trunc", I32) + code.lane_numbers()))
         for node in self.across:
             self._vectors(self.staging[node], lanes).store(code.value(NEUTRAL[node.op], code.floats))
         with code.loop(left, left + width, lanes) as column:
@@ -189,9 +219,9 @@ class _MatrixKernel(_Kernel):
             }
             for node in (node for node in stored if node not in stage.stores):
                 (places[node] + lanes * self.vector_bytes).prefetch()  # the next tile down
-            for node in self.draws:
+            for node, stream in self.draws.items():
                 of_rows = self._vectors(self.staging[node] + first * 4, ROWS_AT_ONCE, 4).load(I32)
-                values[node] = draw(node, self.key, of_rows, column)
+                values[node] = draw(node.op, stream, self.key, of_rows, column)
             self.compute(values)
 
             with code.either((height - first).compare(">=", ROWS_AT_ONCE)) as (whole, ragged):

@@ -130,7 +130,7 @@ def write_tail(kernel: Kernel, stage: Stage) -> None:
             for node, (first, *others) in terms.items():
                 values[node] = sum(((term + at).load(code.floats) for term in others), (first + at).load(code.floats))
             for node, bits in of_rows.items():
-                values[node] = draw(node, kernel.key, (bits + row * 4).load(I32), column)
+                values[node] = draw(node.op, node.attr, kernel.key, (bits + row * 4).load(I32), column)
             for node, start in columns.items():
                 width = kernel.word("size", node.args[0].axes[1])
                 values[node] = kth_largest(start + column * width * 4, width, values[node.args[1]], inside)
