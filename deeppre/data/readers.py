@@ -92,7 +92,10 @@ def _open_file(path: Path, selection: Selection) -> Dataset:
         raise UsageError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
         raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
-    raise UsageError(f"{path} is not a {known} file. Convert it to one, for example with numpy.save.")
+    raise UsageError(
+        f"{path} is not a {known} file. Convert it to one, for example with numpy.save. "
+        "If it is a table, remove its zero bytes and control characters, and save it as UTF-8."
+    )
 
 
 def as_dataset(X: Any, encoding: TableEncoding | None = None, width: int | None = None) -> Dataset:

@@ -269,3 +269,14 @@ def test_a_gap_among_parquets_numbers_is_refused(tmp_path):
 def test_a_late_quote_sends_numbers_back_to_the_general_reader(read, monkeypatch):
     monkeypatch.setattr(numbers, "PIECE_BYTES", 500)
     assert np.asarray(read("0.5,7.25\n" * 400 + '"1.5",2\n')).tolist() == [[0.5, 7.25]] * 400 + [[1.5, 2]]
+
+
+def test_a_row_of_totals_is_noted(read):
+    rows = "town,size\nEly,1.5\nYork,2\nEly,4\n"
+    assert "calls it 'Total'" in read(rows + "Total,7.5\n").summary()
+    assert "calls it" not in read(rows + "sum,1\nsum,2\n").summary()
+
+
+def test_no_break_spaces_separate_like_others(read):
+    dataset = read("a\u00a0b\u00a0\u00a0class\n1.5 2 0\n0.25\u00a07 1\n")
+    assert (np.asarray(dataset).tolist(), dataset.labels.tolist()) == ([[1.5, 2], [0.25, 7]], [0, 1])

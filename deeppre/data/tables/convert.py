@@ -107,6 +107,8 @@ def _make_encoding(
     table: Table, cells: Cells, found: dict[int, Contents], candidates: list[int], label: int | None, kept: set[int]
 ) -> TableEncoding:
     features, categories = [], {}
+    if (first := candidates[0]) in found:
+        meaning.note_totals(table, cells, first, found[first])
     for position in candidates:
         reason = None
         if position in found and not table.declared.get(position):

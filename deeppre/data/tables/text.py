@@ -81,7 +81,7 @@ def records(path: Path, numbered: Iterable[Line], dialect: Dialect, skipped: lis
     def feed() -> Iterator[str]:
         for count, line in numbered:
             taken.append(count)
-            yield line.replace("\t", " ").strip() if dialect.separator == WHITESPACE else line
+            yield line.replace("\t", " ").replace("\u00a0", " ").strip() if dialect.separator == WHITESPACE else line
 
     reader = csv.reader(
         feed(),
