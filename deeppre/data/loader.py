@@ -110,7 +110,7 @@ class Loader:
             labels[kept] = self._labels
         for epoch, laid_out in zip(epochs, self._order.wholes(self._seed, epochs), strict=True):
             order = self._mixed(laid_out, epoch)
-            yield Chunk(rows, order if kept is None else kept[order], epoch, labels)
+            yield Chunk(rows, order if kept is None else kept.take(order), epoch, labels)
 
     def _mixed(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """Unless a batch has parts, the rows within it are shuffled too, for those who learn them one by one."""

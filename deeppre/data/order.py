@@ -101,12 +101,15 @@ class RowOrder:
     def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
         """Each epoch's sequence as row numbers, for data that is all in memory."""
         for random in self._generators(seed, epochs):
+            whole = np.zeros(self._full * self._size + self._rest, np.int64)
             if self._n_windows == 1 or random is None:
-                yield self._order(random, self._full, self._rest)
-                continue
-            whole, done = np.empty(self._full * self._size + self._rest, np.int64), 0
-            for window in self._windows(random):  # "clip" spares `take` a buffer
-                window.numbers.take(window.order, out=whole[done : (done := done + len(window.order))], mode="clip")
+                self._arrange(whole, random)
+            elif self._stretches == 1:  # a lane has one block, so moving its runs there spares a look-up for each row
+                gaps = self._deal(random) - (self._lengths.cumsum(0) - self._lengths)
+                for n, order in enumerate(np.split(whole, self._window_starts[1:-1])):
+                    self._arrange(order, random, gaps[:, n])
+            else:
+                np.concatenate([window.numbers.take(window.order) for window in self._windows(random)], out=whole)
             yield whole
 
     def _generators(self, seed: int, epochs: range) -> Iterator[Random]:
@@ -123,27 +126,29 @@ class RowOrder:
 
     def _windows(self, random: Random) -> Iterator[Window]:
         starts = self._deal(random)
-        for n, batches in enumerate(np.diff(self._batches_before).tolist()):
-            order = self._order(random, batches, self._rest * (n == self._n_windows - 1))
+        for n, count in enumerate(np.diff(self._window_starts).tolist()):
+            self._arrange(order := np.zeros(count, np.int64), random)
             if self._lengths[:, n].any():
                 yield Window(starts[:, n], self._lengths[:, n], order)
             else:  # a short batch with nothing in this part, so any row will do
                 yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), order)
 
-    def _order(self, random: Random, batches: int, rest: int) -> np.ndarray:
-        """Of a window with this many whole batches and `rest` rows more. All parts draw the same numbers."""
-        order = np.zeros(batches * self._size + rest, np.int64)
+    def _arrange(self, order: np.ndarray, random: Random, gaps: np.ndarray | int = 0) -> None:
+        """Fill a window's `order`, with each lane's rows numbered higher by its gap. All parts draw alike."""
+        batches, rest = divmod(len(order), self._size)
         whole = order[: batches * self._size].reshape(batches, self._size)[:, self._places[0]]
         short = order[batches * self._size :][self._places[1]]
         if random is None:
             whole[...] = np.arange(whole.size).reshape(whole.shape)
             short[...] = np.arange(whole.size, whole.size + len(short))
-            return order
+            return
         runs = np.arange(whole.shape[1]) * batches  # where each place's begins
         if rest:  # a lane's rows for the short batch lie after its runs
             wide, narrow = self._widths
-            runs += (narrow.cumsum() - narrow).repeat(wide)
-            short[...] = np.arange(len(short)) + (wide.cumsum() * batches).repeat(narrow)
+            short[...] = np.arange(len(short)) + (wide.cumsum() * batches + gaps).repeat(narrow)
+            gaps = gaps + narrow.cumsum() - narrow
+        if isinstance(gaps, np.ndarray):
+            runs += gaps.repeat(self._widths[0])
         if batches > 1:
             cycle = random.permutation(batches)
             entries = random.bit_generator.random_raw(self._size)[self._places[0]] % batches
@@ -153,7 +158,6 @@ class RowOrder:
             whole[...] = runs
         if rest:
             self._exchange(random, whole, short)
-        return order
 
     def _exchange(self, random: "np.random.Generator", whole: np.ndarray, short: np.ndarray) -> None:
         """Swap the short batch's rows with others of their lanes, or it would have the same ones in every epoch."""
@@ -188,22 +192,23 @@ class RowOrder:
         return edges[:, 1:] - edges[:, :-1]
 
     @cached_property
-    def _batches_before(self) -> np.ndarray:
-        """The whole ones, before each window and the end."""
-        steps = self._full + bool(self._rest)
-        return np.minimum(np.arange(self._n_windows + 1) * steps // self._n_windows, self._full)
+    def _window_starts(self) -> np.ndarray:
+        """In an epoch's sequence, and its end."""
+        steps = np.arange(self._n_windows + 1) * (self._full + bool(self._rest)) // self._n_windows
+        return np.minimum(steps * self._size, self._full * self._size + self._rest)
 
     @cached_property
     def _stretches(self) -> int:
         """Of each lane."""
-        most_batches = int(np.diff(self._batches_before).max())
+        most_batches = int(np.diff(self._window_starts // self._size).max())
         return min(BLOCKS_PER_WINDOW // (self._n_lanes if self.shuffle else 1), most_batches)
 
     @cached_property
     def _lengths(self) -> np.ndarray:
         """Of the blocks: (lanes x stretches, windows)."""
         wide, narrow = self._widths
-        shares = np.diff((self._batches_before + np.arange(self._stretches)[:, None]) // self._stretches)
+        batches_before = self._window_starts // self._size
+        shares = np.diff((batches_before + np.arange(self._stretches)[:, None]) // self._stretches)
         lengths = wide[:, None, None] * shares  # the stretches' shares add up to a window's batches
         lengths[:, -1, -1] += narrow
         return lengths.reshape(-1, self._n_windows)
