@@ -1,5 +1,7 @@
 """`deeppre inspect`: say what a model file or a data file holds."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,12 +17,21 @@ from deeppre.core import summary
 @flags.as_json
 def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:
     """Describe a model file, or data files as one set."""
-    from deeppre.store.model_file import is_model
-
-    if len(files) == 1 and reading["key"] is None and is_model(files[0]):
+    if len(files) == 1 and reading["key"] is None and _is_model(Path(files[0]).expanduser()):
         _inspect_model(files[0], as_json)
     else:
         _inspect_data(files, reading, as_json)
+
+
+def _is_model(path: Path) -> bool:
+    """h5py is imported only for an HDF5 file."""
+    from deeppre.data.formats import hdf5, known
+
+    if not (os.path.isfile(path) and os.access(path, os.R_OK) and known.format_of(path, [hdf5.FORMAT])):
+        return False
+    from deeppre.store.model_file import is_model
+
+    return is_model(path)
 
 
 def _inspect_model(file: str, as_json: bool) -> None:

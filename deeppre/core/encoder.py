@@ -7,6 +7,7 @@ import numpy as np
 from deeppre.core.trained import Trained
 from deeppre.data import Dataset, as_dataset
 from deeppre.errors import UsageError
+from deeppre.training.inference import Chain
 from deeppre.training.scoring import RowScores
 from deeppre.training.task import Call, Examples
 from deeppre.training.threads import thread_count
@@ -47,9 +48,8 @@ class Encoder(Trained):
         """The share of the variance of `X` that is rebuilt from its codes, in the units' range. 1 is perfect."""
         from deeppre.training.evaluation import variance_kept
 
-        up, down = self._chain(downwards=False), self._chain(downwards=True)
         with self._checked(X) as dataset:
-            return variance_kept(up, down, dataset)
+            return variance_kept(self._scorer("error"), dataset)
 
     def reconstruction_error(self, X: Any) -> np.ndarray:
         """Each row's squared error when it is rebuilt from its codes, in the units' range: an anomaly score."""
@@ -57,7 +57,10 @@ class Encoder(Trained):
 
     def _row_scores(self, kind: str, X: Any) -> np.ndarray:
         with self._checked(X) as dataset:
-            return self._kept(kind, lambda: RowScores(kind, self._layers(), self))(dataset)[:, 0].astype(np.float64)
+            return self._scorer(kind)(dataset)[:, 0].astype(np.float64)
+
+    def _scorer(self, kind: str) -> Chain:
+        return self._kept(kind, lambda: RowScores(kind, self._layers(), self))
 
     def _train(self, dataset: Dataset, fresh: bool, call: Call) -> None:
         """Change the layers only if training succeeds, or Ctrl-C stops `fit`."""

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,10 @@ class RBM(RBMOptions, LayerEstimator):
         require_rbms([self._progress])
         return draw_seed(self._draws if random_state is None else random_state)
 
+    @cached_property
+    def _draws(self) -> "np.random.Generator":
+        return np.random.default_rng([self._layer.seed, self._layer.steps])
+
     def _fitted(self) -> None:
         super()._fitted()
-        self._draws = np.random.default_rng([self._layer.seed, self._layer.steps])
+        self.__dict__.pop("_draws", None)

@@ -20,6 +20,7 @@ from deeppre.plan.sums import in_passes
 from deeppre.training import defaults
 from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
+from deeppre.training.scoring import RowScores
 from deeppre.training.trainer import write_known
 from deeppre.training.variants import lesson_keywords
 
@@ -35,10 +36,10 @@ class Quality:
     dead_units: int
 
 
-def variance_kept(up: Chain, down: Chain, dataset: Dataset) -> float:
-    """Of the scaled rows."""
-    error, statistics = _squared_error(up, down, dataset)
-    return share_kept(error, statistics.scaled(up.scaling).variance.sum())
+def variance_kept(errors: Chain, dataset: Dataset) -> float:
+    """Of the scaled rows. `errors` gives each row's squared error."""
+    error, statistics = _squared_error(errors, dataset)
+    return share_kept(error, (statistics.variance * errors.scaling.factor**2).sum())
 
 
 def share_kept(squared_error: float, variance: float) -> float:
@@ -55,24 +56,21 @@ def assess(layers: Sequence[Layer], options: Sequence[LayerOptions], rows: np.nd
     """The quality of each layer of a stack, on rows that fit in memory."""
     inputs = data = layers[0].cut(as_dataset(rows))
     for top, (layer, chosen) in enumerate(zip(layers, options, strict=True), 1):
-        up, down, stack_up, stack_down = (
-            Chain.of(part, downwards, chosen) for part in ([layer], layers[:top]) for downwards in (False, True)
-        )
+        errors, stack_errors = (RowScores("error", part, chosen) for part in ([layer], layers[:top]))
         minimises = layer.model == "autoencoder"
-        cost = _cost(layer, chosen, inputs) if minimises else _squared_error(up, down, inputs)[0] / 2
-        inputs = as_dataset(up(inputs))
+        cost = _cost(layer, chosen, inputs) if minimises else _squared_error(errors, inputs)[0] / 2
+        inputs = as_dataset(Chain.of([layer], False, chosen)(inputs))
         codes = measure(inputs)
-        yield Quality(cost, variance_kept(stack_up, stack_down, data), float(codes.mean.mean()), dead_units(codes))
+        yield Quality(cost, variance_kept(stack_errors, data), float(codes.mean.mean()), dead_units(codes))
 
 
-def _squared_error(up: Chain, down: Chain, dataset: Dataset) -> tuple[float, Statistics]:
+def _squared_error(errors: Chain, dataset: Dataset) -> tuple[float, Statistics]:
     """The mean over the rows, in the units' range, and the rows' own statistics from the same pass."""
     total, parts = 0.0, []
-    with closing(up.stream(dataset)) as pieces:
-        for _, rows, codes in pieces:
-            residual = down.fill(np.empty(rows.shape, down.dtype), codes) - rows
-            total += (np.einsum("ij,ij->j", residual, residual, dtype=float) * up.scaling.factor**2).sum()
-            parts.append(measure(as_dataset(rows), up.threads))
+    with closing(errors.stream(dataset)) as pieces:
+        for _, rows, of_rows in pieces:
+            total += of_rows.sum(dtype=float)
+            parts.append(measure(as_dataset(rows), errors.threads))
     return float(total) / len(dataset), functools.reduce(Statistics.merge, parts)
 
 

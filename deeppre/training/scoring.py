@@ -19,11 +19,13 @@ class RowScores(Chain):
     def __init__(self, kind: str, layers: Sequence[Layer], options: TrainingOptions) -> None:
         links = [*links_up(layers), *(links_down(layers) if kind == "error" else ())]
         super().__init__(links, layers[0].scaling, False, options.engine, options.n_jobs, options._buffer_bytes)
-        self.kind, self.layer, self.random = kind, layers[0], np.random.default_rng(layers[0].seed)
+        self.kind, self.layer = kind, layers[0]
         self.widths.append(1)
-        flipping = {"width": self.widths[0], "shift": self.random.random()}
-        self.steps = replace(self.steps, settings={**self.steps.settings, **flipping})
-        self.projection = self.random.uniform(-1, 1, self.widths[0])
+        if kind == "pseudo_likelihood":
+            random = np.random.default_rng(layers[0].seed)
+            flipping = {"width": self.widths[0], "shift": random.random()}
+            self.steps = replace(self.steps, settings={**self.steps.settings, **flipping})
+            self.projection = random.uniform(-1, 1, self.widths[0])
 
     def _plan(self) -> tuple[Plan, dict[str, np.ndarray | float]]:
         layer = self.layer

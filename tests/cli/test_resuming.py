@@ -99,6 +99,19 @@ def test_a_requeued_job_finds_its_work_done(more, killed, monkeypatch):
     assert "variance kept" in run(line).stdout and len(files()) == 2 and files()[first["out"]] == saved
 
 
+def test_a_finished_finetuning_says_that_nothing_was_trained_or_saved():
+    run(TRAIN)
+    line = "finetune stack.h5 x.npy --epochs 2 --resume"
+    assert "Saved finetuned.h5" in run(line).stdout
+    assert run(line).stdout.endswith("finetuned.h5 is left as it was.\n") and result_of(line)["seconds"] == 0
+
+
+@pytest.mark.parametrize("holdout", [0, 7])
+def test_rows_of_other_labels_do_not_count_as_held_out(holdout):
+    np.save("y.npy", np.arange(len(X)) % 3)
+    assert result_of(f"{TRAIN} --label y.npy --only 1 --holdout {holdout}")["held_out"] == holdout
+
+
 def test_the_model_of_another_run_does_not_pass_for_this_one():
     run(f"{TRAIN} --seed 1")
     assert "--epochs was 4 and is now 2" in run(f"{TRAIN} --epochs 2 --resume --out stack.h5", 2).stderr

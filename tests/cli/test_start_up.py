@@ -6,9 +6,11 @@ import sys
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 
 import deeppre
-from deeppre.core import summary
+from deeppre.core import evaluation, summary
+from deeppre.data import as_dataset
 
 X, y = load_digits(return_X_y=True)
 QUICK = {"n_iter": 5, "precision": "float32", "random_state": 0}
@@ -55,7 +57,7 @@ def test_commands_give_the_estimators_results_without_importing_scikit_learn(mod
         "predict classifier x.npy --probabilities": models["classifier"].predict_proba(X),
     }
     lines += [f"{line} --out {n}.npy" for n, line in enumerate(wanted)]
-    assert not {"sklearn", "scipy", "matplotlib", "duckdb"} & imported_by(lines, tmp_path)
+    assert not {"sklearn", "scipy", "matplotlib", "duckdb", "joblib", "rich"} & imported_by(lines, tmp_path)
     for n, values in enumerate(wanted.values()):
         np.testing.assert_array_equal(np.load(tmp_path / f"{n}.npy"), values, strict=True)
 
@@ -71,7 +73,9 @@ def test_commands_train_without_scikit_learn_and_save_public_classes(tmp_path):
         "train recirculation x.npy": deeppre.RecirculationNetwork,
     }
     lines = [f"{line} --epochs 1 --engine reference --out {n}.h5" for n, line in enumerate(kinds)]
-    imported = imported_by([*lines, "evaluate 2.h5 x.npy --label y.npy", "inspect 2.h5"], tmp_path)
+    imported = imported_by(
+        [*lines, "evaluate 2.h5 x.npy --label y.npy", "evaluate 0.h5 x.npy --no-likelihood"], tmp_path
+    )
     assert "deeppre.core.stack" in imported and "sklearn" not in imported
     assert [type(deeppre.load(tmp_path / f"{n}.h5")) for n in range(len(kinds))] == list(kinds.values())
     assert [type(layer) for layer in deeppre.load(tmp_path / "0.h5").layers_] == [deeppre.RBM] * 2
@@ -80,3 +84,11 @@ def test_commands_train_without_scikit_learn_and_save_public_classes(tmp_path):
 def test_a_model_within_an_option_is_shown_as_scikit_learn_would(models):
     assert summary.options_in_words(models["binarized"])["layers"] == str(models["binarized"].layers)
     assert summary.options_in_words(models["classifier"])["stack"] == " ".join(str(models["stack"]).split())
+
+
+@pytest.mark.parametrize("exact_features", [64, 63])
+def test_evaluates_pca_is_scikit_learns(models, monkeypatch, exact_features):
+    monkeypatch.setattr(evaluation, "EXACT_FEATURES", exact_features)
+    facts = evaluation.evaluation(models["stack"], as_dataset(X), None, None, False, 0)
+    wanted = PCA(8).fit(models["stack"]._layers()[0].scaling.apply(X)).explained_variance_ratio_.sum()
+    assert facts["pca_variance_kept"] == pytest.approx(wanted, rel=1e-5)

@@ -12,7 +12,8 @@ from sklearn.decomposition import PCA
 from sklearn.utils import estimator_checks
 
 import deeppre
-from deeppre import BackpropClassifier, RecirculationNetwork
+from deeppre import BackpropClassifier, RecirculationNetwork, UsageError
+from deeppre.core import core_class
 
 X = make_rows(200, 9)
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -102,3 +103,18 @@ def test_skipped_rows_add_nothing_to_a_step():
 @estimator_checks.parametrize_with_checks([RecirculationNetwork(2, n_iter=3), BackpropClassifier(8, n_iter=60)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [([0.5, 1], "continuous"), ([np.nan, 1], "NaN"), (["a", None], "none missing"), ([[0, 1], [1, 0]], "shape")],
+)
+@pytest.mark.parametrize("kind", [core_class("BackpropClassifier"), BackpropClassifier])
+def test_commands_and_classes_refuse_the_same_labels(kind, labels, cause):
+    with pytest.raises(UsageError, match=f"not one class for each row.*{cause}"):
+        kind().fit(np.eye(2), np.array(labels))
+
+
+def test_labels_that_are_nearly_all_different_are_doubted(caplog):
+    BackpropClassifier(2, n_iter=1, engine="reference").fit(np.eye(30), np.arange(30))
+    assert "30 rows have 30 classes" in caplog.text

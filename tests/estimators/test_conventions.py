@@ -79,6 +79,25 @@ def test_a_bad_option_is_named(name, value):
         SparseAutoencoder(**{name: value}).fit(make_rows(5, 3))
 
 
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("epochs", "Did you mean n_iter"), ("batchsize", "Did you mean batch_size"), ("x", "It takes")]
+)
+def test_an_unknown_option_gets_the_nearest(name, remedy):
+    with pytest.raises(UsageError, match=f"^Stack has no option {name}. {remedy}") as caught:
+        Stack(**{name: 2})
+    assert isinstance(caught.value, TypeError)
+
+
+def test_a_users_subclass_may_add_options():
+    class Mine(RBM):
+        def __init__(self, n_components=3, colour="red"):
+            super().__init__(n_components, n_iter=1)
+            self.colour = colour
+
+    (layer,) = Stack([Mine(colour="blue")]).fit(make_rows(30, 4)).layers_
+    assert type(layer) is Mine and layer.get_params() == {"colour": "blue", "n_components": 3}
+
+
 def test_every_option_is_in_the_docstring():
     for estimator in SMALL:
         assert all(f"\n{name} : default=" in estimator.__doc__ for name in estimator.get_params())

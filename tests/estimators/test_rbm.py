@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from engine_jobs import make_rows
 from scipy.special import logsumexp
 from sklearn.neural_network import BernoulliRBM
@@ -12,6 +13,13 @@ def test_a_script_for_bernoulli_rbm_learns_as_much():
     options = {"n_components": 8, "learning_rate": 0.1, "batch_size": 10, "n_iter": 20, "random_state": 0}
     ours, theirs = (kind(**options).fit(BITS).score_samples(BITS).mean() for kind in (RBM, BernoulliRBM))
     assert 1.1 * theirs < ours < 0
+
+
+def test_h_samples_are_the_persistent_chains():
+    ours, theirs = RBM(8, n_iter=1, batch_size=10, persistent=True).fit(BITS), BernoulliRBM(8, n_iter=1).fit(BITS)
+    assert ours.h_samples_.shape == theirs.h_samples_.shape and set(ours.h_samples_.flat) == {0, 1}
+    with pytest.raises(AttributeError, match="persistent=True"):
+        _ = RBM(8, n_iter=1).fit(BITS).h_samples_
 
 
 def test_free_energy_sums_out_the_hidden_units():
