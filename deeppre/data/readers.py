@@ -17,7 +17,6 @@ from deeppre.data.formats.known import ARRAY_FORMATS, format_of
 from deeppre.data.selection import Selection
 from deeppre.data.sets import is_paths, open_set
 from deeppre.data.tables.encoding import TableEncoding
-from deeppre.data.tables.frames import read_frame
 from deeppre.errors import UsageError
 
 # A format is a module with `recognises(path, file)`, which looks at the content, and `read(path, selection)`.
@@ -119,6 +118,8 @@ def as_dataset(X: Any, encoding: TableEncoding | None = None, width: int | None 
     if (masked := sys.modules.get("numpy.ma")) and isinstance(X, masked.MaskedArray) and masked.is_masked(X):
         raise UsageError("X has masked values. Fill them in or drop their rows.")
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
+        from deeppre.data.tables.frames import read_frame
+
         return read_frame(X, encoding)
     return ArrayDataset(_as_array(X), "X")
 
