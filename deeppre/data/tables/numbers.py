@@ -13,7 +13,7 @@ from deeppre.data.tables.text import MAX_LINE
 
 PIECE_BYTES = 2**26  # of text, which Arrow's threads parse together
 CACHED_CELLS = 2**16  # Columns become rows this many values at a time.
-CELLS_PER_THREAD = 2**19
+CELLS_PER_THREAD = 2**20  # Fewer do not pay for starting one.
 FEWEST_ROWS = 1032  # no power of two, at which the columns would share cache sets
 
 
