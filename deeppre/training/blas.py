@@ -3,20 +3,29 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
 
 _lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
+
+
+@cache
+def _libraries() -> Any:
+    """Finding them takes milliseconds. Both are loaded by now, and stay so."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """The last fit to leave restores what the first found. If each did so, two that overlap would leave it at one."""
-    from threadpoolctl import threadpool_limits
-
     user = object()
     try:
         with _lock:
             if not _users:
-                _limit.enter_context(threadpool_limits(1, "blas"))
+                _limit.enter_context(_libraries().limit(limits=1))
             _users.add(user)
         yield
     finally:

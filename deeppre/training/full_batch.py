@@ -14,6 +14,7 @@ from deeppre.plan.precision import EXACT
 from deeppre.training.blas import one_blas_thread
 from deeppre.training.interrupts import signals_held
 from deeppre.training.learned import Learned, Record
+from deeppre.training.loop import SLICE_OPERATIONS
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
 from deeppre.training.task import inputs
@@ -25,7 +26,6 @@ METHODS: dict[str, tuple[str, dict[str, float]]] = {
 }
 PART_ROWS = 8192
 WHOLE_BYTES, BYTES_PER_VALUE = 2**30, 16  # rows whose temporaries take no more than this may be one batch
-SLICE_OPERATIONS = 2e10  # for each thread between two chances for Ctrl-C
 # SciPy's optimizers cannot be saved, so they start afresh this often. Those are the places from which a run resumes.
 LEG_ITERATIONS = 100
 ITERATED = "iterated"  # what the first rank tells the others, besides points to evaluate and None at the end of a leg
@@ -140,7 +140,7 @@ class FullBatchRun(Run):
 
     def _pass(self, plan: str) -> None:
         operations = self.task.step_operations / self.task.batch_size * self.batch_size
-        piece = self.batch_size * math.ceil(SLICE_OPERATIONS * self.trainer.session.threads / operations)
+        piece = self.batch_size * math.ceil(SLICE_OPERATIONS[self.precision] * self.trainer.session.threads / operations)
         for chunk in self.loader.chunks(0, 1):
             if len(chunk.order) == self.n_rows and chunk.rows is not self.kept:
                 self.kept = chunk.rows
