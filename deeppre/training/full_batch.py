@@ -140,7 +140,9 @@ class FullBatchRun(Run):
 
     def _pass(self, plan: str) -> None:
         operations = self.task.step_operations / self.task.batch_size * self.batch_size
-        piece = self.batch_size * math.ceil(SLICE_OPERATIONS[self.precision] * self.trainer.session.threads / operations)
+        piece = self.batch_size * math.ceil(
+            SLICE_OPERATIONS[self.precision] * self.trainer.session.threads / operations
+        )
         for chunk in self.loader.chunks(0, 1):
             if len(chunk.order) == self.n_rows and chunk.rows is not self.kept:
                 self.kept = chunk.rows

@@ -20,6 +20,7 @@ from deeppre.training.threads import map_blocks
 BATCH_VALUES, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 2**22, 64, 2**13
 LESSON_BITS = 2**28
 RATE_ROWS = 1024  # of each class, to tell how often its bits are set
+EARLY_ROWS, EARLY_COST = 512, 8  # nearly every early row is stored, which takes this much longer than to look at it
 SHARES_PER_THREAD = 4  # in learning, where a pyramid's work follows the size of its classes
 VOTE_VALUES = 2**20  # each thread's tally
 
@@ -46,7 +47,7 @@ def taught(
         first = next(batches)
         pyramids = begin(finite(dataset, first.rows[first.order]))
         share = workers.share(pyramids)
-        threads = workers.threads(pyramids[share], len(dataset))
+        threads = workers.threads(pyramids[share], len(dataset) + EARLY_COST * min(len(dataset), EARLY_ROWS))
         packed = (
             (_packed(dataset, batch.rows, batch.order, pyramids.thresholds, threads), batch.labels)
             for batch in itertools.chain([first], batches)

@@ -166,6 +166,20 @@ def test_narrowed_thresholds_give_the_same_bits(dtype, lowest):
     assert (coding.as_bits(rows, coding.narrowed(thresholds, rows.dtype)) == coding.as_bits(rows, thresholds)).all()
 
 
+@pytest.mark.parametrize("levels", [1, 2, 32])
+def test_thresholds_of_zeros_and_ones_are_a_half(levels):
+    """Also where a column is all zeros, or differs only in a row past those that are sorted."""
+    rows = (np.random.default_rng(0).random((600, 1024)) < np.linspace(0, 0.99, 1024)).astype(np.uint8)
+    rows[:, 1], rows[:, 2] = np.arange(600) == 599, np.arange(600) != 599
+    assert (coding.choose_thresholds(rows, levels) == 0.5).all()
+
+
+def test_thresholds_part_values_of_any_size():
+    pairs = np.array([[0.1, 1, -1e300, 1e-300, 7], [0.3, np.nextafter(1, 2), 1e300, 3e-300, 7]])
+    bits = np.repeat(pairs, 9, axis=0)[:, None] > coding.choose_thresholds(np.repeat(pairs, 9, axis=0), 4)
+    assert not bits[:9].any() and bits[9:, :, :4].all() and not bits[..., 4].any()
+
+
 def test_pictures_have_neighbours_and_tables_have_none():
     pictures = np.load(Path(__file__).parents[2] / "data/mnist-500.npz")["images"].reshape(500, -1)
     random = np.random.default_rng(0)

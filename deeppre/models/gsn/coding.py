@@ -3,7 +3,8 @@
 import numpy as np
 
 ENOUGH_BITS, MOST_LEVELS = 512, 32
-SAMPLE_VALUES = 2**18  # enough to tell how values correlate along a row
+SAMPLE_VALUES = 2**18  # enough to place thresholds, and to tell how values correlate along a row
+FEWEST_THRESHOLD_ROWS = 512
 # An offset joins neighbours if the values that lie so far apart correlate by this much. Tables have few such offsets.
 NEIGHBOUR_CORRELATION = 0.1
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 64
@@ -14,10 +15,25 @@ def default_levels(n_features: int) -> int:
 
 
 def choose_thresholds(rows: np.ndarray, levels: int) -> np.ndarray:
-    """(levels, features): the means of equal shares of each sorted column. A value above one sets a bit."""
-    shares = [rows] if levels == 1 else np.array_split(np.sort(rows, axis=0), min(levels, len(rows)))
-    # A mean of equal values may be rounded to either side of them.
-    return np.array([share.mean(0, np.float64).clip(share.min(0), share.max(0)) for share in shares])
+    """(levels, features): one for each equal share of a sorted column. A value above one sets a bit.
+
+    It lies midway between the two values around the share's mean, so that a new value is read as the nearer of them.
+    """
+    sample = rows[: max(FEWEST_THRESHOLD_ROWS, SAMPLE_VALUES // rows.shape[1])]
+    columns = np.sort(np.vstack([sample, rows.min(0), rows.max(0)]).T.astype(np.float64, order="C"))
+    means = _means_of_shares(columns[:, 1:-1], min(levels, len(sample)))
+    means = np.minimum(means, np.nextafter(columns[:, -1:], -np.inf))  # nothing lies above the largest
+    places = np.array([column.searchsorted(own, "right") for column, own in zip(columns, means, strict=True)])
+    below, above = (np.take_along_axis(columns, at, 1).T.copy() for at in (np.maximum(places - 1, 0), places))
+    halves = above / 2 - below / 2
+    halves[halves == 0] = halves[halves > 0].min() if halves.any() else 0  # a constant column borrows the finest
+    return np.where(below + halves == above, below, below + halves)  # neighbouring floats have nothing between them
+
+
+def _means_of_shares(columns: np.ndarray, count: int) -> np.ndarray:
+    ends = np.arange(count + 1) * columns.shape[1] // count
+    means = np.add.reduceat(columns, ends[:-1], axis=1) / np.diff(ends)
+    return means.clip(columns[:, ends[:-1]], columns[:, ends[1:] - 1])  # a mean of equal values may round off them
 
 
 def as_bits(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -59,13 +59,14 @@ def _draw(key: Any, counter: Any, n: int) -> Any:
 
 
 @_inlined
-def _bisect(edges: Any, value: float) -> int:
+def _bisect(edges: Any, value: float) -> Any:
     """As `np.searchsorted`, but quick to compile."""
-    low, width = 0, len(edges)
-    while width > 1:
-        low += width // 2 if edges[low + width // 2 - 1] <= value else 0
-        width -= width // 2
-    return low
+    low, width = NONE, uint64(len(edges))
+    while width > ONE:  # by the sign bit, since a comparison becomes a branch that is mispredicted half the time
+        half = width >> ONE
+        low += half & NONE - (np.float64(edges[low + half - ONE] - value).view(np.uint64) >> uint64(63))
+        width -= half
+    return int64(low)
 
 
 @_inlined
