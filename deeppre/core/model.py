@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from deeppre.core import core_class
 from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_dataset
+from deeppre.data.order import window_rows
 from deeppre.data.sets import is_paths
+from deeppre.data.unpacking import Unpacked, pays_to_unpack
 from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
 from deeppre.store.model_file import SavedModel, write_model
@@ -132,7 +134,11 @@ class Model(CommonOptions):
         """The data to train on. If the block calls `_fitted`, however it ends, a `fresh` model remembers its form."""
         self.check_options()
         before = self.__dict__.get("_derived")
-        with Ranks(self.comm).together(), self._training_data(X, seed) if fresh else self._checked(X) as dataset:
+        with (
+            Ranks(self.comm).together(),
+            self._training_data(X, seed) if fresh else self._checked(X) as given,
+            self._unpacked(given) as dataset,
+        ):
             names = self._column_names(X) if fresh and hasattr(X, "columns") else None
             try:
                 yield dataset
@@ -143,6 +149,13 @@ class Model(CommonOptions):
                         if names is not None:
                             self.feature_names_in_ = names
                     self._remember(self._intake_of(dataset) if fresh else self._intake)
+
+    def _unpacked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
+        """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
+        streams = len(dataset) > window_rows(dataset.shape[1])
+        if streams and pays_to_unpack(dataset) and Ranks(self.comm).size == 1:
+            return Unpacked(dataset, thread_count(self.n_jobs), self._buffer_bytes)
+        return nullcontext(dataset)
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
         """`seed` is for data that has to be made, as patches are."""

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from deeppre import Stack
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
 from deeppre.data.formats.hdf5 import DeflatedRows, Hdf5Dataset
 from deeppre.data.order import RowOrder
@@ -203,6 +204,15 @@ def test_each_gzip_chunk_is_inflated_once_in_a_run(tmp_path, monkeypatch, decode
         decoded_rows.clear()
         assert visited(training, batch_size) == expected
     assert sorted(decoded_rows) == list(range(0, 2003, height))
+
+
+def test_one_copy_serves_the_statistics_the_epochs_and_the_codes(tmp_path, small_pieces, decoded_rows):
+    X = np.random.default_rng(0).random((103, 4), np.float32)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", data=X, chunks=(4, 4), compression="gzip")
+    stack = Stack([4, 3, 2], n_iter=2, batch_size=10, engine="reference", random_state=0)
+    np.testing.assert_array_equal(stack.fit(tmp_path / "x.h5").transform(X), stack.fit(X).transform(X))
+    assert sorted(decoded_rows) == list(range(0, 103, 4))
 
 
 def test_only_tall_chunks_need_room_on_the_disk(small_pieces, monkeypatch):
