@@ -53,8 +53,7 @@ class Scaling:
             return None  # They are refused, which says more.
         if (reach := np.sort(np.abs(self.apply(rows)).max(1))[(len(rows) - 1) // 2]) > FAR_OUTSIDE * largest:
             return f"has rows that scale to about {reach:.3g}, but the model learned from values up to {largest:.3g}"
-        are_fractions = rows.min() >= 0 and rows.max() <= 1 and bool((rows % 1).any())
-        if are_fractions and (self.factor == 1 / PIXEL_MAX).all():
+        if (self.factor == 1 / PIXEL_MAX).all() and rows.min() >= 0 and rows.max() <= 1 and (rows % 1).any():
             return f"has fractions of 1, but the model learned from 0 to {PIXEL_MAX} and divides by {PIXEL_MAX} itself"
         return None
 

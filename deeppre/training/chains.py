@@ -15,10 +15,10 @@ from deeppre.training.inference import Chain
 from deeppre.training.initial import logit
 from deeppre.training.layer import Layer
 from deeppre.training.rounded_rbm import RoundedRBM
+from deeppre.training.sessions import SLICE_OPERATIONS
 from deeppre.training.trainer import write_known
 
 CHAINS_AT_ONCE = 4096
-SLICE_OPERATIONS = 2e10  # for each thread between two chances for Ctrl-C
 SLICE_STEPS = 1000  # after which the float32 log weights are moved into float64
 
 
@@ -56,7 +56,8 @@ def run_chains(
     plan = gibbs_plan(layer.visible_units, layer.hidden_units, weighs, precision)
     sizes = {"visible": visible, "hidden": hidden, "rows": rows}
     job = Job({"gibbs": plan}, {"gibbs": rows}, sizes, precision, chain.threads)
-    length = min(SLICE_STEPS, math.ceil(SLICE_OPERATIONS * chain.threads / (4 * visible * hidden * (rows + 20))))
+    step_operations = 4 * visible * hidden * (rows + 20)
+    length = min(SLICE_STEPS, math.ceil(SLICE_OPERATIONS[precision] * chain.threads / step_operations))
     path, n_groups = np.concatenate([[0.0], coolness]), -(-count // rows)
     states, log_weights = np.empty((n_groups, rows, hidden), chain.precision), np.zeros((n_groups, rows))
     with closing(chain.engine_class(job)) as session:

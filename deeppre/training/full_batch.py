@@ -14,9 +14,9 @@ from deeppre.plan.precision import EXACT
 from deeppre.training.blas import one_blas_thread
 from deeppre.training.interrupts import signals_held
 from deeppre.training.learned import Learned, Record
-from deeppre.training.loop import SLICE_OPERATIONS
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
+from deeppre.training.sessions import SLICE_OPERATIONS
 from deeppre.training.task import inputs
 from deeppre.training.trainer import Setup, Trainer
 
@@ -140,9 +140,8 @@ class FullBatchRun(Run):
 
     def _pass(self, plan: str) -> None:
         operations = self.task.step_operations / self.task.batch_size * self.batch_size
-        piece = self.batch_size * math.ceil(
-            SLICE_OPERATIONS[self.precision] * self.trainer.session.threads / operations
-        )
+        session = self.trainer.session
+        piece = self.batch_size * math.ceil(SLICE_OPERATIONS[session.job.precision] * session.threads / operations)
         for chunk in self.loader.chunks(0, 1):
             if len(chunk.order) == self.n_rows and chunk.rows is not self.kept:
                 self.kept = chunk.rows

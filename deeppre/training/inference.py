@@ -29,7 +29,7 @@ PIECE_BYTES = 2**28  # of results, however many threads there are
 
 def came_from_finite_rows(result: np.ndarray) -> bool:
     """A chain turns a row with any value that is not finite into NaN throughout, which spares a pass over the data."""
-    return not math.isnan(result[:, 0].sum())
+    return not math.isnan(result[result[:, 0].argmax(), 0])  # a NaN counts as the largest
 
 
 class Chain:
@@ -143,7 +143,9 @@ class Chain:
     def _open(self, batch_size: int) -> Session:
         plan, values = self._plan()
         sizes = {f"units{n}": width for n, width in enumerate(self.widths)}
-        session = self.engine_class(Job({"chain": plan}, {"chain": batch_size}, sizes, self.precision, self.threads))
+        # A thread that keeps to its own rows meets no other until the last batch is done.
+        job = Job({"chain": plan}, {"chain": batch_size}, sizes, self.precision, self.threads, sharing="static")
+        session = self.engine_class(job)
         values |= vars(Scaling.identity(1) if self.on_host or self.downwards else self.scaling)
         for n, link in enumerate(self.links):
             values |= {f"{name}{n}": getattr(link, name) for name in ("centre", "weights", "bias")}

@@ -20,15 +20,14 @@ from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar
 from deeppre.training.run import Run
 from deeppre.training.schedules import Schedule
+from deeppre.training.sessions import SLICE_OPERATIONS
 from deeppre.training.shuffling import repeated, shuffled_ahead
 from deeppre.training.task import Arrays, Effort, inputs
 from deeppre.training.trainer import SIGNEDNESS, Setup, Trainer
 
 logger = logging.getLogger("deeppre")
 
-# About what a thread does in 0.15 s. A slice is that long, so that Ctrl-C and the progress bar answer.
-SLICE_OPERATIONS = {"int8": 9e10, "bfloat16": 4e10, "float32": 2e10, "float64": 1e10}
-DEVICE_SLICE_OPERATIONS = {"bfloat16": 4e13, "float32": 4e12}  # the same for a GPU
+DEVICE_SLICE_OPERATIONS = {"bfloat16": 4e13, "float32": 4e12}  # `SLICE_OPERATIONS` for a GPU
 DEVICE_SLICE_STEPS = 2**14  # where even the smallest step takes 10 microseconds
 PYTHON_SLICE_STEPS = 256  # of an engine that takes its steps in Python, as all do on several ranks
 HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the host

@@ -12,6 +12,8 @@ from deeppre.data import Scaling
 from deeppre.engines.base import Session
 from deeppre.training.threads import BLOCK_VALUES, map_blocks
 
+# About what a thread does in 0.15 s. A slice is that long, so that Ctrl-C and the progress bar answer.
+SLICE_OPERATIONS = {"int8": 9e10, "bfloat16": 4e10, "float32": 2e10, "float64": 1e10}
 # Kernels scale in float32, so each doubling of the offset costs the scaled values a bit.
 LARGEST_KERNEL_OFFSET = 64
 

@@ -1,9 +1,9 @@
 """A plan bound to sizes, memory and threads: the table and the task lists that its kernels run from."""
 
-import os
 import threading
 from collections.abc import Hashable, Mapping
 from functools import lru_cache, partial
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ Buffers = Mapping[Any, np.ndarray]
 KEPT_CALLS = 64  # inference meets many row counts
 LONG_CALL = 2e9  # instructions for each thread: 0.3 s on a fast core
 _STOP = table.CALL.index("stop")
+_STEPS, _PORT = Struct("4q"), Struct(f"{len(table.ROWS)}q")  # the words that each run sets
 
 
 def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]) -> dict[Hashable, int]:
@@ -61,8 +62,6 @@ class BoundPlan:
     ) -> None:
         if sharing not in ("auto", *SHARINGS):
             raise UsageError(f"Threads cannot share rows by {sharing!r}. Choose auto, {', '.join(SHARINGS)}.")
-        if pinned and not hasattr(os, "sched_setaffinity"):
-            raise UsageError("This operating system cannot keep a thread on one core. Turn pinning off.")
         self.sharing, self.pinned = AUTOMATIC if sharing == "auto" else sharing, pinned
         self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
         self.threads, self.exact_threads = threads, exact_threads
@@ -157,13 +156,12 @@ class Call:
         keys: np.ndarray,
     ) -> None:
         """One step for each key. The arrays have been checked: kernels trust them."""
-        words = self.words
-        words[:4] = len(keys), first_row, address(scalars), address(keys)
+        _STEPS.pack_into(self.words.data, 0, len(keys), first_row, address(scalars), address(keys))
         for name, start in self.ports.items():
             array = arrays[name]
             indices = (0, len(array)) if order is None else (address(order), len(order))
             kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
-            words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
+            _PORT.pack_into(self.words.data, 8 * start, address(array), *indices, *kind, self.ahead)
         if self.cores is not None:
             self.cores[:] = cores_for(self.threads)
         if len(keys) * self.step_cost < LONG_CALL or threading.current_thread() is not threading.main_thread():

@@ -1,5 +1,6 @@
 """Zeroed, aligned memory. New pages are left untouched, so that each lands beside the core that first uses it."""
 
+import ctypes
 import weakref
 from collections.abc import Hashable, Mapping
 
@@ -15,7 +16,9 @@ _spare: dict[int, np.ndarray] = {}
 
 
 def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+    if array.flags.carray and array.size:  # ctypes takes only these, in a third of the time
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
 
 
 def _block(size: int) -> np.ndarray:
