@@ -1,9 +1,15 @@
-"""What deeppre costs besides its products: compiling, starting the command line, and the default optimizer."""
+"""What deeppre costs besides its products: compiling, starting the command line, and the default optimizer.
 
+Nearly all of its time goes to the optimizers' race: 4 x (rounds + 1) fits of four passes. `--rows` shortens that.
+"""
+
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,24 +20,27 @@ import deeppre
 from deeppre.engines import choose_engine
 
 MODELS = ("SparseAutoencoder", "RBM")
+warnings.simplefilter("ignore", deeppre.HealthWarning)  # these fits are too short to learn
 
 
-def build_first_fit(name, visible, hidden):
-    """Times what a process's first `fit` takes beyond its second: planning, and compiling or reading the cache."""
-    model, rows = getattr(deeppre, name)(n_components=hidden, max_steps=1, random_state=0), patches(2000, visible)
+def first_fit(model, rows, cache):
+    """What a process's first `fit` takes beyond its second: planning, and compiling or reading the cache."""
+    set_environment({"DEEPPRE_CACHE_DIR": cache})
     fit = partial(model.fit, rows)
-    choose_engine("auto", "auto")  # its imports are paid once a process, not once a layer
-    return lambda: (seconds(fit) - seconds(fit), model.precision_)
+    return seconds(fit) - seconds(fit), model.precision_
 
 
 def compile_times(name, visible, hidden, rounds):
-    times = {"cold": [], "cached": []}
+    """Each fit has a new process. It is forked from this one, which has the imports and has trained nothing."""
+    model, rows = getattr(deeppre, name)(n_components=hidden, max_steps=1, random_state=0), patches(2000, visible)
+    choose_engine("auto", "auto")  # its imports are paid once a process, not once a layer
+    times, notes = {"cold": [], "cached": []}, {}
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
-            set_environment({"DEEPPRE_CACHE_DIR": cache})
-            with Contenders(dict.fromkeys(times, partial(build_first_fit, name, visible, hidden))) as contenders:
-                taken, notes = contenders.take_turns(1)
-        times = {state: times[state] + taken[state] for state in times}
+            for state, taken in times.items():
+                with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                    took, notes[state] = process.submit(first_fit, model, rows, cache).result()
+                taken.append(took)
     return [(f"{name}: compiling, {s}", f"{statistics.median(times[s]):.3f} s", notes[s]) for s in times]
 
 

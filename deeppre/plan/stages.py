@@ -36,11 +36,11 @@ class Stage:
     def is_matrix(self) -> bool:
         return None not in self.axes
 
-    @property
+    @cached_property
     def products(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "product"]
 
-    @property
+    @cached_property
     def selections(self) -> list[Node]:
         """The k-th largest values of rows, which a stage over a vector picks from a stored matrix."""
         return [node for node in self.nodes if node.op == SELECTION]

@@ -25,6 +25,7 @@ _GENERATOR = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).he
 _lock = threading.Lock()
 _loaded: dict[tuple[InstructionSet, str], llvm.ExecutionEngine] = {}  # code stays mapped for the life of the process
 # A child that was forked in the middle of a compilation would inherit a held lock and a half-made module.
+# This comes after the import of `objects`, so a fork takes this lock before the one that thread pools need.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
@@ -44,11 +45,7 @@ def compiled(isa: InstructionSet, description: str, write: Writer, names: list[s
             key = hashlib.sha256(f"{_GENERATOR} {target} {description}".encode()).digest()
             path = cache_folder() / f"{isa.name}-{key.hex()[:32]}.kernels"
             machine_code = _fetch(path, key) or _keep(path, key, _compile(isa, write, path.stem))
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(isa))
-            for file in marshal.loads(machine_code):
-                engine.add_object_file(llvm.ObjectFileRef.from_data(file))
-            engine.finalize_object()
-            _loaded[isa, description] = engine
+            _loaded[isa, description] = _link(isa, machine_code)
         return [_loaded[isa, description].get_function_address(name) for name in names]
 
 
@@ -56,6 +53,16 @@ def _compile(isa: InstructionSet, write: Writer, name: str) -> bytes:
     module: Module = []
     write(module, isa)
     return marshal.dumps(object_files(isa, module, name))
+
+
+def _link(isa: InstructionSet, machine_code: bytes) -> llvm.ExecutionEngine:
+    empty = llvm.parse_assembly("")
+    engine = llvm.create_mcjit_compiler(empty, target_machine(isa))
+    engine.remove_module(empty)  # an engine is made with a module, which it would compile
+    for file in marshal.loads(machine_code):
+        engine.add_object_file(llvm.ObjectFileRef.from_data(file))
+    engine.finalize_object()
+    return engine
 
 
 def _seal(key: bytes, machine_code: bytes) -> bytes:
