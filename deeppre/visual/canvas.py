@@ -30,7 +30,7 @@ def sheet(width: float, height: float, columns: int = 1, rows: int = 1) -> tuple
     """A figure that pyplot knows nothing of, and its axes, each of this size in inches."""
     from matplotlib.figure import Figure
 
-    figure = Figure((width * columns, height * rows), layout="constrained")
+    figure = Figure((width * columns, height * rows), DPI, layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
@@ -48,10 +48,13 @@ def tidy(ax: Axes, **settings: Any) -> Axes:
 
 
 def png(figure: Figure, comment: str | None = None) -> bytes:
+    """`savefig` would draw the figure twice, once for its layout alone."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in a script that the font lacks
-        figure.savefig(buffer, format="png", dpi=DPI, metadata={"Comment": comment})
+        FigureCanvasAgg(figure).print_png(buffer, metadata={"Comment": comment})
     return buffer.getvalue()
 
 

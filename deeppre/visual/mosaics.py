@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SMALLEST_SQUARE, SMALLEST_NAMED_SQUARE = 8**2, 16**2  # narrower flat rows are more likely a table than an image
 MOST_NAMES = 30
+SHARP_ZOOM = 2  # from here on a value is a plain square, which is also quicker to draw and to compress than a blur
 
 
 def feature_names(model: Any) -> list[str] | None:
@@ -72,7 +73,8 @@ def plot_mosaic(
     if not is_image(shape):
         return _heat_map(np.asarray(rows, float).reshape(len(rows), -1), or_new(ax), signed, names)
     picture, ax = mosaic(rows, shape, columns, signed), or_new(ax)
-    ax.imshow(picture, interpolation="antialiased", interpolation_stage="rgba")
+    zoom = min(ax.bbox.height / picture.shape[0], ax.bbox.width / picture.shape[1])
+    ax.imshow(picture, interpolation="nearest" if zoom >= SHARP_ZOOM else "antialiased", interpolation_stage="rgba")
     ax.set_axis_off()
     ax.set(xticks=[], yticks=[])  # hidden ticks are still laid out
     return ax

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 ROWS = 2000
 PAIRS_PER_LINE = 10
 MOST_POINTS = 20_000
-MOST_COLOURS = 20
+MOST_COLOURS, GREYS = 20, [7, 17]
 BINS = 40
 
 
@@ -106,19 +106,33 @@ def plot_codes(
     layer, codes, labels = _codes(model, X, layer, count, y)
     ((across, up), axis), ax = _flattened(codes, method), or_new(ax)
     style: dict[str, Any] = {"s": 8, "linewidths": 0, "alpha": 0.7}
-    labels = np.empty(0) if labels is None else labels.astype(str) if labels.dtype == object else labels
-    classes, numbers = np.unique(labels, return_inverse=True)
-    if 0 < len(classes) <= MOST_COLOURS:
-        dots = ax.scatter(across, up, c=numbers, cmap="tab10" if len(classes) <= 10 else "tab20", **style)
-        dots.set_clim(-0.5, dots.cmap.N - 0.5)
-        keys = dots.legend_elements(num=list(range(len(classes))), alpha=1)[0]
-        ax.legend(keys, list(map(label, classes)), frameon=False, fontsize="small", loc=6, bbox_to_anchor=(1, 0.5))
-    elif len(classes) and classes.dtype.kind in "iuf":
+    if labels is None:
+        ax.scatter(across, up, **style)
+    elif labels.dtype.kind in "iuf" and len(np.unique(labels)) > MOST_COLOURS:
         ax.figure.colorbar(ax.scatter(across, up, c=labels, **style), ax=ax, label="label")
     else:
-        ax.scatter(across, up, **style)
-    ax.set_title(f"Codes of layer {layer}", fontsize="medium")
+        _scatter_classes(ax, across, up, labels.astype(str) if labels.dtype == object else labels, style)
+    ax.set_title(f"Codes of layer {layer}" + ", with no labels to colour by" * (labels is None), fontsize="medium")
     return tidy(ax, xlabel=f"{axis} 1", ylabel=f"{axis} 2")
+
+
+def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.ndarray, style: dict[str, Any]) -> None:
+    """Of more classes than colours, the commonest have one each, and the others share grey."""
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap
+
+    classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    names, colours = list(map(label, classes)), colormaps["tab20"](np.r_[0:20:2, 1:20:2])  # the strong ones first
+    if len(classes) > MOST_COLOURS:
+        commonest = np.argsort(-counts, kind="stable")
+        colours = np.vstack([np.delete(colours, GREYS, 0), colours[GREYS[1]]])
+        kept = len(colours) - 1
+        names = [*(names[n] for n in commonest[:kept]), f"{len(classes) - kept} others"]
+        numbers = np.minimum(np.argsort(commonest), kept)[numbers]
+    dots = ax.scatter(across, up, c=numbers, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(colours) - 0.5, **style)
+    keys = dots.legend_elements(num=None, alpha=1)[0]
+    size = "small" if len(names) <= MOST_COLOURS // 2 else "x-small"
+    ax.legend(keys, names, frameon=False, fontsize=size, loc=6, bbox_to_anchor=(1, 0.5))
 
 
 def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> tuple[int, np.ndarray, Any]:
@@ -129,13 +143,14 @@ def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> 
 
 def _flattened(codes: np.ndarray, method: str) -> tuple[np.ndarray, str]:
     """Points, (2, rows), and what their axes are. Codes of one or two units are their own map."""
-    from sklearn.decomposition import PCA
-    from sklearn.manifold import TSNE
-
     if codes.shape[1] <= 2:
         return np.pad(codes, ((0, 0), (0, 2 - codes.shape[1]))).T, "unit"
     if not np.ptp(codes, axis=0).any():
         return np.zeros((2, len(codes))), "component"
     if method == "tsne":
+        from sklearn.manifold import TSNE
+
         return TSNE(perplexity=min(30, len(codes) / 3), random_state=0).fit_transform(codes).T, "t-SNE"
-    return PCA(2, random_state=0).fit_transform(codes.astype(float)).T, "component"
+    # scikit-learn's PCA would take longer to import than the whole report to draw
+    left, sizes, _ = np.linalg.svd(codes - codes.mean(0, float), full_matrices=False)
+    return (left[:, :2] * sizes[:2]).T, "component"

@@ -11,6 +11,7 @@ import sklearn
 from click.testing import CliRunner
 from PIL import Image
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 
 import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError, visual
@@ -116,6 +117,20 @@ def test_the_map_keeps_each_row_with_its_label(ax):
     rows = np.abs(dots.get_offsets()[:, None] - model.transform(X)).sum(2).argmin(1)
     assert len(set(rows)) == 40 and np.unique(Y[rows])[dots.get_array().astype(int)].tolist() == Y[rows].tolist()
     assert [text.get_text() for text in ax.get_legend().texts] == list(map(str, np.unique(Y[rows])))
+
+
+def test_of_many_classes_the_commonest_are_coloured(ax):
+    model, labels = SparseAutoencoder(2, **QUICK).fit(X), np.array(["usual"] * 95 + [f"rare{n}" for n in range(25)])
+    dots = visual.plot_codes(model, X, labels, ax).collections[0]
+    names = [text.get_text() for text in ax.get_legend().texts]
+    assert (names[0], names[-1], len(names)) == ("usual", "8 others", 19)
+    assert np.bincount(dots.get_array().astype(int)).tolist() == [95, *[1] * 17, 8]
+
+
+def test_the_map_is_of_the_principal_components_and_says_why_it_has_no_colours(stack, ax):
+    points = visual.plot_codes(stack, X, ax=ax).collections[0].get_offsets()
+    np.testing.assert_allclose(np.abs(points), np.abs(PCA(2).fit_transform(stack.transform(X))), atol=1e-4)
+    assert "no labels" in ax.get_title()
 
 
 def test_mistakes_are_named(stack, ax):
