@@ -79,8 +79,7 @@ def out_of(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 
 
 def as_json(value: Any) -> str:
-    """NumPy's numbers become Python's, and dates, which may be classes, ISO text."""
-    return json.dumps(value, default=lambda other: other.item() if isinstance(other, np.generic) else other.isoformat())
+    return json.dumps(value, default=lambda number: number.item())
 
 
 def plain(value: Any) -> Any:

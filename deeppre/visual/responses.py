@@ -130,7 +130,7 @@ def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.nd
         names = [*(names[n] for n in commonest[:kept]), f"{len(classes) - kept} others"]
         numbers = np.minimum(np.argsort(commonest), kept)[numbers]
     dots = ax.scatter(across, up, c=numbers, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(colours) - 0.5, **style)
-    keys = dots.legend_elements(num=None, alpha=1)[0]
+    keys = dots.legend_elements(num=list(range(len(names))), alpha=1)[0]
     size = "small" if len(names) <= MOST_COLOURS // 2 else "x-small"
     ax.legend(keys, names, frameon=False, fontsize=size, loc=6, bbox_to_anchor=(1, 0.5))
 

@@ -8,7 +8,7 @@ import pytest
 from engine_jobs import make_rows
 
 import deeppre
-from deeppre import RBM, BackpropClassifier, SparseAutoencoder, Stack, UsageError
+from deeppre import RBM, SparseAutoencoder, Stack, UsageError
 from deeppre.store import model_file
 
 X = 100 + 5 * make_rows(60, 7)
@@ -47,15 +47,6 @@ def test_a_layer_of_a_stack_keeps_its_place(path):
     """Its defaults under `partial_fit` depend on it."""
     deeppre.load(path).layers_[1].save(path)
     assert deeppre.load(path)._layer.depth == 1
-
-
-def test_dates_may_be_classes(path):
-    days = np.array(["2020-01-01", "2021-06-30"], "datetime64[D]")
-    model = BackpropClassifier(2, n_iter=1, engine="reference").fit(X, days[np.arange(60) % 2])
-    model.save(path)
-    np.testing.assert_array_equal(deeppre.load(path).classes_, days, strict=True)
-    model.export(path.with_suffix(".npz"))
-    assert np.load(path.with_suffix(".npz"))["classes"].tolist() == ["2020-01-01", "2021-06-30"]
 
 
 def test_the_same_model_gives_the_same_bytes_at_any_time(path):

@@ -9,7 +9,6 @@ import numpy as np
 from deeppre.data import PatchPreparation, Scaling
 from deeppre.data.scaling import PIXEL_MAX
 from deeppre.errors import UsageError
-from deeppre.store.arrays import plain
 from deeppre.store.model_file import SavedModel
 from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
@@ -67,7 +66,7 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
     if (threshold := layers[0].threshold) is not None:
         cut = layers[0].scaling.invert(np.full((1, len(first.weights)), threshold))[0].astype(tried)
         links[0] = without_centre(first, tried)
-    classes = plain(model.facts.get("classes"))
+    classes = model.facts.get("classes")
     about = {
         "class": model.description["class"],
         "input": "raw_patches"
