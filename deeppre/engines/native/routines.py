@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from deeppre.engines.mkl import library as mkl
@@ -15,7 +15,7 @@ from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.codegen.transfers import write_gather, write_scatter
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import Layouts
+from deeppre.engines.native.layouts import Layout, Layouts
 from deeppre.errors import UsageError
 from deeppre.plan.stages import Plan
 
@@ -77,6 +77,11 @@ def _address(function: Any) -> int:
 
 
 def stage_kernels(isa: InstructionSet, plan: Plan, layouts: Layouts) -> list[int]:
-    description = f"{plan.listing} {[(node, layouts.get(node)) for node in plan.arrays]}"
+    return _stage_kernels(isa, plan, tuple(layouts.get(node, ()) for node in plan.arrays))
+
+
+@lru_cache(256)
+def _stage_kernels(isa: InstructionSet, plan: Plan, kept: tuple[tuple[Layout, ...], ...]) -> list[int]:
+    layouts = dict(zip(plan.arrays, kept, strict=True))
     names = [f"stage{n}" for n in range(len(plan.stages))]
-    return compiled(isa, description, partial(write_stages, plan=plan, layouts=layouts), names)
+    return compiled(isa, f"{plan.listing} {layouts}", partial(write_stages, plan=plan, layouts=layouts), names)

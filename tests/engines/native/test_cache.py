@@ -15,7 +15,7 @@ from deeppre.engines.native.codegen.builder import I64, Code
 from deeppre.engines.native.codegen.products import write_product
 from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.instruction_sets import PORTABLE, chosen
-from deeppre.engines.native.layouts import needed_layouts
+from deeppre.engines.native.layouts import PLAIN
 from deeppre.engines.native.session import NativeSession
 from deeppre.plan.graph import batch, copy, output, setting, uniform, variable
 from deeppre.plan.stages import cut
@@ -124,7 +124,7 @@ def test_stages_that_differ_only_in_their_arrays_and_streams_share_a_body():
             x = copy(x) @ variable(f"weights{n}", (f"units{n}", f"units{n + 1}")) * setting(f"gain{n}")
             x = x + uniform(x, n)
         plan, module = cut({output("result", f"units{depth}"): x}), []
-        write_stages(module, PORTABLE, plan, needed_layouts(PORTABLE, [plan]))
+        write_stages(module, PORTABLE, plan, {node: (PLAIN,) for node in plan.arrays if node.op != "output"})
         return sum("fmul" in function.text for function in module), len(plan.stages)
 
     assert (bodies(2), bodies(9)) == ((2, 3), (2, 10))

@@ -15,10 +15,12 @@ from deeppre.engines.native.instruction_sets import InstructionSet
 
 PART_CHARACTERS = 25_000  # some 10 ms of compiling; a part costs 1 ms however short it is
 
+# These write to LLVM's registry, so they come before any thread reads it.
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
 
 def target_machine(isa: InstructionSet) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     features = ",".join(f"+{feature}" for feature in isa.features)
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(isa.cpu, features, opt=2, jit=True)
 
