@@ -24,7 +24,7 @@ SAMPLE_ROWS = 32, 256  # the fewest, which large models get, and the most
 SAMPLE_PRODUCTS = 2**26
 CLEARED = 0.8  # a last record with less than this share of the mean's error settles it
 LEAST_KEPT = 0.01  # of the variance; less where the codes are a tiny share of the input's width
-CONSTANT = 1e-4  # the range of codes that count as constant
+CONSTANT = 1e-4  # of the input's range: outputs that vary less count as constant
 WORSE = 1.1  # times the error before fine-tuning
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -49,15 +49,15 @@ def _of_layer(task: Task, layer: Layer, examples: Examples, checked: Checked | N
     if _is_cleared(layer, variance):
         return None
     rows = task.scaling.apply(checked[0]) if checked else _sample(task, examples)["data"]
-    if not np.ptp(rows, axis=0).any():  # nothing can be told from these
+    if not (span := np.ptp(rows, axis=0).max()):  # nothing can be told from these
         return None
     if checked:  # which spares a large layer another pass over its weights
         error = checked[1] / len(rows)
     else:
-        codes = _through(links_up([layer]), rows)
-        if np.ptp(codes, axis=0).max() < CONSTANT * np.ptp(rows, axis=0).max():
-            return f"learned nothing: its codes are the same for every row. {_remedy(task, layer)}"
-        error = _error(_through(links_down([layer]), codes), rows)
+        rebuilt = _through([*links_up([layer]), *links_down([layer])], rows)
+        if np.ptp(rebuilt, axis=0).max() < CONSTANT * span:
+            return f"learned nothing: what it rebuilds is the same for every row. {_remedy(task, layer)}"
+        error = _error(rebuilt, rows)
     least = LEAST_KEPT * min(1, 10 * layer.weights.shape[1] / rows.shape[1])
     if error < (1 - least) * _error(layer.statistics.mean, rows):
         return None

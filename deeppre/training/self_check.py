@@ -18,7 +18,7 @@ def precisions_to_try(engine: type[Session], options: TrainingOptions, task: Tas
     if options.precision != "auto":
         return (options.precision,)
     ladder = engine.ladder(task.shape, task.batch_size)
-    if not place.note and not any(record["note"] for record in place.history):
+    if place.precision == ladder[0] or not (place.note or any(record["note"] for record in place.history)):
         return ladder
     wide_enough = PRECISIONS[PRECISIONS.index(place.precision) :]
     return tuple(name for name in ladder if name == ladder[-1] or name in wide_enough)

@@ -110,7 +110,7 @@ class Call:
     def __init__(self, bound: BoundPlan, rows: int) -> None:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
         self.runtime, key = runtime(isa), tuple(sizes.items())
-        self.threads = bound.threads if bound.exact_threads else min(bound.threads, _useful_threads(isa, plan, key))
+        self.threads = bound.threads if bound.exact_threads else min(bound.threads, threads_for(isa, plan, key))
         schedule = _schedule(isa, plan, key, self.threads, bound.runs, bound.sharing != "static")
         self.step_cost = schedule.cost
         self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
@@ -188,7 +188,7 @@ def _runs(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -
 
 
 @lru_cache(256)
-def _useful_threads(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> int:
+def threads_for(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> int:
     return useful_threads(isa, plan, dict(sizes))
 
 

@@ -5,7 +5,8 @@ product keeps, and each 32-bit lane holds `group` neighbours along the axis that
 are packed alike, so a matrix needs one copy for each axis that is summed over, in each precision.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,8 @@ def operand_layout(isa: InstructionSet, product: Node, operand: Node) -> Layout:
     return Layout(product.summed_position(operand), product.attr)
 
 
-def needed_layouts(isa: InstructionSet, plans: Iterable[Plan]) -> Layouts:
+@lru_cache(256)
+def needed_layouts(isa: InstructionSet, *plans: Plan) -> Layouts:
     """The copies to keep of each variable and temporary."""
     found: dict[Node, set[Layout]] = {}
     for stage in (stage for plan in plans for stage in plan.stages):
@@ -67,11 +69,12 @@ def buffer_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int], is
     return panels * (panel_bytes(isa, layout, shape) if is_matrix else isa.lanes * 4)
 
 
-def unpack_whole_numbers(isa: InstructionSet, layout: Layout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
-    """A matrix that is kept only as signed 8-bit operands."""
+def unpacked(isa: InstructionSet, layout: Layout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
+    """The values of a matrix that is kept in float32, or as signed 8-bit operands."""
     if not layout.packed:
         return buffer.view(np.int8).reshape(-1, panel_bytes(isa, layout, shape))[: shape[0], : shape[1]]
     group = isa.multipliers[layout.precision].group
-    packed = buffer.view(f"i{4 // group}").reshape(pieces(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
+    values = buffer.view(np.float32 if layout.precision == "float32" else f"i{4 // group}")
+    packed = values.reshape(pieces(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
     by_depth = packed.transpose(1, 3, 0, 2).reshape(packed.shape[1] * group, -1)
     return (by_depth.T if layout.summed else by_depth)[: shape[0], : shape[1]]

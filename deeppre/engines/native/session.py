@@ -6,19 +6,19 @@ from functools import cache
 import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
-from deeppre.engines.native.binding import BoundPlan, buffer_sizes
+from deeppre.engines.native.binding import BoundPlan, buffer_sizes, threads_for
 from deeppre.engines.native.instruction_sets import chosen
 from deeppre.engines.native.ladder import ladder
-from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpack_whole_numbers
+from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpacked
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.online.binding import OnlinePlan
 from deeppre.engines.native.online.costs import chosen_way
-from deeppre.engines.native.schedule import useful_threads
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
 _MATRIX = variable("matrix", ("height", "width"))
+FEW_VALUES = 2**15  # NumPy unpacks so many in less time than it takes to bind a stage
 _ONE_STEP = np.zeros((1, 0), np.float32), np.zeros(1, np.uint32)
 
 
@@ -36,18 +36,19 @@ class NativeSession(Session):
         super().__init__(job)
         main = next(iter(job.plans))
         self.isa = chosen(job.batch_sizes[main] if job.precision == "int8" else 0)
+        sizes = tuple(job.sizes_in(main).items())
         self.most_threads = self.threads = min(job.threads, MOST_THREADS)
         if not job.exact_threads:
-            self.threads = min(self.threads, useful_threads(self.isa, job.plans[main], job.sizes_in(main)))
+            self.threads = min(self.threads, threads_for(self.isa, job.plans[main], sizes))
         self.layouts = {
-            node: kept for node, kept in needed_layouts(self.isa, job.plans.values()).items() if node.op == "variable"
+            node: kept for node, kept in needed_layouts(self.isa, *job.plans.values()).items() if node.op == "variable"
         }
         self.buffers = allocate(buffer_sizes(self.isa, self.layouts, job.sizes))
         self.bound: dict[str, BoundPlan | OnlinePlan] = {}
         self.copiers: dict[tuple[str, str], BoundPlan] = {}
         self.online: OnlinePlan | None = None  # of the main plan; it then holds the variables that this plan uses
         self.lent: set[str] = set()  # those of them that the packed buffers hold too, as they are now
-        if way := chosen_way(self.isa, job.plans[main], tuple(job.sizes_in(main).items())):
+        if way := chosen_way(self.isa, job.plans[main], sizes):
             self.online = OnlinePlan(way, self.most_threads, job.exact_threads, job.pinned)
             self.bound[main], self.threads = self.online, self.online.threads
 
@@ -102,13 +103,13 @@ class NativeSession(Session):
 
     def _unpack(self, name: str, out: np.ndarray) -> np.ndarray:
         node = self.variables[name]
-        if PLAIN not in self.layouts[node]:
-            layout = self.layouts[node][0]
-            out[...] = unpack_whole_numbers(self.isa, layout, self.job.shape(node.axes), self.buffers[node, layout])
-        elif node.is_matrix:
+        layout = PLAIN if PLAIN in self.layouts[node] else self.layouts[node][0]
+        if not node.is_matrix:
+            out[...] = self._vector(name).reshape(out.shape)
+        elif layout == PLAIN and out.size > FEW_VALUES:
             self._copy(name, "output", out)
         else:
-            out[...] = self._vector(name).reshape(out.shape)
+            out[...] = unpacked(self.isa, layout, out.shape, self.buffers[node, layout])
         return out
 
     def _run(
@@ -139,7 +140,7 @@ class NativeSession(Session):
 
     def _bind(self, name: str) -> BoundPlan | OnlinePlan:
         plan = self.job.plans[name]
-        layouts = {**needed_layouts(self.isa, [plan]), **self.layouts}
+        layouts = {**needed_layouts(self.isa, plan), **self.layouts}
         sizes, threads = self.job.sizes_in(name), (self.most_threads, self.job.exact_threads)
         self.bound[name] = BoundPlan(
             self.isa, plan, layouts, self.buffers, sizes, *threads, sharing=self.job.sharing, pinned=self.job.pinned
