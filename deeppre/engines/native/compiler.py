@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import marshal
 import os
 import tempfile
 import threading
@@ -13,7 +12,7 @@ import llvmlite.binding as llvm
 
 import deeppre.plan
 from deeppre.engines.native.codegen.builder import Module
-from deeppre.engines.native.codegen.objects import object_files, target_machine
+from deeppre.engines.native.codegen.objects import object_file, target_machine
 from deeppre.engines.native.instruction_sets import InstructionSet
 
 Writer = Callable[[Module, InstructionSet], None]
@@ -25,7 +24,6 @@ _GENERATOR = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).he
 _lock = threading.Lock()
 _loaded: dict[tuple[InstructionSet, str], llvm.ExecutionEngine] = {}  # code stays mapped for the life of the process
 # A child that was forked in the middle of a compilation would inherit a held lock and a half-made module.
-# This comes after the import of `objects`, so a fork takes this lock before the one that thread pools need.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
@@ -52,15 +50,14 @@ def compiled(isa: InstructionSet, description: str, write: Writer, names: list[s
 def _compile(isa: InstructionSet, write: Writer, name: str) -> bytes:
     module: Module = []
     write(module, isa)
-    return marshal.dumps(object_files(isa, module, name))
+    return object_file(isa, module, name)
 
 
 def _link(isa: InstructionSet, machine_code: bytes) -> llvm.ExecutionEngine:
     empty = llvm.parse_assembly("")
     engine = llvm.create_mcjit_compiler(empty, target_machine(isa))
     engine.remove_module(empty)  # an engine is made with a module, which it would compile
-    for file in marshal.loads(machine_code):
-        engine.add_object_file(llvm.ObjectFileRef.from_data(file))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
     return engine
 

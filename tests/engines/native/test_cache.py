@@ -10,9 +10,7 @@ from engines.native.jobs import AUTOENCODER, RUNNABLE, TOLERANCES, run_script
 
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.native import compiler
-from deeppre.engines.native.codegen import objects
 from deeppre.engines.native.codegen.builder import I64, Code
-from deeppre.engines.native.codegen.products import write_product
 from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.instruction_sets import PORTABLE, chosen
 from deeppre.engines.native.layouts import PLAIN
@@ -128,15 +126,3 @@ def test_stages_that_differ_only_in_their_arrays_and_streams_share_a_body():
         return sum("fmul" in function.text for function in module), len(plan.stages)
 
     assert (bodies(2), bodies(9)) == ((2, 3), (2, 10))
-
-
-def test_the_machine_code_does_not_depend_on_the_number_of_compiling_threads(monkeypatch):
-    def compiled_by(threads):
-        monkeypatch.setattr(objects, "available_cpus", lambda: threads)
-        return objects.object_files(chosen(), module, "product")
-
-    module = []
-    write_product(module, chosen(), "float32")
-    alone = compiled_by(1)
-    assert len(alone) > 1
-    assert compiled_by(64) == alone
