@@ -17,8 +17,8 @@ from engine_jobs import make_rows
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from deeppre import RBM, Stack
+from deeppre.blas import one_blas_thread
 from deeppre.store.checkpoint import read_checkpoint
-from deeppre.training.blas import one_blas_thread
 
 pytestmark = pytest.mark.filterwarnings("ignore::deeppre.errors.HealthWarning")
 X = make_rows(300, 20)

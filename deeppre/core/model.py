@@ -14,7 +14,7 @@ from deeppre.core import core_class
 from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_dataset
 from deeppre.data.order import window_rows
 from deeppre.data.sets import is_paths
-from deeppre.data.unpacking import Unpacked, pays_to_unpack
+from deeppre.data.unpacking import unpacked_if_it_pays
 from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
 from deeppre.store.model_file import SavedModel, write_model
@@ -153,8 +153,8 @@ class Model(CommonOptions):
     def _unpacked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
         streams = len(dataset) > window_rows(dataset.shape[1])
-        if streams and pays_to_unpack(dataset) and Ranks(self.comm).size == 1:
-            return Unpacked(dataset, thread_count(self.n_jobs), self._buffer_bytes)
+        if streams and Ranks(self.comm).size == 1:
+            return unpacked_if_it_pays(dataset, thread_count(self.n_jobs), self._buffer_bytes)
         return nullcontext(dataset)
 
     def _training_data(self, X: Any, seed: int) -> Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 from deeppre.cpus import seat
 from deeppre.data.dataset import ArrayDataset, Dataset
 from deeppre.data.memory import available_memory
-from deeppre.data.raw import TemporaryDataset
+from deeppre.data.temporary import TemporaryDataset
 
 NAME = "the codes"
 STREAMED_BUDGET = 2**27

@@ -15,7 +15,7 @@ from deeppre.data.dataset import Dataset
 from deeppre.data.order import RowOrder, Window, largest_share, window_rows
 from deeppre.data.pool import mapped
 from deeppre.data.split import chosen_rows
-from deeppre.data.unpacking import Unpacked, pays_to_unpack
+from deeppre.data.unpacking import Unpacked, unpacked_if_it_pays
 from deeppre.errors import UsageError
 from deeppre.parts import WHOLE, Part
 
@@ -131,9 +131,10 @@ class Loader:
     def _fill(self, epochs: range, stop: threading.Event) -> Iterator[Chunk]:
         """Runs on the loader's thread."""
         if not self._buffers:
-            must_unpack = self._dataset.rows_stored_together > 2 * self._order.block_rows
-            if self._order.shuffle and (must_unpack or pays_to_unpack(self._dataset)):
-                self._dataset = self._files.enter_context(Unpacked(self._dataset, available_cpus(), self._memory, stop))
+            if self._order.shuffle:
+                is_tall = self._dataset.rows_stored_together > 2 * self._order.block_rows
+                unpack = Unpacked if is_tall else unpacked_if_it_pays
+                self._dataset = self._files.enter_context(unpack(self._dataset, available_cpus(), self._memory, stop))
             self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
         buffers = itertools.cycle(self._buffers)
         for epoch, window in self._order.windows(self._seed, epochs):

@@ -1,17 +1,15 @@
 """Collects rows of unknown number: in memory at first, and in a file with no name once they outgrow it."""
 
 import math
-import tempfile
-from contextlib import suppress
 from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from deeppre.data.dataset import ArrayDataset, Dataset
-from deeppre.data.formats.choice import SURELY_FREE
-from deeppre.data.memory import available_memory
-from deeppre.data.raw import RawDataset, no_room, require_disk
+from deeppre.data.memory import SURELY_FITS, available_memory
+from deeppre.data.raw import RawDataset
+from deeppre.data.temporary import temporary_file, write_at
 
 MAX_RESIDENT_BYTES = 2**28
 
@@ -44,12 +42,11 @@ class Spool:
 
     def close(self) -> None:
         if self._file is not None:
-            with suppress(OSError):  # A write that failed is tried again here, and has been reported.
-                self._file.close()
+            self._file.close()
 
     def _make_room(self, count: int) -> None:
         needed = max(self._held + count, self._expected)
-        room = few = min(SURELY_FREE, MAX_RESIDENT_BYTES) // self._row_bytes
+        room = few = min(SURELY_FITS, MAX_RESIDENT_BYTES) // self._row_bytes
         if self._file is None and needed > few:
             room = min(MAX_RESIDENT_BYTES, available_memory() // 4) // self._row_bytes
         if self._file is not None or needed > room:
@@ -62,12 +59,7 @@ class Spool:
             self._rows[: self._held] = held  # Pages cost nothing until they are written.
 
     def _write(self) -> None:
-        try:
-            if self._file is None:
-                require_disk(self._expected * self._row_bytes, self._name)
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            self._file.write(self._rows[: self._held].data)
-            self._file.flush()
-        except OSError as error:
-            raise no_room(f"writing failed ({error.strerror})", self._name) from error
+        if self._file is None:
+            self._file = temporary_file(self._expected * self._row_bytes, self._name)
+        write_at(self._file, self._written * self._row_bytes, self._rows[: self._held], self._name)
         self._written, self._held = self._written + self._held, 0

@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -11,6 +10,7 @@ import numpy as np
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
+from deeppre.data.pool import mapped
 from deeppre.parts import WHOLE, Part
 
 if TYPE_CHECKING:
@@ -72,15 +72,9 @@ def measure_part(dataset: Dataset, threads: int, estimate: bool, part: Part) -> 
     if not (starts := starts[part.of(len(starts))]):
         return None
     task = _Measurer(dataset, block_rows, blocks, max(1, blocks // 8) if sampled else blocks).measure_task
-    if threads == 1 or len(starts) == 1:
-        return functools.reduce(Statistics.merge, map(task, starts))
     # Threads would each decode the same stored rows again.
     threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_PYTHON_THREADS)
-    pool = ThreadPoolExecutor(threads, "deeppre-measure")
-    try:
-        return functools.reduce(Statistics.merge, pool.map(task, starts))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return functools.reduce(Statistics.merge, mapped(task, starts, threads))
 
 
 class _Measurer(threading.local):

@@ -2,23 +2,21 @@
 
 import itertools
 import math
-import shutil
-import tempfile
 import threading
 from bisect import bisect_left
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.cpus import MAX_PYTHON_THREADS, seat
 from deeppre.data.dataset import Dataset
 from deeppre.data.order import window_rows
 from deeppre.data.pool import mapped
-from deeppre.data.raw import TemporaryDataset
+from deeppre.data.temporary import NoRoomError, TemporaryDataset, is_in_memory, require_room
 
 PIECE_VALUES = 2**20  # that a thread copies at a time, or the rows that are stored together
-DISK_SHARE = 0.5  # of the free space, that a copy may take only to save time
+SPARE = 2  # A copy that only saves time needs this many times its size to be free.
 
 
 class Unpacked(TemporaryDataset):
@@ -57,10 +55,15 @@ class Unpacked(TemporaryDataset):
         list(mapped(copy, list(itertools.pairwise(edges)), min(threads, most // step)))
 
 
-def pays_to_unpack(dataset: Dataset) -> bool:
-    """For training, which reads the data many times and in blocks that do not end where stored pieces do."""
-    return (
-        dataset.rows_stored_together > 1
-        and math.prod(dataset.shape) * dataset.dtype.itemsize
-        <= DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free
-    )
+def unpacked_if_it_pays(
+    dataset: Dataset, threads: int, memory: int | None, stop: threading.Event | None = None
+) -> Dataset:
+    """For training, which reads the data many times and in blocks that do not end where stored pieces do.
+
+    Without ample room, or if it runs out as under a quota, the data stays as it is. Closing the result leaves it open.
+    """
+    if dataset.rows_stored_together > 1 and (memory is None or not is_in_memory()):
+        with suppress(NoRoomError, FileNotFoundError):  # the second where no folder can be written to
+            require_room(SPARE * seat().ranks * math.prod(dataset.shape) * dataset.dtype.itemsize, dataset.name)
+            return Unpacked(dataset, threads, memory, stop)
+    return dataset.borrowed()

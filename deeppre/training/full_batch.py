@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.blas import one_blas_thread
 from deeppre.data import Loader
 from deeppre.engines.base import Steps
 from deeppre.errors import UsageError
 from deeppre.models.recipe import gradient_plans
 from deeppre.plan.precision import EXACT
-from deeppre.training.blas import one_blas_thread
 from deeppre.training.interrupts import signals_held
 from deeppre.training.learned import Learned, Record
 from deeppre.training.progress import Report, progress_bar

@@ -12,7 +12,7 @@ import scipy.sparse
 from PIL import Image
 
 import deeppre
-from deeppre.data import ahead, as_dataset, open_data, spool
+from deeppre.data import as_dataset, open_data, pool, spool
 from deeppre.data.formats import binary, folder
 from deeppre.errors import UsageError
 
@@ -163,7 +163,7 @@ def test_a_folder_of_images_is_labelled_by_its_folders(tmp_path, any_size):
 @pytest.fixture(params=[1, 3], ids="{} threads".format)
 def any_threads(request, monkeypatch):
     monkeypatch.setattr(folder, "FILE_BYTES_PER_THREAD", 1)
-    monkeypatch.setattr(ahead, "available_cpus", lambda: request.param)
+    monkeypatch.setattr(pool, "available_cpus", lambda: request.param)
     yield
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("deeppre-readers")]
 

@@ -1,4 +1,5 @@
 import os
+import tempfile
 import threading
 import time
 import tracemalloc
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from deeppre import Stack
+from deeppre.cpus import Seat, seated
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
 from deeppre.data.formats.hdf5 import DeflatedRows, Hdf5Dataset
 from deeppre.data.order import RowOrder
@@ -229,7 +231,47 @@ def test_small_chunks_without_filters_are_not_copied(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         plain = file.create_dataset("x", data=numbered(103), chunks=(16, 4))
         packed = file.create_dataset("y", data=numbered(103), chunks=(16, 4), compression="lzf")
-        assert [unpacking.pays_to_unpack(as_dataset(array)) for array in (plain, packed)] == [False, True]
+        assert [is_copied(as_dataset(array)) for array in (plain, packed)] == [False, True]
+
+
+def is_copied(dataset, memory=None):
+    with unpacking.unpacked_if_it_pays(dataset, 1, memory) as result:
+        np.testing.assert_array_equal(result, dataset)
+        return isinstance(result, unpacking.Unpacked)
+
+
+@pytest.fixture
+def packed():
+    dataset = Recorded((103, 4))
+    dataset.rows_stored_together = 2
+    return dataset
+
+
+def test_a_copy_in_memory_keeps_to_what_is_available_and_is_not_made_under_a_cap(packed, monkeypatch):
+    monkeypatch.setattr("deeppre.data.memory.SURELY_FITS", 0)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=free))
+    for kind, free, memory, copied in [
+        ("ext4", 3000, 1000, True),
+        ("tmpfs", 4000, None, True),
+        ("tmpfs", 3000, None, False),
+        ("tmpfs", 4000, 1000, False),
+    ]:
+        mount = SimpleNamespace(fstype=kind, mountpoint=tempfile.gettempdir())
+        monkeypatch.setattr("psutil.disk_partitions", lambda all, mount=mount: [mount])
+        assert is_copied(packed, memory) == copied, (kind, free, memory)
+
+
+def test_ranks_on_one_host_share_its_disk(packed, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4000))
+    assert is_copied(packed)
+    with seated(Seat(0, 2)):
+        assert not is_copied(packed)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_copy_that_only_saves_time_is_given_up_when_the_disk_fills(packed, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda buffering: open("/dev/full", "wb", buffering))  # noqa: SIM115
+    assert not is_copied(packed)
 
 
 def test_the_next_chunk_is_read_meanwhile_into_a_second_buffer(small_pieces):

@@ -11,7 +11,8 @@ import numpy as np
 
 from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset
 from deeppre.data.formats.choice import Entry
-from deeppre.data.raw import RawDataset, TemporaryDataset
+from deeppre.data.raw import RawDataset
+from deeppre.data.temporary import TemporaryDataset
 
 GZIP_MAGIC = b"\x1f\x8b"
 PIECE_BYTES = 2**25

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
-from deeppre.data.memory import available_memory
+from deeppre.data.memory import available_memory, fits_in_memory
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
 MAX_ARRAYS_LISTED = 20
-SURELY_FREE = 2**24  # bytes, for which asking the system would take longer than reading them
 EXPORTED_ARRAYS = {"units", "weights1", "bias1", "top_k"}  # of a model in .npz or .mat
 # A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
 BYTES_PER_FEATURE, WIDE = 256, 2**20
@@ -51,9 +50,9 @@ def is_a_model(path: Path, is_ours: bool = True) -> UsageError:
 
 
 def require_memory(n_bytes: int, name: str) -> None:
-    if n_bytes > SURELY_FREE and n_bytes > (free := available_memory()):
+    if not fits_in_memory(n_bytes):
         raise UsageError(
-            f"{name} claims {n_bytes / 1e6:,.0f} MB of memory, but {free / 1e6:,.0f} MB are free. "
+            f"{name} claims {n_bytes / 1e6:,.0f} MB of memory, but {available_memory() / 1e6:,.0f} MB are free. "
             "If it is not damaged, save it in parts or with fewer features."
         )
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from deeppre.data.ahead import map_ahead
 from deeppre.data.dataset import Dataset
 from deeppre.data.images import Picture, common_dtype, file_pictures, has_image_suffix, open_pictures
+from deeppre.data.pool import map_ahead
 from deeppre.data.selection import Selection
 from deeppre.data.spool import Spool
 from deeppre.errors import UsageError

@@ -11,7 +11,7 @@ from deeppre.data.dataset import Dataset
 from deeppre.data.images import Picture, common_dtype
 from deeppre.data.memory import available_memory, fits_in_memory
 from deeppre.data.pool import mapped
-from deeppre.data.raw import TemporaryDataset
+from deeppre.data.temporary import TemporaryDataset
 from deeppre.errors import UsageError
 
 # Pictures are held in memory in albums of about this size. It is fixed, so that every machine cuts the same patches.

@@ -1,12 +1,13 @@
 """Patches in HDF5: one plain array, whose attributes say how they were prepared."""
 
 import json
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any, BinaryIO
 
+from deeppre.blas import one_blas_thread
 from deeppre.data.dataset import Dataset
 from deeppre.data.loader import blocks
-from deeppre.data.patches.preparation import PatchPreparation, serial_blas, whitens
+from deeppre.data.patches.preparation import PatchPreparation, whitens
 from deeppre.errors import UsageError
 
 FIELDS = "deeppre_preparation"
@@ -16,8 +17,9 @@ ARRAY_PREFIX = "deeppre_preparation_"
 def write_patches(file: BinaryIO, dataset: Dataset) -> None:
     import h5py
 
+    serial = one_blas_thread() if whitens(dataset) else nullcontext()  # whitening has threads of its own
     # Attributes as large as a whitening matrix need the format of HDF5 1.8.
-    with h5py.File(file, "w", libver="v108") as root, serial_blas(whitens(dataset)), closing(blocks(dataset)) as pieces:
+    with h5py.File(file, "w", libver="v108") as root, serial, closing(blocks(dataset)) as pieces:
         array = root.create_dataset("patches", (len(dataset), *dataset.sample_shape), dataset.dtype)
         if (preparation := dataset.preparation) is not None:
             array.attrs[FIELDS] = json.dumps(preparation.fields())

@@ -4,10 +4,10 @@ import math
 from contextlib import ExitStack, closing
 from typing import Any
 
+from deeppre.blas import one_blas_thread
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats.binary import converted
 from deeppre.data.loader import blocks
-from deeppre.data.patches.preparation import serial_blas
 from deeppre.data.patches.sources import cut_patches, find_pictures
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.errors import UsageError
@@ -92,7 +92,7 @@ def raw_patches(images: Any, shape: tuple[int, ...], seed: int = 0) -> Dataset:
 
 def _stored(patches: Dataset) -> Dataset:
     """Whitening a patch takes longer than training on it, so it is done once and not in every epoch."""
-    with patches, serial_blas(True), closing(blocks(patches)) as pieces:
+    with patches, one_blas_thread(), closing(blocks(patches)) as pieces:
         rows = (piece.reshape(-1, *patches.sample_shape) for _, piece in pieces)
         copy = converted((len(patches), *patches.sample_shape), patches.dtype, patches.name, rows)
     copy.preparation = patches.preparation

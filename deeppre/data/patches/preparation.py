@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from deeppre.blas import one_blas_thread
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
@@ -177,7 +178,7 @@ class PreparedDataset(Dataset):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         is_shared = self._threads > 1 and len(self) > FEWEST_SHARED_BLOCKS * self._block_rows
-        with serial_blas(is_shared and whitens(self)):
+        with one_blas_thread() if is_shared and whitens(self) else nullcontext():
             return super().__array__(dtype, copy)
 
     def _prepare(self, out: np.ndarray, start: int) -> None:
@@ -188,15 +189,6 @@ class PreparedDataset(Dataset):
 
 def whitens(dataset: Dataset) -> bool:
     return dataset.preparation is not None and dataset.preparation.whitening is not None
-
-
-def serial_blas(wanted: bool) -> AbstractContextManager[Any]:
-    """For whitening, which has threads of its own. Finding the libraries takes milliseconds, hence `wanted`."""
-    if not wanted:
-        return nullcontext()
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")  # type: ignore[no-any-return]
 
 
 def fit_preparation(
@@ -210,7 +202,7 @@ def fit_preparation(
     level = raw.read(0, 1).mean(keepdims=True)[0] if is_wide else np.zeros(1, np.float32)
     levelled = replace(plain, dtype="float32", centre=level if is_wide else None)
     # A threaded BLAS would make the last digits depend on the number of cores.
-    with serial_blas(epsilon is not None):
+    with nullcontext() if epsilon is None else one_blas_thread():
         mean, spread = _moments(raw, levelled, epsilon is not None, threads)
         variance = float(np.trace(spread) if spread.ndim == 2 else spread.sum()) / len(mean)
         if not variance > 1e-12 * float(np.mean(mean**2)):

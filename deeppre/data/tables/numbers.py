@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.data.ahead import map_ahead
+from deeppre.data.pool import map_ahead
 from deeppre.data.spool import Spool
 from deeppre.data.tables.text import MAX_LINE
 

@@ -1,5 +1,6 @@
 """The thread count of NumPy's and SciPy's BLAS, which belongs to the whole process."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,9 +11,8 @@ _lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
 
 
 @cache
-def _libraries() -> Any:
-    """Finding them takes milliseconds. Both are loaded by now, and stay so."""
-    import scipy.linalg  # noqa: F401
+def _libraries(has_scipy: bool) -> Any:
+    """Finding them takes milliseconds, so it is done again only once SciPy has brought its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -24,8 +24,7 @@ def one_blas_thread() -> Iterator[None]:
     user = object()
     try:
         with _lock:
-            if not _users:
-                _limit.enter_context(_libraries().limit(limits=1))
+            _limit.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
             _users.add(user)
         yield
     finally:
