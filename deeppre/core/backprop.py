@@ -10,6 +10,7 @@ import numpy as np
 from deeppre.core.network_classifier import NetworkClassifier
 from deeppre.data import Dataset, Scaling, Statistics, choose_scaling
 from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit
+from deeppre.errors import UsageError
 from deeppre.options.networks import BackpropOptions
 from deeppre.training.fitting import train
 from deeppre.training.links import links_up, random_link
@@ -44,17 +45,24 @@ class BackpropClassifier(BackpropOptions, NetworkClassifier):
         return self
 
     def _offers(self, method: str) -> bool:
-        return super()._offers(method) and (method != "predict_proba" or self.outputs == "softmax")
+        outputs = self._dense[-1].hidden_units if self._is_fitted else self.outputs
+        return super()._offers(method) and (method != "predict_proba" or outputs == "softmax")
 
     def _train(self, examples: Examples, classes: np.ndarray, fresh: bool, call: Call) -> None:
-        examples = examples.split(self, call)
+        examples, hidden = examples.split(self, call), int(self.n_hidden)
+        form = [
+            ((examples.dataset.shape[1], hidden), self.activation.replace("logistic", "sigmoid")),
+            ((hidden, len(classes)), self.outputs),
+        ]
         if fresh:
-            random, hidden = np.random.default_rng(call.seed), int(self.n_hidden)
-            shapes = (examples.dataset.shape[1], hidden), (hidden, len(classes))
-            units = self.activation.replace("logistic", "sigmoid"), self.outputs
-            links = [random_link(random, s, math.sqrt(6 / sum(s)), kind) for s, kind in zip(shapes, units, strict=True)]
-        else:
+            random = np.random.default_rng(call.seed)
+            links = [random_link(random, shape, math.sqrt(6 / sum(shape)), units) for shape, units in form]
+        elif form == [(layer.weights.shape, layer.hidden_units) for layer in self._dense]:
             links = links_up(self._dense)
+        else:
+            raise UsageError(
+                "n_hidden, activation or outputs is not what was trained. Set it back, or call fit to start again."
+            )
         scaling, earlier = (_standardising, None) if fresh else (self._dense[0].scaling, self._learned)
         network = first_network(links, scaling, self, examples, call.seed, earlier=earlier)
 

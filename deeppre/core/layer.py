@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.core.encoder import Encoder
+from deeppre.core.trained import read_only
 from deeppre.data import Dataset, choose_scaling
 from deeppre.data.binary import BinaryDataset
 from deeppre.data.checks import is_finite
@@ -33,9 +34,7 @@ class Parameter:
         layer = estimator._progress
         plain = layer.centred_on(0) if self.variable == "hidden_bias" else layer
         values = layer.decoder if self.variable == "decoder" else plain.variables[self.variable]
-        view = values.T if self.transposed else values.view()
-        view.flags.writeable = False
-        return view
+        return read_only(values.T if self.transposed else values)
 
     def __set__(self, estimator: "LayerEstimator", value: Any) -> None:
         shape, value = getattr(estimator, self.name).shape, np.asarray(value, np.float64)
@@ -54,8 +53,6 @@ class LayerEstimator(LayerOptions, Encoder):
     intercept_visible_ = Parameter("visible_bias")
 
     _layer: Layer
-    _effort: Effort  # of the last call that trained
-    _training: SessionCache
 
     @property
     def visible_units_(self) -> str:

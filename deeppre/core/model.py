@@ -61,7 +61,7 @@ class Model(CommonOptions):
         return "_derived" in self.__dict__
 
     def _offers(self, method: str) -> bool:
-        """Whether the model, with its present options, has this method."""
+        """Whether the model has this method: as it was trained, or else with its present options."""
         return hasattr(type(self), method)
 
     def _set(self, **options: Any) -> Self:

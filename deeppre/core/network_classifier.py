@@ -1,36 +1,33 @@
 """A classifier that is a feed-forward network."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from deeppre.core.classifier import Classifier
-from deeppre.core.trained import Trained
+from deeppre.core.trained import Trained, read_only
 from deeppre.data import Dataset
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
-from deeppre.training.sessions import SessionCache
-from deeppre.training.task import Effort, Examples
+from deeppre.training.task import Examples
 
 
 class NetworkClassifier(Classifier, Trained):
     _dense: tuple[Layer, ...]
     _learned: Learned  # a `Network`, unless the model was loaded
-    _effort: Effort
 
     @property
     def coefs_(self) -> list[np.ndarray]:
         """Each layer's weights, (inputs, units), for the scaled data."""
         self._require_fitted()
-        return [layer.weights.copy() for layer in self._dense]
+        return [read_only(layer.weights) for layer in self._dense]
 
     @property
     def intercepts_(self) -> list[np.ndarray]:
         self._require_fitted()
-        return [layer.centred_on(0).variables["hidden_bias"].copy() for layer in self._dense]
+        return [read_only(layer.centred_on(0).variables["hidden_bias"]) for layer in self._dense]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's chance of each of `classes_`."""
@@ -45,11 +42,6 @@ class NetworkClassifier(Classifier, Trained):
     def _progress(self) -> Learned:
         self._require_fitted()
         return self._learned
-
-    @cached_property
-    def _training(self) -> SessionCache:
-        """It keeps the session from one `partial_fit` to the next."""
-        return SessionCache()
 
     def _layers(self) -> tuple[Layer, ...]:
         return self._dense

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.core.layer import LayerEstimator
+from deeppre.core.trained import read_only
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS, RBMOptions
 from deeppre.training.chains import draw_states, require_rbms, sample_rows, visible_states
@@ -19,7 +20,7 @@ class RBM(RBMOptions, LayerEstimator):
         """The hidden states of the persistent chains, (chains, hidden). A model file does not keep them."""
         if (chains := self._progress.variables.get("chains")) is None:
             raise AttributeError("h_samples_ are the states of persistent chains. Train with persistent=True.")
-        return chains.copy()
+        return read_only(chains)
 
     def gibbs(self, v: Any) -> np.ndarray:
         """Sample the hidden units given `v`, then the visible ones.

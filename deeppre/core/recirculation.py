@@ -1,12 +1,12 @@
 """The recirculation network."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from deeppre.core.encoder import Encoder
+from deeppre.core.trained import read_only
 from deeppre.data import Dataset, choose_scaling
 from deeppre.errors import UsageError
 from deeppre.options.networks import RecirculationOptions
@@ -17,7 +17,6 @@ from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
 from deeppre.training.links import links_down, links_up, random_link
 from deeppre.training.network import Habits, Network, first_network, network_task
-from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples
 
 FIRST_WEIGHTS = 0.1
@@ -32,11 +31,11 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
 
     @property
     def components_(self) -> np.ndarray:
-        return self._progress.weights.T.copy()
+        return read_only(self._progress.weights.T)
 
     @property
     def decoder_(self) -> np.ndarray:
-        return self._progress.decoder.copy()
+        return read_only(self._progress.decoder)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus `reconstruction_error`: as in scikit-learn's outlier detectors, the lower, the more anomalous."""
@@ -46,10 +45,6 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
     def _progress(self) -> Layer:
         self._require_fitted()
         return self._layer
-
-    @cached_property
-    def _training(self) -> SessionCache:
-        return SessionCache()
 
     def _layers(self) -> tuple[Layer, ...]:
         return (self._layer,)

@@ -156,7 +156,8 @@ class Stack(StackOptions, Encoder):
         if not fresh:
             if [type(new) for new in estimators] != [type(old) for old in self.layers_]:
                 raise UsageError(
-                    "The layers are not those that were trained. Set them back, or call fit to start again."
+                    f"The options give other layers than the {len(self.layers_)} that the stack has trained. "
+                    "Set `layers` and `model` to those, or call fit to start again."
                 )
             pairs = zip(self.layers_, estimators, strict=True)
             estimators = [copy.copy(old)._set(**values_of(new)) for old, new in pairs]

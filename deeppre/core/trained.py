@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -22,9 +23,10 @@ from deeppre.training.journal import Journal
 from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned, Record
 from deeppre.training.ranks import Ranks
+from deeppre.training.sessions import SessionCache
 from deeppre.training.shared_data import require_same_data
 from deeppre.training.shared_journal import shared_journal
-from deeppre.training.task import Call, Examples
+from deeppre.training.task import Call, Effort, Examples
 
 logger = logging.getLogger("deeppre")
 UNIT_CHECK_VALUES = 2**16
@@ -32,6 +34,7 @@ UNIT_CHECK_VALUES = 2**16
 
 class Trained(TrainingOptions, Model):
     _origin: Identity | None = None  # set by a command, which knows its checkpoint and its model file again by it
+    _effort: Effort  # of the last call that trained
 
     @property
     def engine_(self) -> str:
@@ -61,6 +64,11 @@ class Trained(TrainingOptions, Model):
     def _progress(self) -> Learned:
         """Calls `_require_fitted`."""
         raise NotImplementedError
+
+    @cached_property
+    def _training(self) -> SessionCache:
+        """It keeps the session from one `partial_fit` to the next."""
+        return SessionCache()
 
     def _seed(self) -> int:
         self.check_options()
@@ -144,6 +152,13 @@ class Trained(TrainingOptions, Model):
             self.check_options()
             cached = self._derived[key] = source, make()
         return cached[1]  # type: ignore[no-any-return]
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """A fitted array as users get it. Changing a copy would change nothing, and nothing would say so."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def _settings(options: Any, prefix: str = "") -> Identity:

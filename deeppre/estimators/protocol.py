@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from deeppre.core.classifier import Classifier
 from deeppre.core.encoder import Encoder
 from deeppre.core.model import Model
+from deeppre.errors import UsageError
 from deeppre.estimators.loading import public_class
 from deeppre.options import options_of, require_known
 
@@ -35,19 +36,27 @@ class Estimator(Model, BaseEstimator):
         cls.__doc__ = doc.replace("{options}", "\n".join(entries))
         cls.__init__ = _refusing_unknown(cls.__init__, cls)  # type: ignore[method-assign]
 
+    def set_params(self, **params: Any) -> Self:
+        """Set options, those of a model within this one as `stack__n_iter`. An unknown one gets the nearest."""
+        known = self._get_param_names()  # a subclass may have more than are declared
+        require_known(
+            {name for name in params if name.partition("__")[0] not in known}, type(self), type(self).__name__
+        )
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
     def _require_fitted(self) -> None:
-        if "_derived" not in self.__dict__:  # asking scikit-learn takes as long as encoding a row
+        if not self._is_fitted:  # asking scikit-learn takes as long as encoding a row
             check_is_fitted(self)
 
     def _unfitted(self) -> Self:
         return clone(self)  # type: ignore[no-any-return]
 
     def _column_names(self, frame: Any) -> np.ndarray | None:
-        validate_data(holder := BaseEstimator(), frame, skip_check_array=True)
+        _validate_names(holder := BaseEstimator(), frame, reset=True)
         return getattr(holder, "feature_names_in_", None)
 
     def _require_column_names(self, frame: Any) -> None:
-        validate_data(self, frame, reset=False, skip_check_array=True)
+        _validate_names(self, frame, reset=False)
 
     @classmethod
     @functools.cache
@@ -86,6 +95,11 @@ class Estimator(Model, BaseEstimator):
 class PublicEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, Encoder):
     transform = Encoder.transform  # `set_output` wraps only what a class itself defines
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The codes' names: the class's in lower case, and the unit's number."""
+        is_encoded = self.encoding_ and not self.encoding_.changes_nothing  # then columns are not features, one for one
+        return super().get_feature_names_out(None if is_encoded else input_features)  # type: ignore[no-any-return]
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64" if self.precision == "float64" else "float32"]
@@ -102,6 +116,13 @@ class PublicClassifier(ClassifierMixin, Estimator, Classifier):
 def if_offered(method: Callable[..., Any]) -> Any:
     """A method that `hasattr` finds only under some options."""
     return available_if(lambda self: self._offers(method.__name__))(method)
+
+
+def _validate_names(estimator: BaseEstimator, frame: Any, reset: bool) -> None:
+    try:
+        validate_data(estimator, frame, reset=reset, skip_check_array=True)
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
 
 
 def _refusing_unknown(init: Callable[..., None], kind: type) -> Any:

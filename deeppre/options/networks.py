@@ -8,13 +8,15 @@ from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, 
 from deeppre.options.training import TrainingOptions
 
 
+def _is_encoder(value: Any) -> bool:
+    return hasattr(value, "_layers") and not hasattr(value, "predict") and not isinstance(value, type)
+
+
 @dataclass(eq=False, repr=False)
 class StackClassifierOptions(TrainingOptions):
     stack: Any = declare(  # noqa: RUF009
         None,
-        Rule(
-            "a Stack, SparseAutoencoder or RBM", lambda v: hasattr(v, "_layers") and not hasattr(v, "predict"), object
-        ),
+        Rule("a Stack, SparseAutoencoder or RBM", _is_encoder, object),
         None,
         "A fitted one is the starting point, and stays as it is; any other is pretrained first. By default Stack().",
     )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from numbers import Integral, Real
@@ -79,17 +79,18 @@ def options_of(declaration: Any) -> Mapping[str, Option]:
 
 @cache
 def _options_of(declaration: type) -> dict[str, Option]:
-    return {f.name: f.metadata["option"] for f in sorted(fields(declaration), key=lambda f: f.kw_only is True)}
+    declared = (f for f in fields(declaration) if "option" in f.metadata)  # a user's dataclass may add other fields
+    return {f.name: f.metadata["option"] for f in sorted(declared, key=lambda f: f.kw_only is True)}
 
 
 def values_of(options: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in options_of(options)}
 
 
-def require_known(given: Mapping[str, Any], declaration: type, taker: str) -> None:
+def require_known(given: Iterable[str], declaration: type, taker: str) -> None:
     """The message offers the option whose name or flag is most like the unknown one."""
     options = options_of(declaration)
-    if unknown := given.keys() - options.keys():
+    if unknown := given - options.keys():
         from difflib import get_close_matches
 
         names = {spelling: name for name, option in options.items() for spelling in (name, option.flag or name)}

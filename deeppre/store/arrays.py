@@ -79,7 +79,8 @@ def out_of(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, default=lambda number: number.item())
+    """NumPy's numbers become Python's, and a range or a pandas Series a list."""
+    return json.dumps(value, default=lambda other: np.asarray(other).tolist())
 
 
 def plain(value: Any) -> Any:

@@ -2,18 +2,20 @@
 
 import copy
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
 from engine_jobs import make_rows
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from deeppre import RBM, SparseAutoencoder, Stack, UsageError
+from deeppre import RBM, BackpropClassifier, RecirculationNetwork, SparseAutoencoder, Stack, StackClassifier, UsageError
 
 SMALL = [SparseAutoencoder(4, n_iter=2), RBM(4, n_iter=2), Stack((None, 4, 3), n_iter=2)]
 
@@ -82,9 +84,10 @@ def test_a_bad_option_is_named(name, value):
 @pytest.mark.parametrize(
     ("name", "remedy"), [("epochs", "Did you mean n_iter"), ("batchsize", "Did you mean batch_size"), ("x", "It takes")]
 )
-def test_an_unknown_option_gets_the_nearest(name, remedy):
+@pytest.mark.parametrize("call", [Stack, Stack().set_params])
+def test_an_unknown_option_gets_the_nearest(call, name, remedy):
     with pytest.raises(UsageError, match=f"^Stack has no option {name}. {remedy}") as caught:
-        Stack(**{name: 2})
+        call(**{name: 2})
     assert isinstance(caught.value, TypeError)
 
 
@@ -96,6 +99,48 @@ def test_a_users_subclass_may_add_options():
 
     (layer,) = Stack([Mine(colour="blue")]).fit(make_rows(30, 4)).layers_
     assert type(layer) is Mine and layer.get_params() == {"colour": "blue", "n_components": 3}
+
+
+def test_so_may_a_dataclass():
+    @dataclass(eq=False, repr=False)
+    class Mine(RBM):
+        colour: str = "red"
+
+    assert Mine(3, n_iter=1).set_params(colour="blue").fit(make_rows(30, 4)).get_params()["colour"] == "blue"
+
+
+def test_a_class_is_not_taken_for_a_stack():
+    with pytest.raises(UsageError, match="stack must be"):
+        StackClassifier(Stack).fit(make_rows(4, 3), [0, 1, 0, 1])
+
+
+def test_codes_of_a_table_with_categories_have_names():
+    table = pd.DataFrame({"size": np.arange(30.0), "town": ["Ely", "Rye", "Åre"] * 10})
+    columns = make_column_transformer((RBM(2, n_iter=1), ["size", "town"])).set_output(transform="pandas")
+    assert list(columns.fit_transform(table)) == ["rbm__rbm0", "rbm__rbm1"]
+
+
+def test_other_column_names_are_a_usage_error():
+    frame = pd.DataFrame(make_rows(30, 3), columns=list("abc"))
+    with pytest.raises(UsageError, match="same order"):
+        RBM(2, n_iter=1).fit(frame).transform(frame[list("cab")])
+
+
+def test_no_fitted_array_can_be_changed_in_place():
+    X = make_rows(30, 3)
+    rbm, network = RBM(2, n_iter=1, persistent=True).fit(X), RecirculationNetwork(2, n_iter=1).fit(X)
+    classifier = BackpropClassifier(2, n_iter=1).fit(X, np.arange(30) % 2)
+    arrays = rbm.components_, rbm.h_samples_, network.components_, network.decoder_
+    assert not any(array.flags.writeable for array in (*arrays, *classifier.coefs_, *classifier.intercepts_))
+
+
+@pytest.mark.parametrize("change", [{"n_hidden": 3}, {"activation": "tanh"}, {"outputs": "softmax"}])
+def test_a_trained_network_keeps_its_form(change):
+    X, y = make_rows(30, 3), np.arange(30) % 2
+    model = BackpropClassifier(2, outputs="linear", n_iter=1).fit(X, y).set_params(**change)
+    assert not hasattr(model, "predict_proba")
+    with pytest.raises(UsageError, match="not what was trained"):
+        model.partial_fit(X, y)
 
 
 def test_every_option_is_in_the_docstring():

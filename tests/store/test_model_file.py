@@ -43,6 +43,12 @@ def test_a_loaded_model_is_the_saved_one_and_trains_on(model, tmp_path):
     assert loaded.partial_fit(frame).n_steps_ > model.n_steps_
 
 
+@pytest.mark.parametrize("widths", [range(7, 1, -2), np.array([7, 5, 3]), pd.Series([7, 5, 3])])
+def test_widths_of_any_kind_are_saved_as_a_list(widths, tmp_path):
+    Stack(widths, n_iter=1, checkpoint=tmp_path / "checkpoint").fit(X).save(tmp_path / "model.h5")
+    assert deeppre.load(tmp_path / "model.h5").layers == [7, 5, 3]
+
+
 def test_a_layer_of_a_stack_keeps_its_place(path):
     """Its defaults under `partial_fit` depend on it."""
     deeppre.load(path).layers_[1].save(path)
