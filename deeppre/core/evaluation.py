@@ -38,16 +38,16 @@ def evaluation(
     rows, fitted_on = (each and _in_memory(each, MOST_VALUES // widest, seed, notes) for each in (dataset, training))
     assert rows is not None
     facts = {"samples": len(rows), **_reconstruction(model, rows, fitted_on or rows, normal, seed)}
-    notes += ["PCA is fitted on these very rows, which flatters it. Give --train for a fair match."] * (
-        training is None
-    )
+    if training is None:
+        notes.append("PCA is fitted on these very rows, which flatters it. Give --train for a fair match.")
     facts |= _sparsity(model.transform(rows))
     if rows.labels is not None and normal is None:
         facts |= _probe(model, rows, fitted_on, seed, notes)
     bottom = getattr(model, "layers_", [model])[0]
     if likelihood and isinstance(bottom, RBM) and not bottom._layer.finetuned:
         facts |= _likelihood(bottom, rows, seed, notes)
-        notes += ["The likelihood is that of the bottom RBM alone."] * (len(model._layers()) > 1)
+        if len(model._layers()) > 1:
+            notes.append("The likelihood is that of the bottom RBM alone.")
     return facts | {"notes": notes}
 
 

@@ -9,6 +9,7 @@ from deeppre.core.layer import LayerEstimator
 from deeppre.core.trained import read_only
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS, RBMOptions
+from deeppre.options.rules import one_of
 from deeppre.training.chains import draw_states, require_rbms, sample_rows, visible_states
 from deeppre.training.initial import draw_seed
 from deeppre.training.layer import Layer
@@ -76,8 +77,7 @@ class RBM(RBMOptions, LayerEstimator):
         """
         from deeppre.training.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
 
-        if method not in ("auto", "exact", "ais"):
-            raise UsageError(f"method must be one of 'auto', 'exact', 'ais', not {method!r}.")
+        one_of("auto", "exact", "ais").require(method, "method")
         if (layer := self._rbm).hidden_units == "relu":
             raise UsageError("Rectified hidden units have no exact energy, and so no partition function.")
         if method == "exact" or (method == "auto" and summed_units(layer) <= EXACT_UNITS):

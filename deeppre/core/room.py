@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from deeppre.data.memory import available_memory
+from deeppre.data.memory import available_memory, fits_in_memory
 from deeppre.errors import UsageError
 from deeppre.options import FULL_BATCH
 from deeppre.training import defaults
@@ -12,13 +12,12 @@ from deeppre.training.layer import Layer
 
 # The values that an optimizer keeps for each weight, itself included. SciPy's are float64: L-BFGS has 25 such vectors.
 STATE = {"sgd": 1, "momentum": 2, "adam": 3, "cg": 10, "lbfgs": 50}
-SURELY_FITS = 2**26  # bytes for which the system is not even asked
 
 
 def require_room(model: Any, shape: tuple[int, int], start: Sequence[Layer] = ()) -> None:
     """Of `model` on data of this shape: from new weights, or as one network of the layers `start`."""
-    needed = bytes_needed(model, shape, start)
-    if needed > SURELY_FITS and needed > (free := available_memory()):
+    if not fits_in_memory(needed := bytes_needed(model, shape, start)):
+        free = available_memory()
         raise UsageError(
             f"This network needs at least {_amount(needed)} of memory to train, and {_amount(free)} is available. "
             "Use narrower layers, smaller batches or the optimizer sgd, or a machine or job with more memory."

@@ -101,10 +101,9 @@ class Stack(StackOptions, Encoder):
 
     def _adopt_unrolled(self, network: Network, effort: Effort) -> None:
         layers, links = self._layers(), network.links
+        tuned = with_links(layers, links[: len(layers)], links[len(layers) :])
         self.layers_ = [copy.copy(estimator) for estimator in self.layers_]
-        for estimator, layer in zip(
-            self.layers_, with_links(layers, links[: len(layers)], links[len(layers) :]), strict=True
-        ):
+        for estimator, layer in zip(self.layers_, tuned, strict=True):
             estimator._adopt(layer)
         self.finetuning_, self._effort = progress_facts(network), effort
         self._fitted()
@@ -194,11 +193,10 @@ class Stack(StackOptions, Encoder):
         elif self.layers[0] in (None, dataset.shape[1]):
             estimators = [self._class_named(KINDS[self.model])(width) for width in self.layers[1:]]
         else:
+            hint = " To leave out columns, use --label or --drop." * (dataset.encoding is not None)
             raise UsageError(
                 f"{dataset.name} has {dataset.shape[1]} features, but the layers start with {self.layers[0]}. The "
-                f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python)."
-                + " To leave out columns, use --label or --drop."
-                * (dataset.encoding is not None)
+                f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python).{hint}"
             )
         for model in VARIANTS.keys() - {estimator.model for estimator in estimators}:
             for name, option in options_of(VARIANTS[model]).items():

@@ -18,8 +18,8 @@ LIMIT = number("of seconds above 0", lambda value: value > 0)
 
 def require_options(limit: float | None, **options: Any) -> None:
     """These mean what they mean to a `Stack`. None leaves one to the experiment."""
-    if limit is not None and not LIMIT.accepts(limit):
-        raise UsageError(f"limit must be {LIMIT.wording}, not {limit!r}.")
+    if limit is not None:
+        LIMIT.require(limit, "limit")
     for name, value in options.items():
         if value is not None:
             OPTIONS[name].require(value, name)

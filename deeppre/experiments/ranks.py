@@ -53,19 +53,9 @@ def seconds_on_ranks(start: Start, precision: str, ranks: int) -> float:
         data, model = Path(folder) / "patches.npy", Path(folder) / "stack.h5"
         with replacing(data) as file:
             np.save(file, start.rows.values)
-        command = [
-            launcher,
-            "-n",
-            str(ranks),
-            sys.executable,
-            "-m",
-            "deeppre",
-            "pretrain",
-            str(data),
-            "--json",
-            "--no-pictures",
-        ]
-        command += ["--samples=first", "--force", f"--out={model}", *(f"--{k}={v}" for k, v in options.items())]
+        command = [launcher, "-n", str(ranks), sys.executable, "-m", "deeppre", "pretrain", str(data)]
+        command += ["--json", "--no-pictures", "--samples=first", "--force", f"--out={model}"]
+        command += [f"--{flag}={value}" for flag, value in options.items()]
         seconds = _launch(command, ranks)
         return min(seconds, _launch(command, ranks)) if seconds < SHORT_SECONDS else seconds
 

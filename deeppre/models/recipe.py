@@ -53,6 +53,12 @@ def step_program(recipe: Recipe) -> dict[Node, Node]:
 
 
 @cache
+def carried(recipe: Recipe) -> tuple[str, ...]:
+    """The variables that one step hands to the next, in any precision."""
+    return tuple(target.attr for target in step_program(recipe))
+
+
+@cache
 def training_plans(recipe: Recipe, precision: str, unsigned_left: bool = True) -> dict[str, Plan]:
     """The plans "step" and, in narrow precisions, "check" and "prime"; see `training_programs`."""
     programs = training_programs(step_program(recipe), recipe.lesson.probe, precision, unsigned_left)

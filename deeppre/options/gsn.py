@@ -3,15 +3,10 @@
 from dataclasses import dataclass
 
 from deeppre.options.common import CommonOptions
-from deeppre.options.rules import COUNT, Rule, declare, is_whole, one_of
+from deeppre.options.rules import COUNT, declare, one_of, whole_between
 
-
-def _whole_between(low: int, high: int) -> Rule:
-    return Rule(f"a whole number from {low} to {high}", lambda v: is_whole(v) and low <= v <= high, int)
-
-
-CONNECTIVITY = _whole_between(2, 6)  # a neuron's cells are the bits of a 64-bit word
-LEVELS = _whole_between(1, 256)
+CONNECTIVITY = whole_between(2, 6)  # a neuron's cells are the bits of a 64-bit word
+LEVELS = whole_between(1, 256)
 
 
 @dataclass(eq=False, repr=False)

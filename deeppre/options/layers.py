@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, is_whole, number, one_of
+from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, is_whole, number, one_of, whole_between
 from deeppre.options.training import TrainingOptions
 
 MOST_GIBBS_STEPS = 100  # each is compiled
@@ -95,7 +95,7 @@ class RBMVariant:
     )
     gibbs_steps: int = declare(
         1,
-        Rule(f"a whole number from 1 to {MOST_GIBBS_STEPS}", lambda v: is_whole(v) and 1 <= v <= MOST_GIBBS_STEPS, int),
+        whole_between(1, MOST_GIBBS_STEPS),
         "gibbs-steps",
         "The k of an RBM's CD-k: steps of sampling for each update.",
     )

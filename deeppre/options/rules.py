@@ -21,6 +21,10 @@ class Rule:
     accepts: Callable[[Any], bool]
     parsed_as: type | tuple[str, ...]  # what a flag's text becomes, or its choices
 
+    def require(self, value: Any, name: str) -> None:
+        if not self.accepts(value):
+            raise UsageError(f"{name} must be {self.wording}, not {value!r}.")
+
 
 def is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
@@ -32,6 +36,10 @@ def one_of(*choices: str) -> Rule:
 
 def number(wording: str, accepts: Callable[[Any], bool]) -> Rule:
     return Rule(f"a number {wording}", lambda v: isinstance(v, Real) and not isinstance(v, bool) and accepts(v), float)
+
+
+def whole_between(low: int, high: int) -> Rule:
+    return Rule(f"a whole number from {low} to {high}", lambda v: is_whole(v) and low <= v <= high, int)
 
 
 def as_bytes(size: Any) -> int:
@@ -64,8 +72,8 @@ class Option:
     lasting: Lasting
 
     def require(self, value: Any, name: str) -> None:
-        if value is not self.default and not self.rule.accepts(value):
-            raise UsageError(f"{name} must be {self.rule.wording}, not {value!r}.")
+        if value is not self.default:
+            self.rule.require(value, name)
 
 
 def declare(default: Any, rule: Rule, flag: str | None, help: str, lasting: Lasting = "result") -> Any:

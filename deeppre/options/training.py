@@ -7,15 +7,7 @@ from typing import Any
 
 from deeppre.engines import ENGINES
 from deeppre.options.common import CommonOptions
-from deeppre.options.rules import (
-    COUNT,
-    FRACTION,
-    SIZE,
-    SWITCH,
-    Rule,
-    declare,
-    one_of,
-)
+from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, one_of
 
 PRECISIONS = ("int8", "bfloat16", "float32", "float64")  # narrowest first
 FULL_BATCH = ("lbfgs", "cg")

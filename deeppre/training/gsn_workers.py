@@ -1,6 +1,5 @@
 """Pyramids divided among threads and MPI ranks, and their votes gathered along a chain or a tree."""
 
-import itertools
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -12,6 +11,7 @@ import numpy as np
 from deeppre.errors import UsageError
 from deeppre.models.gsn.phases import LANES
 from deeppre.models.gsn.pyramids import Pyramids
+from deeppre.parts import Part
 from deeppre.training.threads import thread_count
 
 # The paper's tree has three links down from each processor. Its chain is a tree with one.
@@ -22,7 +22,7 @@ VOTES_TAG = 7001
 
 def shares(count: int, workers: int) -> list[slice]:
     """Runs of nearly equal length. Some are empty where there are more workers than items."""
-    return [slice(*ends) for ends in itertools.pairwise(n * count // workers for n in range(workers + 1))]
+    return [Part(worker, workers).of(count) for worker in range(workers)]
 
 
 def children(worker: int, workers: int, topology: str) -> range:

@@ -17,7 +17,7 @@ PARAMETERS = ("weights", "decoder", "hidden_bias", "visible_bias")
 class Layer(Learned):
     """Its codes are `hidden_units((scaling.apply(x) - centre) @ weights + hidden_bias)`."""
 
-    model: str  # "autoencoder", "rbm", or "dense" for a layer of a network that was trained whole
+    model: str  # "autoencoder", "rbm", "recirculation", or "dense" for a layer of a network that was trained whole
     scaling: Scaling
     statistics: Statistics  # of the scaled rows trained on
     centre: np.ndarray

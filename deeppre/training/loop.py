@@ -12,7 +12,7 @@ from typing import Any
 
 from deeppre.data import Chunk, Loader
 from deeppre.engines.base import Steps
-from deeppre.models.recipe import step_program, training_plans
+from deeppre.models.recipe import carried, training_plans
 from deeppre.training import self_check
 from deeppre.training.interrupts import signals_held
 from deeppre.training.journal import Entry
@@ -85,8 +85,8 @@ class BatchRun(Run):
         if entry := (self._entry() if self.steady else self.recent):
             self.write_journal(entry)
             live = entry["live"]
-            carried = (target.attr for target in step_program(self.task.recipe))
-            return self._counted(replace(live, variables={name: live.variables[name] for name in carried}))
+            variables = {name: live.variables[name] for name in carried(self.task.recipe)}
+            return self._counted(replace(live, variables=variables))
         return self._counted(self.sound) if self.sound.steps > self.start.steps else None
 
     def effort(self) -> Effort:

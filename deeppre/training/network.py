@@ -134,13 +134,8 @@ def network_task(
     form |= {"skips": skip_below > 0, "paced": not defaults.preconditions(options) and set(network.paces) != {1}}
     widths = [len(links[0].weights), *(len(link.bias) for link in links)]
     adam_by_default = optimizer == "adam" and options.learning_rate is None
-    rate = (
-        habits.adam_rate
-        if adam_by_default
-        else defaults.SGD_RATE
-        if options.learning_rate is None
-        else options.learning_rate
-    )
+    usual_rate = habits.adam_rate if optimizer == "adam" else defaults.SGD_RATE
+    rate = usual_rate if options.learning_rate is None else options.learning_rate
     settings = {"learning_rate": rate, "momentum": options.momentum, "weight_decay": options.weight_decay or 0.0}
     settings |= {"dropout": dropout, "skip_below": skip_below, **{f"top_k{n}": k for n, k in top_k.items()}}
     for n, pace in enumerate(network.paces):

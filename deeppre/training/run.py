@@ -14,13 +14,7 @@ from deeppre.training.sessions import SessionCache
 from deeppre.training.task import Call, Effort, Examples, Task
 from deeppre.training.trainer import Trainer
 
-SHARED_OPTIONS = (
-    "precision",
-    "shuffle",
-    "learning_rate",
-    "early_stopping",
-    "memory",
-)  # that every rank must have alike
+SHARED_OPTIONS = ("precision", "shuffle", "learning_rate", "early_stopping", "memory")  # alike on every rank
 
 
 class Run(ABC):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
+from deeppre.parts import Part
 
 BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
 BLOCKS_PER_THREAD = 8  # fewer do not pay for starting a thread
@@ -26,6 +27,6 @@ def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], thre
     threads = min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD)
     if threads <= 1:
         return list(map(function, blocks))
-    shares = (blocks[n * len(blocks) // threads : (n + 1) * len(blocks) // threads] for n in range(threads))
+    shares = (blocks[Part(n, threads).of(len(blocks))] for n in range(threads))
     with ThreadPoolExecutor(threads, "deeppre-blocks") as pool:
         return [result for share in pool.map(lambda share: list(map(function, share)), shares) for result in share]

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from deeppre.data import Scaling
 from deeppre.engines.base import Job, Session, Steps
-from deeppre.models.recipe import Recipe, step_program, validation_plan
+from deeppre.models.recipe import Recipe, carried, validation_plan
 from deeppre.options import TrainingOptions
 from deeppre.plan.stages import Plan
 from deeppre.training.learned import Learned
@@ -73,11 +72,6 @@ def write_known(session: Session, values: Mapping[str, np.ndarray | float]) -> N
             session.write(name, value)
 
 
-@cache
-def _carried(recipe: Recipe) -> list[str]:
-    return [target.attr for target in step_program(recipe)]
-
-
 class Trainer:
     checked: Checked | None = None
 
@@ -117,7 +111,7 @@ class Trainer:
 
     def snapshot(self, place: Learned, spare: Learned | None = None) -> Learned:
         """`place` with the float32 plan's state. The arrays of `spare` are written over, to save allocating any."""
-        return replace(place, variables=self.read(_carried(self.setup.recipe), spare))
+        return replace(place, variables=self.read(carried(self.setup.recipe), spare))
 
     def whole_state(self, place: Learned) -> Learned:
         """`place` with every variable, so that a new session can go on to the same bits."""

@@ -11,10 +11,12 @@ from deeppre.data import Dataset, as_dataset
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.split import spread_rows
 from deeppre.errors import UsageError
+from deeppre.options import COUNT
+from deeppre.options.rules import one_of
 from deeppre.training.inference import Chain
 from deeppre.visual.canvas import label, or_new, tidy
 from deeppre.visual.mosaics import is_image, plot_mosaic, shape_of
-from deeppre.visual.weights import layers_of, require_count
+from deeppre.visual.weights import layers_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +30,7 @@ BINS = 40
 
 def some_rows(model: Any, X: Any, count: int, y: Any = None) -> Dataset:
     """Up to `count` rows in the form of the training data, in memory, with their labels."""
-    require_count(count)
+    COUNT.require(count, "count")
     with model._checked(X) as dataset:
         labels = dataset.labels if y is None else np.asarray(y)
         if labels is not None and labels.shape not in ((len(dataset),), (len(dataset), 1)):
@@ -101,8 +103,7 @@ def plot_codes(
     method: str = "pca",
 ) -> Axes:
     """A map of the codes in two dimensions, by "pca" or the slower "tsne", coloured by `y` or the labels of `X`."""
-    if method not in ("pca", "tsne"):
-        raise UsageError(f"method must be 'pca' or 'tsne', not {method!r}.")
+    one_of("pca", "tsne").require(method, "method")
     layer, codes, labels = _codes(model, X, layer, count, y)
     ((across, up), axis), ax = _flattened(codes, method), or_new(ax)
     style: dict[str, Any] = {"s": 8, "linewidths": 0, "alpha": 0.7}

@@ -33,11 +33,6 @@ def layers_of(model: Any, top: int | None = None) -> tuple[Layer, ...]:
     return layers[:top]
 
 
-def require_count(count: int) -> None:
-    if not COUNT.accepts(count):
-        raise UsageError(f"count must be {COUNT.wording}, not {count!r}.")
-
-
 def filters(model: Any, layer: int = 1, count: int | None = None) -> np.ndarray:
     """What a layer's first `count` units respond to in the scaled input: (units, features).
 
@@ -45,7 +40,7 @@ def filters(model: Any, layer: int = 1, count: int | None = None) -> np.ndarray:
     """
     *below, top = links_up(layers_of(model, layer))
     if count is not None:
-        require_count(count)
+        COUNT.require(count, "count")
     rows = top.weights[:, :count].T.astype(float)
     for link in reversed(below):
         rows = rows @ link.weights.T
@@ -102,7 +97,7 @@ def plot_samples(
 ) -> Axes:
     """What an RBM or a stack of them generates. `options` are those of its `sample`."""
     layers_of(model)
-    require_count(count)
+    COUNT.require(count, "count")
     if not hasattr(model, "sample"):
         raise UsageError(f"A {type(model).__name__} generates no samples. Give an RBM or a stack of them.")
     ax = plot_mosaic(model.sample(count, **options), shape_of(model, shape), ax, names=feature_names(model))

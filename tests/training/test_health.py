@@ -7,6 +7,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
 from deeppre import RBM, DivergenceError, RecirculationNetwork, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.core import room
+from deeppre.data import memory
 from deeppre.errors import HealthWarning
 from deeppre.store.checkpoint import read_checkpoint
 from deeppre.training import health, pretraining
@@ -97,7 +98,8 @@ def test_divergence_keeps_the_last_sound_checkpoint(tmp_path, monkeypatch):
     ],
 )
 def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model, monkeypatch):
-    monkeypatch.setattr(room, "available_memory", lambda: 100 * 2**20)
+    for module in memory, room:
+        monkeypatch.setattr(module, "available_memory", lambda: 100 * 2**20)
     monkeypatch.setattr(pretraining, "statistics_of", None)
     for train in model.fit, model.partial_fit:
         with pytest.raises(UsageError, match=r"needs at least [\d.]+ [MG]iB of memory to train, and 100 MiB is"):
@@ -106,7 +108,7 @@ def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model,
 
 def test_so_is_its_fine_tuning(monkeypatch):
     stack = Stack([64, 16], n_iter=40, **EXACT).fit(X)
-    monkeypatch.setattr(room, "available_memory", lambda: 2**15)
-    monkeypatch.setattr(room, "SURELY_FITS", 0)
+    monkeypatch.setattr(memory, "available_memory", lambda: 2**15)
+    monkeypatch.setattr(memory, "SURELY_FITS", 0)
     with pytest.raises(UsageError, match="of memory to train"):
         stack.finetune(X)

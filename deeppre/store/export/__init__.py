@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from deeppre.errors import UsageError
+from deeppre.options.rules import one_of
 from deeppre.store.atomic import replacing
 from deeppre.store.export.arrays import write_mat, write_npz
 from deeppre.store.export.forward import forward_pass
@@ -22,8 +23,8 @@ def export_model(
     """Write the format that the ending of `path` names, and say what the file takes and gives."""
     if (ending := Path(path).suffix.lower()) not in WRITERS:
         raise UsageError(f"The ending of {path} names no format. End the name with one of {', '.join(WRITERS)}.")
-    if dtype not in (None, "float32", "float64"):
-        raise UsageError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
+    if dtype is not None:
+        one_of("float32", "float64").require(dtype, "dtype")
     if not model.layers:
         raise UsageError(
             f"A {model.description['class']} has no weights, so none of the export formats can express it. "

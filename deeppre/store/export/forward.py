@@ -67,13 +67,10 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
         cut = layers[0].scaling.invert(np.full((1, len(first.weights)), threshold))[0].astype(tried)
         links[0] = without_centre(first, tried)
     classes = model.facts.get("classes")
+    takes = "prepared_patches" if patches and not patches.changes_nothing else "rows"
     about = {
         "class": model.description["class"],
-        "input": "raw_patches"
-        if preparation
-        else "prepared_patches"
-        if patches and not patches.changes_nothing
-        else "rows",
+        "input": "raw_patches" if preparation else takes,
         "output": "codes" if classes is None else "probabilities" if links[-1].units == "softmax" else "scores",
         "dtype": tried,
         "widths": [len(first.weights), *(len(link.bias) for link in links)],
