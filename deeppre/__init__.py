@@ -19,7 +19,7 @@ _HOMES = {
     "UsageError": "errors",
     "load": "estimators.loading",
     "open_data": "data",
-    "patches": "cli.patches",
+    "patches": "core.patches",
 }
 __all__ = list(_HOMES)
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import choose_output, print_json, remark
+from deeppre.cli.output import remark
 from deeppre.errors import UsageError
+from deeppre.store.names import choose_output
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,11 +27,10 @@ running_flags = flags.declared("patch_input", "memory", "engine", "n_jobs")
 
 
 def applying_flags(default_out: str) -> flags.Decorator:
-    out = click.option(
-        "--out", help=f"The .npy file to write. By default {default_out}, or the next free name like it."
-    )
     arguments = click.argument("model"), click.argument("data", nargs=-1, required=True)
-    return flags.together(*arguments, flags.reading, running_flags, out, flags.force, flags.as_json)
+    return flags.together(
+        *arguments, flags.reading, running_flags, flags.output(".npy file", default_out), flags.as_json
+    )
 
 
 def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
@@ -49,28 +49,22 @@ def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
     return estimator
 
 
-def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], may_cut: bool) -> Dataset:
-    """The data as it is stored; or, for a command that only measures a model of patches, patches of whole images."""
+def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sample: bool = False) -> Dataset:
+    """The data as it is stored; or, for a model of patches, whole images' tiles or a `sample` of their patches."""
     from deeppre.data import open_data
 
-    if may_cut and estimator._intake.preparation:
-        from deeppre.data.patches.for_layer import needs_cutting, raw_patches
-
-        if needs_cutting(data, estimator.n_features_in_):
-            return raw_patches(data, estimator.sample_shape_)
-    return open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
+    patches: Dataset | None = estimator._patches_of(data, sample)
+    return patches or open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
 
 
 @contextmanager
-def opened_for(
-    estimator: Any, data: Sequence[str], reading: dict[str, Any], may_cut: bool = False
-) -> Iterator[Dataset]:
+def opened_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sample: bool = False) -> Iterator[Dataset]:
     """The data, in the form of the model's training data."""
-    with source_for(estimator, data, reading, may_cut) as source:
+    with source_for(estimator, data, reading, sample) as source:
         remark(source.summary())
         source.notes = []  # They have just been shown.
         with estimator._checked(source) as dataset:
-            if dataset.preparation != source.preparation:
+            if dataset.preparation and not source.preparation:
                 remark("These are taken as raw patches, and prepared as in training.")
             yield dataset
 
@@ -85,14 +79,20 @@ def applied(
     out: str | None,
     force: bool,
     **options: Any,
-) -> Iterator[tuple[Any, Dataset, Path]]:
-    """The model, its data, and the path to write."""
+) -> Iterator[tuple[Any, Dataset, Path, dict[str, Any]]]:
+    """The model, its data, the path to write, and what the JSON says of the rows."""
     if out and Path(out).suffix.lower() in OTHER_FORMATS:
         raise UsageError(f"This is written as .npy only, so not to {out}. Give --out a name ending in .npy.")
     path = choose_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
     estimator = loaded(model, method, options)
     with opened_for(estimator, data, reading) as dataset:
-        yield estimator, dataset, path
+        facts: dict[str, Any] = {"samples": len(dataset)}
+        if estimator.preparation_:
+            from deeppre.data.patches.for_layer import needs_cutting, tile_grids
+
+            if needs_cutting(data, estimator.n_features_in_):
+                facts["images"] = tile_grids(data, estimator.sample_shape_[0])
+        yield estimator, dataset, path, facts
 
 
 def save_array(path: Path, values: np.ndarray) -> None:
@@ -103,10 +103,3 @@ def save_array(path: Path, values: np.ndarray) -> None:
 
     with replacing(path) as file:
         np.save(file, values.astype(str) if values.dtype == object else values)
-
-
-def report(path: Path, as_json: bool, facts: dict[str, Any], in_words: str) -> None:
-    if as_json:
-        print_json({"out": str(path), **facts})
-    else:
-        click.echo(f"Saved {path}: {in_words}.")

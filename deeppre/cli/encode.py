@@ -5,19 +5,23 @@ from typing import Any
 
 import click
 
-from deeppre.cli.applying import applied, applying_flags, report
+from deeppre.cli.applying import applied, applying_flags
+from deeppre.cli.output import print_saved
 from deeppre.engines import choose_engine
 
 
 @click.command()
 @applying_flags("codes.npy")
 def encode(as_json: bool, **given: Any) -> None:
-    """Write the codes that MODEL gives the rows of DATA, which is read and prepared as in training."""
+    """Write the codes that MODEL gives the rows of DATA.
+
+    DATA is read and prepared as in training. A model of patches cuts whole images into a grid of them.
+    """
     import numpy as np
 
     from deeppre.store.atomic import replacing
 
-    with applied("codes.npy", "transform", **given) as (estimator, dataset, path):
+    with applied("codes.npy", "transform", **given) as (estimator, dataset, path, facts):
         chain = estimator._chain(downwards=False)
         choose_engine(estimator.engine, chain.precision)
         estimator._warn_of_other_units(dataset)
@@ -28,5 +32,5 @@ def encode(as_json: bool, **given: Any) -> None:
             )
             for _, _, codes in pieces:
                 file.write(codes.data)
-    facts = {"samples": shape[0], "units": shape[1], "engine": chain.engine_class.name}
-    report(path, as_json, facts, f"{shape[0]} samples x {shape[1]} units, {chain.dtype}")
+    facts |= {"units": shape[1], "engine": chain.engine_class.name}
+    print_saved(path, as_json, facts, f"{shape[0]} samples x {shape[1]} units, {chain.dtype}")

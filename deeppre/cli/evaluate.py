@@ -49,10 +49,10 @@ def evaluate(
 
     estimator = loaded(model, "score", options)
     with ExitStack() as files:
-        dataset = files.enter_context(opened_for(estimator, data, reading, may_cut=True))
+        dataset = files.enter_context(opened_for(estimator, data, reading, sample=True))
         if train_label:
-            reading = reading | {"label": train_label[0] if len(train_label) == 1 else train_label}
-        training = files.enter_context(opened_for(estimator, train, reading, may_cut=True)) if train else None
+            reading = reading | {"label": flags.label_of(train_label)}
+        training = files.enter_context(opened_for(estimator, train, reading, sample=True)) if train else None
         facts = evaluation(estimator, dataset, training, normal, likelihood, random_state or 0)
     if as_json:
         print_json(facts)

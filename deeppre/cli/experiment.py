@@ -10,30 +10,26 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import choose_output, print_json, remark
+from deeppre.cli.output import print_json, remark
+from deeppre.store.names import choose_output
 
 Result = dict[str, Any]
 
 
-def shared_flags(command: Callable[..., None]) -> Any:
-    for flag in (
-        flags.as_json,
-        flags.force,
-        click.option("--out", multiple=True, help="A .json, .csv, .png, .svg or .pdf file to write. Repeat for more."),
-        click.option("--limit", type=float, help="Seconds past which a time is extrapolated; inf measures all."),
-        click.option(
-            "--seed", "random_state", type=click.IntRange(0), default=0, help="Fixes the data, weights and draws."
-        ),
-        click.option(
-            "--threads", "n_jobs", type=click.IntRange(1), help="What counts as all cores. By default, all CPUs."
-        ),
-        click.option(
-            "--model", "models", type=click.Choice(["autoencoder", "rbm"]), help="Only this model. By default both."
-        ),
-        click.option("--full", is_flag=True, help="Run the paper's sizes, which takes many minutes."),
-    ):
-        command = flag(command)
-    return command
+shared_flags = flags.together(
+    click.option("--full", is_flag=True, help="Run the paper's sizes, which takes many minutes."),
+    click.option(
+        "--model", "models", type=click.Choice(["autoencoder", "rbm"]), help="Only this model. By default both."
+    ),
+    click.option("--threads", "n_jobs", type=click.IntRange(1), help="What counts as all cores. By default, all CPUs."),
+    click.option(
+        "--seed", "random_state", type=click.IntRange(0), default=0, help="Fixes the data, weights and draws."
+    ),
+    click.option("--limit", type=float, help="Seconds past which a time is extrapolated; inf measures all."),
+    click.option("--out", multiple=True, help="A .json, .csv, .png, .svg or .pdf file to write. Repeat for more."),
+    flags.force,
+    flags.as_json,
+)
 
 
 def output_paths(names: Iterable[str], force: bool, inputs: Iterable[str] = ()) -> list[Path]:

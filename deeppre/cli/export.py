@@ -5,20 +5,18 @@ import os
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import choose_output, print_json, remark
+from deeppre.cli.output import print_saved, remark
+from deeppre.store.names import choose_output
 
 INPUTS = {
-    "raw_patches": "It prepares raw patches itself. For its own training file, add --patch-input prepared.",
+    "raw_patches": "It takes flat patches in the images' units, and prepares them itself. "
+    "For patches that `deeppre patches` has prepared, add --patch-input prepared.",
     "prepared_patches": "It takes patches that have been prepared as in training.",
 }
 
 
 @click.command()
 @click.argument("model")
-@click.option(
-    "--out",
-    help="The file to write: .onnx, .safetensors, .npz or .mat. By default model.onnx, or the next free name like it.",
-)
 @click.option(
     "--patch-input",
     type=click.Choice(["raw", "prepared"]),
@@ -29,10 +27,10 @@ INPUTS = {
     type=click.Choice(["float32", "float64"]),
     help="Of the weights and the input. By default float32 where it keeps the codes; float64 for .npz and .mat.",
 )
-@flags.force
+@flags.output(".onnx, .safetensors, .npz or .mat file", "model.onnx")
 @flags.as_json
 def export(model: str, out: str | None, patch_input: str | None, dtype: str | None, force: bool, as_json: bool) -> None:
-    """Write MODEL, scaling included, in a format that other programs read."""
+    """Write MODEL, scaling included, for other programs."""
     from deeppre.core.loading import load_model
     from deeppre.store.export import export_model
 
@@ -42,11 +40,9 @@ def export(model: str, out: str | None, patch_input: str | None, dtype: str | No
         remark(INPUTS[about["input"]])
     if estimator.encoding_ and not estimator.encoding_.changes_nothing:
         remark("It takes the table's features as numbers, categories one-hot. --json lists them in order.")
-    if as_json:
-        print_json({"out": str(path), **about})
-        return
     first, *_, last = about["widths"]
-    click.echo(f"Saved {path}: {about['input']} of {first} {about['dtype']} values in, {last} {about['output']} out.")
-    if "torch" in about:
+    in_words = f"{about['input']} of {first} {about['dtype']} values in, {last} {about['output']} out"
+    print_saved(path, as_json, about, in_words)
+    if "torch" in about and not as_json:
         click.echo(f"\nfrom safetensors.torch import load_file\n{about['torch']}")
         click.echo(f"model.load_state_dict(load_file({os.fspath(path)!r}))")

@@ -5,9 +5,8 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import common_flags, fit_and_save
+from deeppre.cli.fitting import common_flags, fit_and_save, model_options
 from deeppre.errors import UsageError
-from deeppre.options import options_of
 from deeppre.options.layers import FinetuningOptions
 from deeppre.options.networks import StackClassifierOptions
 
@@ -26,7 +25,7 @@ OUT = "finetuned.h5"
 @flags.declared(of=FinetuningOptions, without=["scaling"])
 @flags.declared("dropout", "freeze", of=StackClassifierOptions)
 def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given: Any) -> None:
-    """Fine-tune the stack in MODEL on DATA, and save the result as a new model.
+    """Fine-tune the stack in MODEL on DATA, into a new model.
 
     With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
     into one deep autoencoder. The options with which the stack was pretrained play no part.
@@ -35,7 +34,7 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     from deeppre.core.stack import Stack
     from deeppre.core.stack_classifier import StackClassifier
 
-    options = {name: given.pop(name) for name in options_of(FinetuningOptions) if name in given}
+    options = model_options(given, FinetuningOptions)
     stack = Stack.of(load_model(model), model)
     stack._set(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):

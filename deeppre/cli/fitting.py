@@ -10,12 +10,14 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.applying import source_for
+from deeppre.cli.config import config_flag, prefer_typed_length
 from deeppre.cli.output import print_facts, print_json, remark
-from deeppre.options import values_of
+from deeppre.options import options_of, values_of
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from deeppre.cli.runs import TrainingRun
     from deeppre.data import Dataset
 
 HELD_OUT = 4096
@@ -31,11 +33,16 @@ only_flag = click.option(
 
 def common_flags(default_out: str) -> flags.Decorator:
     """The command gets `data`, `reading`, `holdout`, `out`, `force` and `as_json`."""
-    out = click.option(
-        "--out", help=f"The model file to write. By default {default_out}, or the next free name like it."
-    )
+    out = flags.output("model file", default_out)
     data = click.argument("data", nargs=-1, required=True)
-    return flags.together(data, flags.reading, holdout_flag, out, flags.force, flags.config, flags.as_json)
+    return flags.together(data, flags.reading, holdout_flag, out, config_flag, flags.as_json)
+
+
+def model_options(given: dict[str, Any], of: type) -> dict[str, Any]:
+    """Takes the options that `of` declares out of a command's arguments."""
+    options = {name: given.pop(name) for name in options_of(of) if name in given}
+    prefer_typed_length(options)
+    return options
 
 
 def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
@@ -63,6 +70,13 @@ def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None 
     return training, shown, holdout
 
 
+def run_facts(run: TrainingRun, dataset: Dataset, held: int) -> dict[str, Any]:
+    """What the JSON of every training command has."""
+    facts = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
+    facts |= {"held_out": held, "seed": run.seed, "ranks": run.n_ranks}
+    return facts | {"notes": dataset.notes, "warnings": run.warnings}
+
+
 def fit_and_save(
     model: Any,
     default_out: str,
@@ -83,26 +97,24 @@ def fit_and_save(
     inputs = [*data, *flags.label_files(reading), start and start[0]]
     with (
         shared_run(values_of(model), out, default_out, force, inputs) as run,
-        source_for(start[1], data, reading, False) if start else open_data(data, **reading) as dataset,
+        source_for(start[1], data, reading) if start else open_data(data, **reading) as dataset,
     ):
-        path, seed = run.path, run.seed
-        training, shown, held = hold_out(dataset, holdout, seed, only)
+        training, shown, held = hold_out(dataset, holdout, run.seed, only)
         measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model._is_fitted else {}
         began = time.perf_counter()
         model = run.fitted(model, training, fit or model.fit, start and start[1])
-        seconds = time.perf_counter() - began if run.trained else 0.0
+        seconds = run.spent + time.perf_counter() - began if run.trained else 0.0
         ran = getattr(model, "finetuning_", None) or {
             name: getattr(model, fitted)
             for name, fitted in {"engine": "engine_", "precision": "precision_", "steps": "n_steps_"}.items()
             if hasattr(model, fitted)
         }
         facts = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}
-        facts |= {"seconds": seconds, "seed": seed, **before, measure: model.score(shown)}
+        facts |= {"seconds": seconds, "seed": run.seed, **before, measure: model.score(shown)}
     if as_json:
-        about = {"data": dataset.name, "samples": len(dataset), "features": dataset.shape[1], "notes": dataset.notes}
-        about["held_out"] = held
-        print_json({"out": str(path), **about, **facts, "warnings": run.warnings})
+        print_json(run_facts(run, dataset, held) | facts)
     else:
-        print_facts(facts)
-        click.echo(f"Saved {path}." if run.trained else f"{path} is left as it was.")
+        rows = "held-out" if held else "training"
+        print_facts({f"{rows} {name}" if name.startswith(measure) else name: value for name, value in facts.items()})
+        click.echo(f"Saved {run.path}." if run.trained else f"{run.path} is left as it was.")

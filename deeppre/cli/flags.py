@@ -1,8 +1,8 @@
-"""The flags that commands share, and config files that stand in for them."""
+"""The flags that commands share."""
 
 import functools
 from collections.abc import Callable, Collection
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 import click
 
@@ -69,47 +69,6 @@ def declared(*names: str, of: type = StackOptions, without: Collection[str] = ()
     return together(*(_flag(name, options[name]) for name in chosen))
 
 
-def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | None) -> None:
-    """A key is a flag without its dashes, or an option's Python name. A table holds one command's own keys."""
-    if file is None:
-        return
-    import difflib
-    import tomllib
-
-    try:
-        table = tomllib.load(file)
-    except ValueError as error:
-        raise UsageError(f"{file.name} is not valid TOML ({error}). Correct that line.") from error
-    commands = cast(click.Group, ctx.find_root().command).list_commands(ctx)
-    sections = {key: table.pop(key) for key in list(table) if key in commands and isinstance(table[key], dict)}
-    table |= sections.get(str(ctx.command.name), {})
-    params = [param for param in ctx.command.params if param is not config]
-    known = {key.lstrip("-").replace("_", "-"): param for param in params for key in (str(param.name), *param.opts)}
-    ctx.default_map = {}
-    for key, value in table.items():
-        if (param := known.get(key.replace("_", "-"))) is None:
-            near = difflib.get_close_matches(key, known, 1)
-            remedy = f"Did you mean {near[0]!r}?" if near else "Its keys are the flags that --help lists."
-            raise UsageError(f"{file.name} has the unknown key {key!r}. {remedy}")
-        if isinstance(param.type, Widths) and isinstance(value, list | str):
-            value = param.type.convert(value, param, ctx)
-        if param.multiple or param.nargs < 0:
-            value = [str(each) for each in (value if isinstance(value, list) else [value])]
-        elif not isinstance(param, Declared):
-            value = str(value)  # parsed as if it had been typed
-        else:
-            param.option.require(value, f"{key} in {file.name}")
-        ctx.default_map[str(param.name)] = value
-
-
-config = click.option(
-    "--config",
-    type=click.File("rb"),
-    is_eager=True,
-    expose_value=False,
-    callback=_read_config,
-    help="A TOML file of these options. Flags override it.",
-)
 array_choice = together(
     click.option("--key", help="The array to use, where the data file holds several."),
     click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which the samples lie."),
@@ -132,12 +91,17 @@ def reading(command: Callable[..., None]) -> Any:
     @functools.wraps(command)
     def gathered(label: tuple[str, ...], **options: Any) -> None:
         chosen = {name: options.pop(name) for name in ("key", "samples", "header")}
-        chosen["label"] = label[0] if len(label) == 1 else label or None
+        chosen["label"] = label_of(label)
         for name in "drop", "keep":
             chosen[name] = [column for columns in options.pop(name) for column in columns.split(",")]
         command(reading=chosen, **options)
 
     return gathered
+
+
+def label_of(given: tuple[str, ...]) -> str | tuple[str, ...] | None:
+    """A repeatable flag's values, as `open_data` takes its `label`."""
+    return given[0] if len(given) == 1 else given or None
 
 
 def label_files(reading: dict[str, Any]) -> list[str]:
@@ -146,4 +110,10 @@ def label_files(reading: dict[str, Any]) -> list[str]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-force = click.option("--force", is_flag=True, help="Replace the file named by --out, and its checkpoint.")
+force = click.option("--force", is_flag=True, help="Replace the file named by --out.")
+
+
+def output(what: str, default: str) -> Decorator:
+    """The command gets `out` and `force`."""
+    help = f"The {what} to write. By default {default}, or the next free name like it."
+    return together(click.option("--out", help=help), force)

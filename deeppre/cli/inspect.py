@@ -9,6 +9,7 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.output import print_facts, print_json, print_table, remark
 from deeppre.core import summary
+from deeppre.errors import UsageError
 
 
 @click.command()
@@ -19,8 +20,12 @@ def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> N
     """Describe a model file, or data files as one set."""
     if len(files) == 1 and reading["key"] is None and _is_model(Path(files[0]).expanduser()):
         _inspect_model(files[0], as_json)
-    else:
+        return
+    try:
         _inspect_data(files, reading, as_json)
+    except UsageError:
+        if not _inspect_images(files, as_json):
+            raise
 
 
 def _is_model(path: Path) -> bool:
@@ -50,7 +55,25 @@ def _inspect_model(file: str, as_json: bool) -> None:
         click.echo()
         print_table(summary.LAYER_HEADINGS, rows)
     click.echo("".join(f"{note}\n" for note in summary.notes(model)))
-    print_table([], summary.options_in_words(model).items())
+    print_table([], [*summary.options_in_words(model).items(), ("other options", "default")])
+
+
+def _inspect_images(files: tuple[str, ...], as_json: bool) -> bool:
+    """Describes them if they are images of several sizes, which make no set of samples."""
+    from deeppre.data.sets import pictures_at
+
+    pictures = pictures_at(files)
+    shapes = sorted({picture.shape for picture in pictures}, key=lambda shape: (shape[0] * shape[1], shape))
+    if len(shapes) < 2:
+        return False
+    facts = {"images": len(pictures), "in_color": sum(picture.color for picture in pictures)}
+    sizes = {"smallest": list(shapes[0]), "largest": list(shapes[-1])}
+    if as_json:
+        print_json({"kind": "images", **facts, **sizes})
+    else:
+        print_facts(facts | {name: f"{height} high, {width} wide" for name, (height, width) in sizes.items()})
+        click.echo("Their sizes differ, so `deeppre pretrain` cuts patches from them.")
+    return True
 
 
 def _inspect_data(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:

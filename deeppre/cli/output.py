@@ -1,15 +1,11 @@
-"""Where results go: tables and JSON to standard output, remarks to standard error, files to safe names."""
+"""Where results go: tables and JSON to standard output, remarks to standard error."""
 
-import itertools
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-
-from deeppre.errors import UsageError
 
 
 def remark(text: str) -> None:
@@ -31,32 +27,8 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     print_table([], ((name.replace("_", " "), f"{v:.6g}" if isinstance(v, float) else v) for name, v in facts.items()))
 
 
-def choose_output(out: str | None, default: str, force: bool, inputs: Iterable[str | None]) -> Path:
-    """The path to write, once it is known to be writable. Without `out` it is the first free name like `default`."""
-    if out is None:
-        path = next(name for name in names_like(default) if force or not os.path.lexists(name))
+def print_saved(path: Path, as_json: bool, facts: Mapping[str, Any], in_words: str) -> None:
+    if as_json:
+        print_json({"out": str(path), **facts})
     else:
-        path = Path(os.path.expanduser(out))
-    require_no_input(path, inputs, "--out")
-    require_free(path, force)
-    return path
-
-
-def names_like(default: str) -> Iterator[Path]:
-    first = Path(default)
-    return itertools.chain([first], (first.with_stem(f"{first.stem}-{n}") for n in itertools.count(2)))
-
-
-def require_no_input(path: Path, inputs: Iterable[str | None], flag: str) -> None:
-    """`path` can be written, and doing so would replace none of `inputs`."""
-    from deeppre.store.atomic import require_writable
-
-    require_writable(path)
-    sources = (os.path.expanduser(source) for source in inputs if source)
-    if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in sources):
-        raise UsageError(f"{path} is an input of this command, and is never replaced. Give another {flag}.")
-
-
-def require_free(path: Path, force: bool) -> None:
-    if path.exists() and not force:
-        raise UsageError(f"{path} exists. Give another --out, or replace it with --force.")
+        click.echo(f"Saved {path}: {in_words}.")

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag, only_flag
+from deeppre.cli.config import config_flag, prefer_typed_length
+from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag, only_flag, run_facts
 from deeppre.cli.output import print_json, print_table, remark
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from deeppre.core.stack import Stack
     from deeppre.data import Dataset
 
+OUT = "stack.h5"
 TELLING_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
@@ -45,10 +46,9 @@ COLUMNS = {
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
 @holdout_flag
 @only_flag
-@click.option("--out", help="The model file to write. By default stack.h5, or stack-2.h5 if that exists, and so on.")
+@flags.output("model file", OUT)
 @click.option("--pictures/--no-pictures", default=True, help="Save the filters and the learning curves beside it.")
-@flags.force
-@flags.config
+@config_flag
 @flags.as_json
 def pretrain(
     data: tuple[str, ...],
@@ -74,9 +74,9 @@ def pretrain(
     from deeppre.core.stack import Stack
     from deeppre.visual import save_pictures
 
-    with shared_run(options, out, "stack.h5", force, [*data, *flags.label_files(reading)]) as run:
+    with shared_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
-        _prefer_typed_length(options)
+        prefer_typed_length(options)
         source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
@@ -93,14 +93,15 @@ def pretrain(
             "Try fewer or wider layers, more epochs or more data."
         )
     if as_json:
-        about = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
-        about |= {"held_out": held, "seed": run.seed, "notes": dataset.notes}
-        print_json({**about, "warnings": run.warnings, "pictures": drawn, "layers": layers})
+        print_json(run_facts(run, dataset, held) | {"pictures": drawn, "layers": layers})
         return
     columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}
     print_table(list(columns), ([form.format(**layer) for form in columns.values()] for layer in layers))
+    if not run.trained:
+        click.echo(f"{run.path} is left as it was; seed {run.seed}.")
+        return
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
-    took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data" if seconds else "Nothing was trained"
+    took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data"
     click.echo(f"Saved {', '.join([str(run.path), *drawn])}. {took}; seed {run.seed}.")
 
 
@@ -131,13 +132,6 @@ def _source(
         cutting |= {name: reading[name] for name in ("key", "samples")}
         return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
     return open_data(data, **reading, width=first_width), holdout
-
-
-def _prefer_typed_length(options: dict[str, Any]) -> None:
-    """`--epochs` replaces a config file's `steps`, and the other way round."""
-    sources = {click.get_current_context().get_parameter_source(name): name for name in ("n_iter", "max_steps")}
-    if ParameterSource.COMMANDLINE in sources and ParameterSource.DEFAULT_MAP in sources:
-        options[sources[ParameterSource.DEFAULT_MAP]] = None
 
 
 def _fits(data: tuple[str, ...], reading: dict[str, Any], width: int | None) -> bool:

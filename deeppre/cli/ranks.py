@@ -51,6 +51,10 @@ class SharedRun(TrainingRun):
     ranks: Ranks = ALONE
 
     @property
+    def n_ranks(self) -> int:
+        return self.ranks.size
+
+    @property
     def writes(self) -> bool:
         return self.ranks.leads
 
@@ -65,6 +69,8 @@ class SharedRun(TrainingRun):
             return model
 
         def fit_together(rows: Dataset) -> None:
+            if self.n_ranks > 1:
+                remark(f"{self.n_ranks} MPI ranks train together.")
             self.ranks.from_leader(lambda: None)
             fit(rows)
 

@@ -9,8 +9,9 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.applying import source_for
-from deeppre.cli.output import choose_output, print_json, remark
+from deeppre.cli.output import print_json, remark
 from deeppre.errors import UsageError
+from deeppre.store.names import choose_output
 
 FILTER_LINES, FILTER_COLUMNS = 6, 24
 
@@ -27,12 +28,7 @@ def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 @flags.reading
 @flags.declared("patch_input", "n_jobs")
 @click.option("--shape", callback=_sides, help="A sample's sides, as in 3,32,32, where the data was stored flat.")
-@click.option(
-    "--out",
-    help="The page to write. By default report.html, or the next free name like it. "
-    "A name that ends in .png gets the first layer's filters alone.",
-)
-@flags.force
+@flags.output(".html page, or the .png of the first layer's filters,", "report.html")
 @flags.as_json
 def report(
     model: str,
@@ -44,9 +40,10 @@ def report(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Write one self-contained page on MODEL: its layers, filters and learning curves.
+    """Write one self-contained page on MODEL.
 
-    With DATA, which is read as in training, it adds reconstructions, activations and a map of the codes.
+    It shows the layers, filters and learning curves. With DATA, which is read as in training, it adds reconstructions,
+    activations and a map of the codes.
     """
     from deeppre.core.loading import load_model
     from deeppre.visual import save_report
@@ -59,7 +56,7 @@ def report(
     path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
     estimator = load_model(model)
     estimator._set(**{name: value for name, value in options.items() if value not in (None, "auto")})
-    with source_for(estimator, data, reading, may_cut=True) if data else nullcontext() as dataset:
+    with source_for(estimator, data, reading, sample=True) if data else nullcontext() as dataset:
         if dataset is not None:
             remark(dataset.summary())
         if ending == ".png":

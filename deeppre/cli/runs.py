@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deeppre.cli.flags import Declared
-from deeppre.cli.output import names_like, remark, require_free, require_no_input
+from deeppre.cli.output import remark
 from deeppre.errors import DivergenceError, HealthWarning, InUseError, UsageError
 from deeppre.store.locks import claimed, real_path
+from deeppre.store.names import names_like, require_free, require_no_input
 
 if TYPE_CHECKING:
     from deeppre.data import Dataset
@@ -36,8 +37,13 @@ class TrainingRun:
     resume: bool
     force: bool
     earlier: Identity | None = None  # the origin of the model at `path`, if this very command seems to have saved it
+    spent: float = 0.0  # seconds of training that the checkpoint holds already
     trained: bool = True  # and not found finished
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def n_ranks(self) -> int:
+        return 1
 
     @property
     def writes(self) -> bool:
@@ -64,7 +70,7 @@ class TrainingRun:
             if not self.resume:
                 self.checkpoint.unlink(missing_ok=True)
             elif self.checkpoint.exists():
-                remark(f"Going on from {self.checkpoint}.")
+                remark(f"Going on from {self.checkpoint}, which holds {self.spent:.1f} s of training.")
         with self._noting_health():
             fit(training)
         model._set(verbose=0).save(self.path)
@@ -203,7 +209,8 @@ def _prepared(
         raise UsageError(f"{checkpoint} holds an unfinished run. Go on with --resume, or start again with --force.")
     if seed is None and resume:
         seed = earlier["seed"] if earlier else left and left.seed
-    return TrainingRun(path, checkpoint, draw_seed(seed), command, resume, force, earlier)
+    spent = sum(seconds for _, seconds, _ in left.spent) if left and resume else 0.0
+    return TrainingRun(path, checkpoint, draw_seed(seed), command, resume, force, earlier, spent)
 
 
 def _another_run(path: Path, changes: list[str]) -> UsageError:

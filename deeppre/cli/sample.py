@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.applying import loaded, report, save_array
-from deeppre.cli.output import choose_output
+from deeppre.cli.applying import loaded, save_array
+from deeppre.cli.output import print_saved
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS
+from deeppre.store.names import choose_output
 
 
 @click.command()
@@ -47,4 +48,4 @@ def sample(
     else:
         save_array(path, rows)
     facts = {"samples": count, "features": rows.shape[1], "steps": steps, "seed": seed}
-    report(path, as_json, facts, f"{count} samples after {steps} Gibbs steps; seed {seed}")
+    print_saved(path, as_json, facts, f"{count} samples after {steps} Gibbs steps; seed {seed}")

@@ -21,7 +21,7 @@ HEADINGS = "ran in", "seconds", "one core", "speed-up", "efficiency", "NumPy", "
 )
 @shared_flags
 def sweep(axes: tuple[str, ...], out: tuple[str, ...], force: bool, as_json: bool, **options: Any) -> None:
-    """Time training as its sizes vary, as in Figures 7 to 10 of Jin et al.
+    """Time training by size, as in Figures 7 to 10 of Jin et al.
 
     AXES are any of network, data, batch, threads and ranks; by default all, which takes about a minute. Each point is
     set against one core and against plain NumPy.

@@ -36,10 +36,11 @@ class Classifier(Model):
 
     def _labels_of(self, dataset: Dataset, y: Any) -> np.ndarray:
         y = dataset.labels if y is None else y
-        if y is None:  # the last sentence is what scikit-learn's checks look for
+        if y is None and dataset.name == "X":  # an array; the wording is what scikit-learn's checks look for
+            raise UsageError("A classifier requires y to be passed, but the target y is None. Give one label a row.")
+        if y is None:
             raise UsageError(
-                f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data). "
-                "Otherwise a classifier requires y to be passed, but the target y is None."
+                f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data)."
             )
         try:
             _require_classes(labels := self._as_array(y))

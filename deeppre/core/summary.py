@@ -87,8 +87,8 @@ def facts_in_words(model: Any) -> dict[str, str]:
 
 
 def options_in_words(model: Any) -> dict[str, str]:
-    options = model._description()["options"]
-    return {name: "default" if v is None else v if isinstance(v, str) else _as_typed(v) for name, v in options.items()}
+    """Those that differ from their defaults."""
+    return {name: v if isinstance(v, str) else _as_typed(v) for name, v in _chosen(model._description()).items()}
 
 
 def input_form(intake: Intake) -> dict[str, Any]:
@@ -113,12 +113,16 @@ def scaling_in_words(scaling: Scaling) -> str:
     return "scaled to the units' range column by column"
 
 
+def _chosen(description: dict[str, Any]) -> dict[str, Any]:
+    declared = options_of(core_class(description["class"]))
+    return {name: v for name, v in description["options"].items() if v != declared[name].default}
+
+
 def _as_typed(value: Any) -> str:
     """An option's value in Python. A model within it shows the options that differ from their defaults."""
     if isinstance(value, list):
         return f"[{', '.join(map(_as_typed, value))}]"
     if not isinstance(value, dict):
         return repr(value)
-    declared = options_of(core_class(value["class"]))
-    given = (f"{name}={_as_typed(v)}" for name, v in sorted(value["options"].items()) if v != declared[name].default)
+    given = (f"{name}={_as_typed(v)}" for name, v in sorted(_chosen(value).items()))
     return f"{value['class']}({', '.join(given)})"

@@ -9,7 +9,7 @@ from deeppre.data.patches.photos import photo_patches
 from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
 from deeppre.data.readers import as_dataset, open_data
 from deeppre.data.scaling import Scaling, choose_scaling
-from deeppre.data.split import split_rows
+from deeppre.data.split import labelled, split_rows
 from deeppre.data.statistics import Statistics, measure
 from deeppre.data.tables.encoding import TableEncoding
 
@@ -28,6 +28,7 @@ __all__ = [
     "blocks",
     "choose_scaling",
     "code_budget",
+    "labelled",
     "measure",
     "open_data",
     "photo_patches",

@@ -47,8 +47,8 @@ class Intake:
             return dataset
         if theirs is not None and not theirs.changes_nothing:
             raise UsageError(
-                f"The patches in {dataset.name} were prepared differently from those in training. Give raw patches, "
-                f"such as those of {self.cutting_command}: the model prepares them itself."
+                f"The patches in {dataset.name} were prepared differently from those in training. Give the "
+                f"images, or raw patches such as those of {self.cutting_command}: the model prepares them itself."
             )
         if ours.changes_nothing:
             return dataset

@@ -103,9 +103,9 @@ def have_label(dataset: Dataset, label: str) -> np.ndarray:
     return np.asarray(found == label)
 
 
-def labelled(dataset: Dataset, label: str) -> Dataset:
-    """The rows with this label."""
-    return RemainingRows(dataset, np.flatnonzero(~have_label(dataset, label)))
+def labelled(dataset: Dataset, label: str | int) -> Dataset:
+    """The rows with this label, which a model takes as it does the whole: a table keeps its encoding."""
+    return RemainingRows(dataset, np.flatnonzero(~have_label(dataset, str(label))))
 
 
 def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:

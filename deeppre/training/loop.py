@@ -34,7 +34,7 @@ HOST_SLICE_VALUES = 2**24  # bounds the copy of a slice that is scaled on the ho
 LONG_STEP = 2  # slices. Ctrl-C does not wait for the end of such a step, and goes back to a copy of the state instead
 COPYING_SHARE = 0.01  # of the time, that those copies may take
 RECORDS_PER_RUN = 50
-RECORD_OPERATIONS = 1e11  # an epoch is not cut into records of less work than this
+RECORD_OPERATIONS = 1e10  # an epoch is not cut into records of less work than this
 
 
 class BatchRun(Run):

@@ -13,6 +13,7 @@ from PIL import Image
 
 import deeppre
 from deeppre.cli import main
+from deeppre.data import labelled
 from deeppre.engines import engine_class
 from deeppre.training import inference
 
@@ -226,3 +227,43 @@ def test_codes_are_not_written_under_another_formats_name():
     run(TRAIN)
     assert "ending in .npy" in run("encode stack.h5 x.npy --out codes.csv", status=2).stderr
     assert not Path("codes.csv").exists()
+
+
+@pytest.mark.parametrize("album_bytes", [2**28, 100])
+def test_a_model_of_patches_encodes_whole_images_tile_by_tile(album_bytes, monkeypatch):
+    monkeypatch.setattr("deeppre.data.patches.cutting.ALBUM_BYTES", album_bytes)
+    os.makedirs("photos/b")
+    random, tiles = np.random.default_rng(0), []
+    for name, (height, width) in {"a.png": (9, 14), "b/small.png": (3, 20), "c.png": (12, 8)}.items():
+        Image.fromarray(pixels := random.integers(0, 256, (height, width), np.uint8)).save(f"photos/{name}")
+        tiles += [pixels[y : y + 4, x : x + 4] for y in range(0, height - 3, 4) for x in range(0, width - 3, 4)]
+    described = result_of("inspect photos")
+    assert (described["images"], described["smallest"], described["largest"]) == (3, [3, 20], [9, 14])
+    run("pretrain photos --layers 16,5 --steps 3 --patches 80 --holdout 5 --whiten")
+    images = result_of("encode stack.h5 photos")["images"]
+    assert [image["grid"] for image in images] == [[2, 3], [0, 5], [3, 2]] and images[2]["name"] == "photos/c.png"
+    stack = deeppre.load("stack.h5")
+    np.testing.assert_allclose(np.load("codes.npy"), stack.transform(np.array(tiles)), atol=1e-6)
+    np.testing.assert_allclose(np.load("codes.npy")[6:], stack.transform("photos/c.png"), atol=1e-6)
+    assert result_of("score stack.h5 photos")["samples"] == 12
+
+
+def test_the_rows_of_one_label_keep_their_tables_encoding():
+    Path("t.csv").write_text("".join(f"{n / 7},{'uvw'[n % 3]},{n % 2}\n" for n in range(30)))
+    rows = labelled(deeppre.open_data("t.csv", label="last"), 1)
+    assert rows.labels.tolist() == [1] * 15
+    assert deeppre.Stack([None, 2], n_iter=1).fit(rows).reconstruction_error("t.csv").shape == (30,)
+
+
+def test_a_typed_length_replaces_a_config_files_in_every_command():
+    Path("job.toml").write_text("steps = 3\nbatch-size = 90\n")
+    run(TRAIN)
+    for command in "finetune stack.h5 x.npy", "train recirculation x.npy":
+        assert result_of(f"{command} --config job.toml --epochs 4")["steps"] == 12
+
+
+def test_inspect_lists_only_the_options_that_were_chosen():
+    run(f"{TRAIN} --tied")
+    text = run("inspect stack.h5").stdout
+    assert "tied" in text and "gibbs_steps" not in text
+    assert result_of("inspect stack.h5")["options"]["gibbs_steps"] == 1

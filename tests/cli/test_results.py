@@ -39,7 +39,7 @@ def test_finetune_rebuilds_better_or_with_labels_classifies():
     assert run("evaluate classifier.h5 x.npy --label y.npy")["accuracy"] == accuracy > 0.8
     assert "Use deeppre predict" in run("encode classifier.h5 x.npy", 2)
     assert "Give a stack" in run("finetune classifier.h5 x.npy", 2)
-    assert "requires y" in run("evaluate classifier.h5 x.npy", 2)
+    assert "with --label" in run("evaluate classifier.h5 x.npy", 2)
 
 
 def test_evaluate_agrees_with_the_library_and_with_pca():
@@ -101,4 +101,4 @@ def test_a_model_of_patches_is_measured_on_whole_images():
     images = f"{photos / 'camera.png'} {photos / 'brick.png'}"
     kept = run(f"pretrain {images} --layers 16,8 --patches 4000 --out p.h5 --seed 0")["layers"][0]["variance_kept"]
     assert run(f"evaluate p.h5 {images}")["variance_kept"] == pytest.approx(kept, abs=0.05)
-    assert "--size 4 --no-remove-mean" in run(f"encode p.h5 {photos / 'camera.png'} {photos / 'camera.png'}", 2)
+    assert "--size 4 --no-remove-mean" in run("encode p.h5 x.npy", 2)

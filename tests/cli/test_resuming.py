@@ -106,6 +106,11 @@ def test_a_finished_finetuning_says_that_nothing_was_trained_or_saved():
     assert run(line).stdout.endswith("finetuned.h5 is left as it was.\n") and result_of(line)["seconds"] == 0
 
 
+def test_a_finished_pretraining_does_not_claim_to_have_saved():
+    run(TRAIN)
+    assert "stack.h5 is left as it was" in (text := run(f"{TRAIN} --resume").stdout) and "Saved" not in text
+
+
 @pytest.mark.parametrize("holdout", [0, 7])
 def test_rows_of_other_labels_do_not_count_as_held_out(holdout):
     np.save("y.npy", np.arange(len(X)) % 3)

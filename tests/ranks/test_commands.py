@@ -57,6 +57,7 @@ def test_one_rank_prints_and_writes_and_a_stopped_job_resumes_on_another_count()
         "x.npy",
     ]
     result = json.loads(out)
+    assert result["ranks"] == 2 and err.count("2 MPI ranks train together") == 1
     assert [(layer["engine"], layer["precision"]) for layer in result["layers"]] == [("reference", "float32")] * 2
     CliRunner().invoke(main, f"{TRAIN} --seed {result['seed']} --out alone.h5".split(), catch_exceptions=False)
     for together, alone in zip(deeppre.load("stack.h5").layers_, deeppre.load("alone.h5").layers_, strict=True):

@@ -1,4 +1,4 @@
-"""Cuts raw patches at random places in pictures."""
+"""Cuts raw patches from pictures, at random places or side by side."""
 
 import itertools
 import math
@@ -65,10 +65,24 @@ def raw_patches(pictures: Sequence[Picture], side: int, count: int, color: bool,
     if not fits_in_memory(count * BYTES_PER_PLACE):
         most = available_memory() // BYTES_PER_PLACE
         raise UsageError(f"The places of {count:,} patches do not fit in memory. Ask for at most {most:,}.")
+    total = int(_count_places(pictures, side).sum())
+    places = np.random.default_rng(seed).choice(total, count, replace=not count <= total <= MOST_LISTED_PLACES)
+    return _cut(pictures, places, side, color, threads)
+
+
+def raw_tiles(pictures: Sequence[Picture], side: int, color: bool, threads: int) -> Dataset:
+    """Each picture's grid of patches in turn, line by line. What is left at the right and the bottom is not used."""
+    places = []
+    for picture, first in zip(pictures, _starts(_count_places(pictures, side)), strict=False):
+        down, across = (length - side + 1 for length in picture.shape)
+        places.append(np.add.outer(first + np.arange(0, down, side) * across, np.arange(0, across, side)).ravel())
+    return _cut(pictures, np.concatenate(places), side, color, threads)
+
+
+def _cut(pictures: Sequence[Picture], places: np.ndarray, side: int, color: bool, threads: int) -> Dataset:
+    """Places that ascend keep their order."""
     shape, dtype = (side, side, 3) if color else (side, side), common_dtype(pictures)
     first_places = _starts(_count_places(pictures, side))
-    total = int(first_places[-1])
-    places = np.random.default_rng(seed).choice(total, count, replace=not count <= total <= MOST_LISTED_PLACES)
     sizes = [math.prod((*picture.shape, *shape[2:], dtype.itemsize)) for picture in pictures]
     edges = [*np.unique(_starts(np.array(sizes))[:-1] // ALBUM_BYTES, return_index=True)[1], len(pictures)]
     if len(edges) == 2:
@@ -77,7 +91,7 @@ def raw_patches(pictures: Sequence[Picture], side: int, count: int, color: bool,
     album_of = first_places[edges].searchsorted(places, "right") - 1
     shares = np.split(places[album_of.argsort(kind="stable")], np.bincount(album_of).cumsum())
     with ExitStack() as on_failure:
-        file = on_failure.enter_context(TemporaryDataset((count, *shape), dtype, "the raw patches"))
+        file = on_failure.enter_context(TemporaryDataset((len(places), *shape), dtype, "the raw patches"))
         done, step = 0, max(1, PIECE_VALUES // file.shape[1])
         for (first, stop), share in zip(itertools.pairwise(edges), shares, strict=False):
             if len(share):

@@ -5,10 +5,13 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from deeppre.blas import one_blas_thread
+from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats.binary import converted
 from deeppre.data.loader import blocks
-from deeppre.data.patches.sources import cut_patches, find_pictures
+from deeppre.data.patches.cutting import raw_patches, raw_tiles
+from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.data.patches.sources import cut_patches, find_pictures, large_enough, name_of
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.errors import UsageError
 from deeppre.options import WHITENING_EPSILON
@@ -76,18 +79,32 @@ def patches_for_layer(
         )
     if whiten:
         dataset = _stored(dataset)
-    dataset.notes.append(f"The images are not samples themselves: {side}x{side} patches are cut from them.")
+    dataset.notes.append(_cut_note(side))
     return dataset
 
 
-def raw_patches(images: Any, shape: tuple[int, ...], seed: int = 0) -> Dataset:
-    """A sample of the images, for a model of patches of this shape to prepare in its own way."""
-    with ExitStack() as files:
-        pictures = list(find_pictures(images, files, None, None))
-        plain: dict[str, Any] = {"remove_mean": False, "squash": False, "epsilon": None, "dtype": "float32"}
-        dataset = cut_patches(pictures, shape[0], SAMPLE_COUNT, color=len(shape) == 3, seed=seed, threads=1, **plain)
-    dataset.notes.append(f"The images are not samples themselves: {shape[0]}x{shape[0]} patches are cut from them.")
+def patches_for_model(images: Any, shape: tuple[int, ...], threads: int, sample: bool = False) -> Dataset:
+    """For a model of patches of this shape to prepare in its own way: the images' tiles, or a `sample` of patches."""
+    side, color, threads = shape[0], len(shape) == 3, min(threads, MAX_PYTHON_THREADS)
+    pictures = large_enough(pictures_at(images), side)
+    if sample:
+        dataset = raw_patches(pictures, side, SAMPLE_COUNT, color, 0, threads)
+        dataset.notes.append(_cut_note(side))
+    else:
+        dataset = raw_tiles(pictures, side, color, threads)
+        dataset.notes.append(f"Each image in turn is cut into a grid of {side}x{side} patches, line by line.")
+    dataset.name = f"patches of {name_of(pictures)}"
+    dataset.preparation = PatchPreparation(shape, False, None)  # known to be raw, whatever their values
     return dataset
+
+
+def tile_grids(images: Any, side: int) -> list[dict[str, Any]]:
+    """Which tiles are whose: each image's name, and its number of them down and across."""
+    return [{"name": each.name, "grid": [length // side for length in each.shape]} for each in pictures_at(images)]
+
+
+def _cut_note(side: int) -> str:
+    return f"The images are not samples themselves: {side}x{side} patches are cut from them."
 
 
 def _stored(patches: Dataset) -> Dataset:

@@ -68,6 +68,22 @@ def _sample(dataset: Dataset, row: int) -> np.ndarray:
     return out.reshape(dataset.sample_shape)
 
 
+def large_enough(pictures: list[Picture], side: int) -> list[Picture]:
+    """Those with room for a patch. There must be some."""
+    usable = [picture for picture in pictures if min(picture.shape) >= side]
+    if not usable:
+        largest = max((min(picture.shape) for picture in pictures), default=0)
+        remedy = f"Use a size of at most {largest}." if pictures else "Give at least one."
+        raise UsageError(f"No image has room for a patch of {side}x{side} pixels. {remedy}")
+    if small := [picture.name for picture in pictures if min(picture.shape) < side]:
+        logger.warning("Left out %d image(s) smaller than %dx%d, such as %s.", len(small), side, side, small[0])
+    return usable
+
+
+def name_of(pictures: list[Picture]) -> str:
+    return pictures[0].name if len(pictures) == 1 else f"{len(pictures)} images"
+
+
 def cut_patches(
     pictures: list[Picture],
     side: int,
@@ -82,13 +98,7 @@ def cut_patches(
     threads: int,
 ) -> Dataset:
     """Patches that are cut and prepared as they are read. `epsilon` asks for whitening."""
-    usable = [picture for picture in pictures if min(picture.shape) >= side]
-    if not usable:
-        largest = max((min(picture.shape) for picture in pictures), default=0)
-        remedy = f"Use a size of at most {largest}." if pictures else "Give at least one."
-        raise UsageError(f"No image has room for a patch of {side}x{side} pixels. {remedy}")
-    if small := [picture.name for picture in pictures if min(picture.shape) < side]:
-        logger.warning("Left out %d image(s) smaller than %dx%d, such as %s.", len(small), side, side, small[0])
+    usable = large_enough(pictures, side)
     if not color and any(picture.color for picture in usable):
         logger.warning("Colour images are made grey. To keep the colours, add --color (color=True in Python).")
     width = side**2 * (3 if color else 1)
@@ -97,7 +107,7 @@ def cut_patches(
     threads = min(threads, MAX_PYTHON_THREADS)
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(raw_patches(usable, side, count, color, seed, threads))
-        raw.name = f"patches of {usable[0].name if len(usable) == 1 else f'{len(usable)} images'}"
+        raw.name = f"patches of {name_of(usable)}"
         dataset = prepared(raw, fit_preparation(raw, remove_mean, squash, epsilon, dtype, threads), threads)
         on_failure.pop_all()
     return dataset
