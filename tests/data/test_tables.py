@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 import pytest
 
-from deeppre.data import open_data, spool
+from deeppre.data import as_dataset, open_data, spool
 from deeppre.data.tables import cells, numbers
 from deeppre.errors import UsageError
 
@@ -271,10 +271,41 @@ def test_a_late_quote_sends_numbers_back_to_the_general_reader(read, monkeypatch
     assert np.asarray(read("0.5,7.25\n" * 400 + '"1.5",2\n')).tolist() == [[0.5, 7.25]] * 400 + [[1.5, 2]]
 
 
-def test_a_row_of_totals_is_noted(read):
-    rows = "town,size\nEly,1.5\nYork,2\nEly,4\n"
-    assert "calls it 'Total'" in read(rows + "Total,7.5\n").summary()
-    assert "calls it" not in read(rows + "sum,1\nsum,2\n").summary()
+TOWNS = "town,size,n,class\nEly,1.5,2,a\nYork,2,3,b\nEly,4,3,a\n"
+COUNTED = "".join(f"{3 * row},{row % 4}.5,{row % 2}\n" for row in range(2**16))  # fills a block to its end
+NAMED = "name,size\n" + "".join(f"n{row},{row % 4}\n" for row in range(12_000))  # more than a column keeps
+
+
+@pytest.mark.parametrize(
+    ("clean", "totals"),
+    [
+        (TOWNS, "Total,7.5,8,\n"),
+        (TOWNS, ",,,\nSum:,7.5,,\nMean,2.5,2.67,\n"),
+        ("year,x\n2001,0.33\n2005,0.33\n2002,0.33\n", "TOTAL,0.99\n"),
+        ("year;x\n2001;0,34\n2005;0,34\n2002;0,34\n", "Total;1,01\n"),
+        (",town,x\n0,Ely,1\n1,York,2\n", "2,Total,3\n"),
+        ("id,x,y\n" + COUNTED, "Total,131072,32768\n"),
+        (NAMED, "Average,1.5\n"),
+    ],
+    ids=lambda text: text[:12],
+)
+@pytest.mark.parametrize("resident", [2**28, 0])
+def test_rows_of_totals_are_left_out(read, monkeypatch, clean, totals, resident):
+    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", resident)
+    with read(clean) as expected, read(clean + totals) as found:
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(found.labels, expected.labels, strict=True)
+        assert found.encoding == expected.encoding and "sums or means of the others" in found.summary()
+        with read(clean + totals, encoding=expected.encoding) as later:
+            np.testing.assert_array_equal(later, expected)
+
+
+def test_a_row_that_is_only_called_a_total_stays(read):
+    wrong, category = read(TOWNS + "Total,7.5,9,b\n"), read("grade,x\naverage,1\ngood,3\naverage,2\n")
+    assert len(wrong) == 4 and "called 'Total', is used" in wrong.summary()
+    assert len(category) == 3 and "last row" not in category.summary()
+    frame = as_dataset(pandas.DataFrame({"town": ["Ely", "York", "Total"], "x": [1, 2, 3]}))
+    assert len(frame) == 3 and "called 'Total', is used" in frame.summary()
 
 
 def test_no_break_spaces_separate_like_others(read):

@@ -5,10 +5,12 @@ there are.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ MAX_CATEGORIES = 10_000
 NAN_BITS = 0x7FF8 << 48
 CODE_BITS = 2**32 - 1
 OVERFLOW = "\0"  # stands for every word past the limit
+LAST_ROWS = 256
 
 
 class Words:
@@ -72,6 +75,7 @@ class Cells:
     rows: Dataset
     words: dict[int, Words]
     has_nan: np.ndarray  # for each column, whether it holds a word or a gap
+    last_words: list[list[str]]  # the ends of the columns that may name the rows, with "" for a number
 
     def take(self, rows: np.ndarray, columns: list[int]) -> np.ndarray:
         resident = self.rows.in_place()
@@ -98,12 +102,13 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
     failure: Exception | None = None
     for reading in table.readings:
         words = {p: Words(texts or (), math.inf if p == label else MAX_CATEGORIES) for p, texts in known.items()}
+        ends: dict[int, deque[Any]] = {p: deque(maxlen=2) for p in (0, *islice(words, 1))}
         with closing(Spool(table.name, (len(words),), np.float64, table.n_rows)) as spool:
             try:
                 if isinstance(reading, Numbers):
                     nans = reading.read_into(spool, list(words))
                 else:
-                    blocks = _within_limits(_blocks(reading, words, table.decimal_comma), words, known, table)
+                    blocks = _within_limits(_blocks(reading, words, table, ends), words, known, table)
                     nans = (store(block, spool.extend(len(block))) for block in blocks)
                 has_nan = reduce(np.logical_or, nans, np.zeros(len(words), bool))
             except OSError as error:
@@ -111,7 +116,8 @@ def read_cells(table: Table, known: dict[int, tuple[str, ...] | None], label: in
                     raise KeyboardInterrupt from error
                 failure = error
                 continue
-            return Cells(spool.dataset(), words, has_nan)
+            last_words = [[word(text or "") for end in own for text in end.to_pylist()] for own in ends.values()]
+            return Cells(spool.dataset(), words, has_nan, last_words)
     raise UsageError(f"{table.name} cannot be read ({cause(failure)}). If it is damaged, copy it again.") from failure
 
 
@@ -131,18 +137,21 @@ def _within_limits(
         raise OSError(str(error)) from error
 
 
-def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iterator[np.ndarray]:
-    """Each is overwritten by the next."""
+def _blocks(relation: Any, words: dict[int, Words], table: Table, ends: dict[int, deque[Any]]) -> Iterator[np.ndarray]:
+    """Each is overwritten by the next. `ends` gets the last words of each, for those columns that it has."""
     is_text = [kind.id == "varchar" for kind in relation.types]
     outputs = []
     for position in words:
         column = f"c{position}"
         if is_text[position]:
             padless = f"trim({column}, ' \t\u00a0')"
-            number = f"TRY_CAST({f'''translate({padless}, ',.', '.,')''' if decimal_comma else padless} AS DOUBLE)"
+            pointed = f"translate({padless}, ',.', '.,')" if table.decimal_comma else padless
+            number = f"TRY_CAST({pointed} AS DOUBLE)"
             outputs += [f"{number} AS n{position}", f"CASE WHEN n{position} IS NULL THEN {column} END"]
         else:
             outputs.append(column)
+    if is_aside := table.from_text and 0 not in words:  # An index or identifier may still name a row of totals.
+        outputs.append("c0")
     buffer = np.empty((len(words), block_rows(len(words)) + 8))  # columns a power of two apart would share cache sets
     with relation.project(", ".join(outputs)).to_arrow_reader(block_rows(len(words))) as reader:
         for batch in reader:
@@ -151,6 +160,11 @@ def _blocks(relation: Any, words: dict[int, Words], decimal_comma: bool) -> Iter
             for cells, (position, vocabulary) in zip(block, words.items(), strict=True):
                 numbers = next(arrays)
                 cells[:] = numbers.to_numpy(zero_copy_only=False)
-                if is_text[position] and (others := next(arrays)).null_count < len(batch):
-                    np.copyto(cells, vocabulary.cells(others), where=np.isnan(cells))
+                if is_text[position]:
+                    if (others := next(arrays)).null_count < len(batch):
+                        np.copyto(cells, vocabulary.cells(others), where=np.isnan(cells))
+                    if position in ends:
+                        ends[position].append(others[-LAST_ROWS:])
+            if is_aside and is_text[0]:
+                ends[0].append(next(arrays)[-LAST_ROWS:])
             yield block.T

@@ -14,6 +14,7 @@ from deeppre.data.tables.encoding import TableEncoding
 from deeppre.data.tables.one_hot import Lookup, OneHotDataset
 from deeppre.data.tables.survey import Contents, survey
 from deeppre.data.tables.table import Table
+from deeppre.data.tables.totals import without_totals
 from deeppre.data.tables.values import is_word
 from deeppre.errors import UsageError
 
@@ -34,6 +35,7 @@ def convert(table: Table, selection: Selection) -> Dataset:
     cells = read_cells(table, {p: categories.get(p, ()) if encoding else None for p in wanted}, label)
     with ExitStack() as on_failure:
         on_failure.enter_context(cells.rows)
+        cells = without_totals(table, cells)
         found = survey(cells, (categories if encoding else table.declared).keys())
         if encoding is not None and table.width < encoding.width and not (table.names and encoding.names):
             _require_in_place(table, encoding, features, found)
@@ -107,8 +109,6 @@ def _make_encoding(
     table: Table, cells: Cells, found: dict[int, Contents], candidates: list[int], label: int | None, kept: set[int]
 ) -> TableEncoding:
     features, categories = [], {}
-    if (first := candidates[0]) in found:
-        meaning.note_totals(table, cells, first, found[first])
     for position in candidates:
         reason = None
         if position in found and not table.declared.get(position):

@@ -60,9 +60,8 @@ def open_delimited(path: Path, selection: Selection, database: Database) -> Tabl
         names = names_in_comment(above[-1], width) if above and above[-1].lstrip().startswith("#") else None
     decimal_comma = has_decimal_comma(path, rows, dialect, notes)
     readings = body.readings(database, rows, width, decimal_comma, notes)
-    return Table(
-        str(path), width, tuple(names) if names else None, readings, body.place, decimal_comma, declared, notes
-    )
+    header = tuple(names) if names else None
+    return Table(str(path), width, header, readings, body.place, decimal_comma, declared, notes, from_text=True)
 
 
 def _first_lines(numbered: Iterator[Line], comment: re.Pattern[str]) -> list[Line]:

@@ -14,7 +14,6 @@ from deeppre.errors import UsageError
 
 LABEL_NAME = re.compile(r"(class[ _]?)?labels?|class|target", re.IGNORECASE)
 IDENTIFIER_NAME = re.compile(r"(?i:(.*[ _.])?id|uuid|index|unnamed: 0|__index_level_\d+__)|.*[a-z](Id|ID)")
-TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 MIN_ROWS_TO_JUDGE = 20  # In fewer rows, values are all different by chance.
 MAX_CLASSES = 30
 DROP = "leave the column out with --drop (drop= in Python)"
@@ -53,17 +52,6 @@ def may_be_label(column: np.ndarray) -> bool:
 def _equally_common(counts: np.ndarray) -> bool:
     """As the classes of a balanced set are, such as ten pictures of each of forty people."""
     return bool(counts.max() - counts.min() <= 2 < counts.min())
-
-
-def note_totals(table: Table, cells: Cells, position: int, contents: Contents) -> None:
-    """Spreadsheets end in a row of sums, which the first column names."""
-    last = cells.rows.read(len(cells.rows) - 1, len(cells.rows))[:, contents.index]
-    [text] = contents.vocabulary.spell(last.view(np.int64))
-    if TOTAL.fullmatch(text) and contents.words[text] == 1:
-        table.notes.append(
-            f"The last row is used as a sample, though column {table.column(position)} calls it {text!r}. "
-            "If it sums up the others, remove it."
-        )
 
 
 def reason_to_leave_out(contents: Contents, n_rows: int) -> str | None:

@@ -22,6 +22,7 @@ class Table:
     place : what the user calls a row, given its index
     declared : the categories of those columns, by position, for which the source lists them
     n_rows : how many rows there are, or 0 if the source does not say
+    from_text : whether it is a text file, such as a spreadsheet saves
     """
 
     name: str
@@ -33,6 +34,7 @@ class Table:
     declared: dict[int, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     n_rows: int = 0
+    from_text: bool = False
 
     def column(self, position: int) -> str:
         """What messages call a column, which is also how options name it."""
