@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +54,9 @@ def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sam
     """The data as it is stored; or, for a model of patches, whole images' tiles or a `sample` of their patches."""
     from deeppre.data import open_data
 
-    patches: Dataset | None = estimator._patches_of(data, sample)
-    return patches or open_data(data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
+    as_stored = partial(open_data, data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
+    source: Dataset = estimator._opened(data, as_stored, sample)
+    return source
 
 
 @contextmanager
@@ -88,10 +90,10 @@ def applied(
     with opened_for(estimator, data, reading) as dataset:
         facts: dict[str, Any] = {"samples": len(dataset)}
         if estimator.preparation_:
-            from deeppre.data.patches.for_layer import needs_cutting, tile_grids
+            from deeppre.data.patches.for_layer import tile_grids
 
-            if needs_cutting(data, estimator.n_features_in_):
-                facts["images"] = tile_grids(data, estimator.sample_shape_[0])
+            if grids := tile_grids(data, estimator.sample_shape_[0]):
+                facts["images"] = grids
         yield estimator, dataset, path, facts
 
 

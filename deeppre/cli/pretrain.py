@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -117,7 +118,7 @@ def _source(
 ) -> tuple[Dataset, int | None]:
     """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
     from deeppre.data import open_data
-    from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
+    from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
     from deeppre.training.threads import thread_count
 
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
@@ -125,23 +126,19 @@ def _source(
         if color or whiten:
             raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
         return _bundled_patches(first_width, patches, spare, seed), spare
-    if color or whiten or needs_cutting(data, first_width) or (patches and not _fits(data, reading, first_width)):
-        if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
-            raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
-        cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
-        cutting |= {name: reading[name] for name in ("key", "samples")}
-        return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
-    return open_data(data, **reading, width=first_width), holdout
-
-
-def _fits(data: tuple[str, ...], reading: dict[str, Any], width: int | None) -> bool:
-    """Whether the samples have this width as they are. A config file's `patches` must not cut those up."""
-    from deeppre.data import open_data
-
-    with open_data(data, **reading, width=width) as dataset:
-        if fits := dataset.shape[1] == width:
+    samples = partial(open_data, data, **reading, width=first_width)
+    if dataset := None if color or whiten else unless_cut(data, first_width, samples):
+        if not patches:
+            return dataset, holdout
+        if dataset.shape[1] == first_width:  # A config file's `patches` must not cut those up.
             remark(f"--patches is not used, because the samples of {dataset.name} fit the layers as they are.")
-    return fits
+            return dataset, holdout
+        dataset.close()
+    if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
+        raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
+    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
+    cutting |= {name: reading[name] for name in ("key", "samples")}
+    return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
 
 
 def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:

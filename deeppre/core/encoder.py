@@ -72,13 +72,11 @@ class Encoder(Trained):
         return None
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
-        from deeppre.data.patches.for_layer import needs_cutting, patches_for_layer
+        from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
 
         width = self._input_width
-        if needs_cutting(X, width):
+        if (dataset := unless_cut(X, width, lambda: as_dataset(X, width=width))) is None:
             dataset = patches_for_layer(X, width, seed, thread_count(self.n_jobs))
-        else:
-            dataset = as_dataset(X, width=width)
         self._announce(X, dataset)
         return dataset
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
@@ -186,20 +186,19 @@ class Model(CommonOptions):
         by_encoding = intake.encoding and not (intake.encoding.changes_nothing and hasattr(self, "feature_names_in_"))
         if hasattr(X, "columns") and not (by_encoding and hasattr(X, "iloc")):
             self._require_column_names(X)
-        with self._patches_of(X) or as_dataset(X, intake.encoding, self.n_features_in_) as dataset:
+        with self._opened(X, lambda: as_dataset(X, intake.encoding, self.n_features_in_)) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announce(X, dataset)
             yield self._admitted(dataset)
 
-    def _patches_of(self, X: Any, sample: bool = False) -> Dataset | None:
-        """Raw patches of `X`, if this is a model of patches and `X` names whole images."""
+    def _opened(self, X: Any, as_stored: Callable[[], Dataset], sample: bool = False) -> Dataset:
+        """`as_stored()`; or raw patches of `X`, if this is a model of patches and `X` names whole images."""
         if self._intake.preparation is None:
-            return None
-        from deeppre.data.patches.for_layer import needs_cutting, patches_for_model
+            return as_stored()
+        from deeppre.data.patches.for_layer import patches_for_model, unless_cut
 
-        if not needs_cutting(X, self.n_features_in_):
-            return None
-        return patches_for_model(X, self._intake.sample_shape, thread_count(self.n_jobs), sample)
+        samples = unless_cut(X, self.n_features_in_, as_stored)
+        return samples or patches_for_model(X, self._intake.sample_shape, thread_count(self.n_jobs), sample)
 
     def _admitted(self, dataset: Dataset) -> Dataset:
         intake = self._intake

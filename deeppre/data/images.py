@@ -1,16 +1,18 @@
 """Finds pictures, and decodes them to the pixels that a viewer would show."""
 
 import os
+import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deeppre.data.checks import is_finite
+from deeppre.data.listing import visible_files
 from deeppre.errors import UsageError
 
 # Pillow also claims files that are not pictures, such as HDF5, and runs Ghostscript for some.
@@ -18,6 +20,10 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP", "JPEG2000")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".webp", ".jp2")
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 ORIENTATION, QUARTER_TURNS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap height and width
+BITS, PLANES = 258, 284  # TIFF's tags; the second is 2 where each channel is stored apart
+# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+DEEP_COLOR = re.compile(r"RGB[AX]?;16[BLN]")
+OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 @dataclass(slots=True)
@@ -30,6 +36,7 @@ class Picture:
     dtype: np.dtype
     decode: Callable[[], np.ndarray]
     path: str | Path | None = None
+    loses_bits: bool = False  # stored with 16, and decoded to 8
 
     def pixels(self, channels: int, dtype: np.dtype) -> np.ndarray:
         """(height, width, 1 or 3), laid over white, and stretched to the range of `dtype`."""
@@ -64,6 +71,13 @@ def common_dtype(pictures: Sequence[Picture]) -> np.dtype:
     return np.result_type(*dtypes, np.float32 if 1 in map(_white, dtypes) else np.uint8)
 
 
+def lost_bits_note(names: Sequence[str]) -> str:
+    return (
+        f"{len(names)} image(s) of 16 bits are read at 8, such as {names[0]}. To keep all 16, save them as RGB PNG or "
+        "as arrays."
+    )
+
+
 def is_image_shape(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
 
@@ -77,28 +91,11 @@ def folder_pictures(folder: Path) -> list[Picture]:
 
 
 def folder_files(folder: Path) -> list[str]:
-    """In the folder and below, by path, without hidden ones. At least one is an image.
-
-    They are strings, because making a Path takes a tenth as long as decoding a small image.
-    """
-    paths = list(_visible_files(folder))
+    """As `visible_files`. At least one is an image."""
+    paths = visible_files(folder, SUFFIXES)
     if not any(map(file_pictures, paths)):
         raise UsageError(f"{folder} is a folder with no images ({', '.join(FORMATS)}). Give the files in it instead.")
     return paths
-
-
-def _visible_files(folder: str | Path) -> Iterator[str]:
-    try:
-        entries = sorted(os.scandir(folder), key=attrgetter("name"))
-    except PermissionError:  # such as a disk's lost+found
-        return
-    for entry in entries:
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from _visible_files(entry.path)
-        elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
-            yield entry.path
 
 
 def file_pictures(path: str | Path) -> list[Picture]:
@@ -133,6 +130,8 @@ def open_pictures(path: str, only_page: int | None = None) -> Iterator[Picture]:
     except PIL.UnidentifiedImageError as error:
         if has_image_suffix(path):
             raise _unreadable(path, f"cannot identify image file {path!r}") from error
+    except UsageError:
+        raise
     except Exception as error:  # Pillow raises errors of many kinds.
         raise _unreadable(path, error) from error
 
@@ -141,14 +140,17 @@ def _describe(image: Any, path: str, name: str) -> Picture:
     (width, height), mode = image.size, image.mode
     if _turned_by_exif(image) and image.getexif().get(ORIENTATION) in QUARTER_TURNS:
         width, height = height, width
+    loses_bits = False
     if mode.startswith("I;16") or (mode, image.format) == ("I", "PPM"):
         dtype = "uint16"
     elif mode in ("I", "F"):
         dtype = "float32"
+    elif (loses_bits := _has_16_bits(image)) and _can_keep_16_bits(image, name):
+        return Picture(name, (height, width), True, np.dtype("uint16"), partial(_decode_deep, image, path), path)
     else:
         mode, dtype = ("L" if _is_grey(image) else "RGB") + "A" * image.has_transparency_data, "uint8"
     decode = partial(_decode, image, path, mode, dtype)
-    return Picture(name, (height, width), "RGB" in mode, np.dtype(dtype), decode, path)
+    return Picture(name, (height, width), "RGB" in mode, np.dtype(dtype), decode, path, loses_bits)
 
 
 def _turned_by_exif(image: Any) -> bool:
@@ -171,6 +173,39 @@ def _decode(image: Any, path: str, mode: str, dtype: str) -> np.ndarray:
         return np.asarray(image if image.mode == mode else image.convert(mode)).astype(dtype, copy=False)
     except Exception as error:
         raise _unreadable(path, error) from error
+
+
+def _has_16_bits(image: Any) -> bool:
+    if image.format == "TIFF":
+        return 16 in image.tag_v2.get(BITS, ())
+    if image.format == "PPM" and image.mode == "RGB":
+        return image.tile[0].codec_name != "raw" and image.tile[0].args[1] > 255
+    return image.format == "PNG" and ";16" in image.tile[0].args
+
+
+def _can_keep_16_bits(image: Any, name: str) -> bool:
+    codec, _, _, args = image.tile[0]
+    if image.format == "TIFF" and image.tag_v2.get(PLANES) == 2:
+        if codec == "raw":  # Pillow would take each byte for a pixel.
+            raise UsageError(
+                f"{name} stores 16-bit channels one after another, which cannot be read. Save it with the channels "
+                "interleaved (planarconfig='contig' in tifffile), or as an array."
+            )
+        return False
+    return bool(DEEP_COLOR.fullmatch(args if isinstance(args, str) else args[0]))
+
+
+def _decode_deep(image: Any, path: str) -> np.ndarray:
+    import PIL.Image
+
+    def swapped(args: Any) -> Any:
+        return args[:-1] + OTHER_ORDER[args[-1]] if isinstance(args, str) else (swapped(args[0]), *args[1:])
+
+    twin: Any
+    with PIL.Image.open(path, formats=FORMATS) as twin:
+        twin.seek(image.tell())
+        twin.tile = [tile._replace(args=swapped(tile.args)) for tile in twin.tile]
+        return _decode(image, path, image.mode, "uint16") << 8 | _decode(twin, path, twin.mode, "uint16")
 
 
 def _unreadable(path: str, cause: object) -> UsageError:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,9 @@ def open_set(given: Any, selection: Selection, open_file: Opener) -> Dataset:
     return dataset
 
 
-def pictures_at(given: Any) -> list[Picture]:
+def pictures_at(given: Any, most: int | None = None) -> list[Picture]:
     """Those of a path or a list of paths, if all are images or folders."""
-    return [picture for path in _image_files(_paths(given)) for picture in file_pictures(path)]
+    return list(islice((picture for path in _image_files(_paths(given)) for picture in file_pictures(path)), most))
 
 
 def _image_files(paths: list[Path]) -> list[str]:

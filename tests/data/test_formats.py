@@ -1,8 +1,10 @@
 import gzip
+import os
 import struct
 import subprocess
 import sys
 import threading
+import zlib
 
 import h5py
 import numpy as np
@@ -14,6 +16,7 @@ from PIL import Image
 import deeppre
 from deeppre.data import as_dataset, open_data, pool, spool
 from deeppre.data.formats import binary, folder
+from deeppre.data.patches.for_layer import unless_cut
 from deeppre.errors import UsageError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (11, 5, 6), np.uint8)
@@ -157,6 +160,87 @@ def test_a_folder_of_images_is_labelled_by_its_folders(tmp_path, any_size):
     check(sorted(tmp_path.glob("a/*")), IMAGES[:5])
     Image.fromarray(IMAGES[0].T).save(tmp_path / "odd.png")
     with pytest.raises(UsageError, match=r"odd\.png is 6 by 5.*deeppre patches"):
+        open_data(tmp_path)
+
+
+def save_images(root, *names):
+    for name, image in zip(names, IMAGES, strict=False):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / name)
+
+
+def test_linked_folders_are_read_once_and_cycles_end(tmp_path):
+    save_images(tmp_path, "store/cats/1.png", "store/cats/2.png", "set/b/1.png", "set/b-2/1.png", "store/other.png")
+    links = {"set/a": "store/cats", "set/a2": "store/cats", "set/also_b": "set/b", "set/b/back": "set", "set/up": ""}
+    for link, target in (links | {"store/cats/up": "store", "store/cats/set": "set"}).items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    check(tmp_path / "set", IMAGES[:4], ["a", "a", "b", "b-2"])
+    (tmp_path / "set/dogs").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(UsageError, match=r"dogs is a link to .*unmounted"):
+        open_data(tmp_path / "set")
+
+
+def test_a_subfolder_that_cannot_be_read_is_refused(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):  # The superuser may read anything.
+        if path.endswith(("private", "lost+found")):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    save_images(tmp_path, "1.png", "2.png", "lost+found/3.png")
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "scandir", scandir)
+        check(tmp_path, IMAGES[:2])
+        (tmp_path / "private").mkdir()
+        with pytest.raises(UsageError, match=r"private cannot be read \(Permission denied"):
+            open_data(tmp_path)
+
+
+def test_images_that_are_samples_are_opened_once(tmp_path, monkeypatch):
+    def samples(width):
+        return unless_cut(tmp_path, width, lambda: open_data(tmp_path, width=width))
+
+    save_images(tmp_path, *(f"{number}.png" for number in range(5)))
+    opened, real = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file.name) or real(file, **options))
+    assert samples(30).shape == (5, 30) and opened.count(str(tmp_path / "4.png")) == 1
+    assert samples(16) is samples(90) is None
+    Image.fromarray(IMAGES[0]).convert("RGB").save(tmp_path / "5.png")
+    assert samples(30) is None and samples(90).shape == samples(None).shape == (6, 90)
+    Image.fromarray(IMAGES[0].T).save(tmp_path / "6.png")
+    assert samples(90) is samples(None) is None
+
+
+DEEP = np.random.default_rng(0).integers(0, 2**16, (2, 5, 6, 3), np.uint16)
+
+
+def deep_png(pixels):
+    header = struct.pack(">IIBBBBB", 6, 5, 16, 2, 0, 0, 0)
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels))
+    chunks = b"IHDR" + header, b"IDAT" + lines, b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+
+
+def deep_tiff(pixels, deflate=False, planes=1):
+    values = zlib.compress(pixels.astype("<u2").tobytes()) if deflate else pixels.astype("<u2").tobytes()
+    tags = {256: 6, 257: 5, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3, 279: len(values), 284: planes}
+    fields = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + fields + bytes(4) + values
+
+
+@pytest.mark.parametrize("encode", [deep_png, deep_tiff, lambda pixels: deep_tiff(pixels, deflate=True)])
+def test_colour_keeps_its_16_bits(tmp_path, encode):
+    for number, pixels in enumerate(DEEP):
+        (tmp_path / str(number)).write_bytes(encode(pixels))
+    assert check(tmp_path, DEEP).dtype == np.uint16
+
+
+def test_16_bits_that_cannot_be_kept_are_noted_or_refused(tmp_path, caplog):
+    for number, pixels in enumerate(DEEP):
+        (tmp_path / f"{number}.ppm").write_bytes(b"P6 6 5 65535\n" + pixels.astype(">u2").tobytes())
+    deeppre.patches(tmp_path, size=2, count=10)
+    assert all("2 image(s) of 16 bits are read at 8" in text for text in (open_data(tmp_path).summary(), caplog.text))
+    (tmp_path / "2.tif").write_bytes(deep_tiff(DEEP[0], planes=2))
+    with pytest.raises(UsageError, match="interleaved"):
         open_data(tmp_path)
 
 

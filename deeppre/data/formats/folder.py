@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from deeppre.data.dataset import Dataset
-from deeppre.data.images import Picture, common_dtype, file_pictures, has_image_suffix, open_pictures
+from deeppre.data.images import Picture, common_dtype, file_pictures, has_image_suffix, lost_bits_note, open_pictures
 from deeppre.data.pool import map_ahead
 from deeppre.data.selection import Selection
 from deeppre.data.spool import Spool
@@ -17,6 +17,10 @@ from deeppre.errors import UsageError
 
 # For each file, Python holds the interpreter's lock about as long as it takes to decode this much PNG or JPEG.
 FILE_BYTES_PER_THREAD = 2**13
+
+
+class MixedSizesError(UsageError):
+    """The images cannot be the samples of one set."""
 
 
 class _Richer(Exception):
@@ -41,12 +45,15 @@ def read_pictures(paths: list[str], name: str, selection: Selection) -> Dataset:
 def _read_like(examples: list[Picture], paths: list[str], name: str) -> Dataset:
     first, color, dtype = examples[0], any(picture.color for picture in examples), common_dtype(examples)
     shape = (*first.shape, *[3] * color)
+    shallow: list[str] = []
 
     def pixels(picture: Picture) -> np.ndarray:
         if picture.shape != first.shape:
             raise _other_size(first, picture)
         if picture.color > color or (picture.dtype != dtype and common_dtype([*examples, picture]) != dtype):
             raise _Richer(picture)
+        if picture.loses_bits:
+            shallow.append(picture.name)
         return picture.pixels(3 if color else 1, dtype)
 
     def begin(path: str) -> Iterator[np.ndarray]:
@@ -65,11 +72,13 @@ def _read_like(examples: list[Picture], paths: list[str], name: str) -> Dataset:
         dataset = spool.dataset()
     labels = {folder: Path(folder).name for folder in set(folders)}
     dataset.labels = np.array([labels[folder] for folder in folders]) if len(set(labels.values())) > 1 else None
+    if shallow:
+        dataset.notes.append(lost_bits_note(sorted(shallow)))
     return dataset
 
 
-def _other_size(first: Picture, other: Picture) -> UsageError:
-    return UsageError(
+def _other_size(first: Picture, other: Picture) -> MixedSizesError:
+    return MixedSizesError(
         f"{first.name} is {first.shape[0]} high and {first.shape[1]} wide, but {other.name} is {other.shape[0]} "
         f"by {other.shape[1]}. Bring the images to one size, or cut patches from them with `deeppre patches`."
     )

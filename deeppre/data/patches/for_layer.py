@@ -1,17 +1,19 @@
 """Patches whose size follows from the width of the layer that trains on them."""
 
 import math
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from deeppre.blas import one_blas_thread
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats.binary import converted
+from deeppre.data.formats.folder import MixedSizesError
 from deeppre.data.loader import blocks
 from deeppre.data.patches.cutting import raw_patches, raw_tiles
 from deeppre.data.patches.preparation import PatchPreparation
-from deeppre.data.patches.sources import cut_patches, find_pictures, large_enough, name_of
+from deeppre.data.patches.sources import cut_patches, find_pictures, name_of, usable_pictures
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.errors import UsageError
 from deeppre.options import WHITENING_EPSILON
@@ -22,14 +24,23 @@ SAMPLE_COUNT = 2**14  # of the patches on which a model is measured
 LARGEST_SAMPLE = 2**14  # pixels; where no width is given, larger images are cut into patches
 
 
-def needs_cutting(data: Any, width: int | None) -> bool:
-    """Whether `data` names images that cannot each be one sample of `width` features."""
-    if not is_paths(data) or not (pictures := pictures_at(data)):
-        return False
-    if len(pictures) == 1 or len({picture.shape for picture in pictures}) > 1:
-        return True
-    pixels, channels = math.prod(pictures[0].shape), 3 if any(picture.color for picture in pictures) else 1
-    return pixels > LARGEST_SAMPLE if width is None else width != pixels * channels
+def unless_cut(data: Any, width: int | None, open_samples: Callable[[], Dataset]) -> Dataset | None:
+    """`open_samples()`, or None if `data` names images that cannot each be one sample of `width` features.
+
+    The first two rule out most. The others' sizes are checked as they are decoded, so that no file is opened twice.
+    """
+    if not is_paths(data) or not (first := pictures_at(data, most=2)):
+        return open_samples()
+    pixels = math.prod(first[0].shape)
+    widths = [3 * pixels] if first[0].color else [pixels, 3 * pixels]  # a later one may bring colour
+    may_fit = pixels <= LARGEST_SAMPLE if width is None else width in widths
+    if may_fit and len(first) > 1 and first[0].shape == first[1].shape:
+        with suppress(MixedSizesError):
+            dataset = open_samples()
+            if width in (None, dataset.shape[1]):
+                return dataset
+            dataset.close()
+    return None
 
 
 def default_count(width: int) -> int:
@@ -86,7 +97,7 @@ def patches_for_layer(
 def patches_for_model(images: Any, shape: tuple[int, ...], threads: int, sample: bool = False) -> Dataset:
     """For a model of patches of this shape to prepare in its own way: the images' tiles, or a `sample` of patches."""
     side, color, threads = shape[0], len(shape) == 3, min(threads, MAX_PYTHON_THREADS)
-    pictures = large_enough(pictures_at(images), side)
+    pictures = usable_pictures(pictures_at(images), side)
     if sample:
         dataset = raw_patches(pictures, side, SAMPLE_COUNT, color, 0, threads)
         dataset.notes.append(_cut_note(side))

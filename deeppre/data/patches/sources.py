@@ -13,7 +13,7 @@ import numpy as np
 
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
-from deeppre.data.images import Picture, array_picture, file_pictures, folder_pictures, is_image_shape
+from deeppre.data.images import Picture, array_picture, file_pictures, folder_pictures, is_image_shape, lost_bits_note
 from deeppre.data.memory import fits_in_memory
 from deeppre.data.patches.cutting import raw_patches
 from deeppre.data.patches.fused import prepared
@@ -68,7 +68,7 @@ def _sample(dataset: Dataset, row: int) -> np.ndarray:
     return out.reshape(dataset.sample_shape)
 
 
-def large_enough(pictures: list[Picture], side: int) -> list[Picture]:
+def usable_pictures(pictures: list[Picture], side: int) -> list[Picture]:
     """Those with room for a patch. There must be some."""
     usable = [picture for picture in pictures if min(picture.shape) >= side]
     if not usable:
@@ -77,6 +77,8 @@ def large_enough(pictures: list[Picture], side: int) -> list[Picture]:
         raise UsageError(f"No image has room for a patch of {side}x{side} pixels. {remedy}")
     if small := [picture.name for picture in pictures if min(picture.shape) < side]:
         logger.warning("Left out %d image(s) smaller than %dx%d, such as %s.", len(small), side, side, small[0])
+    if shallow := [picture.name for picture in usable if picture.loses_bits]:
+        logger.warning("%s", lost_bits_note(shallow))
     return usable
 
 
@@ -98,7 +100,7 @@ def cut_patches(
     threads: int,
 ) -> Dataset:
     """Patches that are cut and prepared as they are read. `epsilon` asks for whitening."""
-    usable = large_enough(pictures, side)
+    usable = usable_pictures(pictures, side)
     if not color and any(picture.color for picture in usable):
         logger.warning("Colour images are made grey. To keep the colours, add --color (color=True in Python).")
     width = side**2 * (3 if color else 1)
