@@ -82,7 +82,7 @@ class Stack(StackOptions, Encoder):
         require_known(options, FinetuningOptions, "finetune")
         chosen = copy.copy(self)._set(**{**self._left_for_finetuning(options), **options})
         layers, seed = self._layers(), chosen._seed()
-        with self._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:
+        with chosen._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:
             examples = Examples(dataset).split(chosen, call)
             links = [*links_up(layers), *links_down(layers)]
             network = first_network(links, layers[0].scaling, chosen, examples, seed)

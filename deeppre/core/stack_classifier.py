@@ -1,5 +1,6 @@
 """A pretrained stack with a softmax on top."""
 
+import copy
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -60,6 +61,8 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
         """A fitted stack has fixed the data's form."""
         if (given := self._fitted_stack) is None:
             return super()._training_data(X, seed)
+        if self.patch_input != "auto":
+            given = copy.copy(given)._set(patch_input=self.patch_input)
         with ExitStack() as opened:
             dataset = opened.enter_context(given._checked(X)).borrowed()
             dataset.on_close = opened.pop_all().close

@@ -1,5 +1,6 @@
 """Later data is read and prepared as the training data was."""
 
+import copy
 import pickle
 
 import h5py
@@ -103,6 +104,18 @@ def test_patches_in_another_form_are_refused_and_raw_ones_taken():
             stack.transform(wrong)
     raw = deeppre.patches(IMAGE, 4, 50, remove_mean=False, squash=False)
     np.testing.assert_array_equal(stack.transform(raw), stack.transform(np.asarray(raw)))
+
+
+def test_fine_tuning_heeds_its_own_patch_input():
+    stack = Stack([16, 5], n_iter=1, precision="float32", random_state=0).fit(deeppre.patches(IMAGE, 4, 200))
+    faint, labels = RAW / 255, np.arange(len(RAW)) % 2  # which auto refuses
+    found = []
+    for kind, rows in ("raw", faint), ("prepared", stack.preparation_.apply(faint)):
+        classifier = deeppre.StackClassifier(stack, patch_input=kind, n_iter=1, precision="float32", random_state=0)
+        tuned = copy.copy(stack).finetune(rows, patch_input=kind)
+        found.append([classifier.fit(rows, labels).coefs_[0].T, tuned.layers_[0].components_])
+    np.testing.assert_allclose(*found, atol=1e-5)
+    assert stack.patch_input == "auto"
 
 
 def test_the_first_width_settles_the_sample_axis_and_cuts_images(tmp_path):
