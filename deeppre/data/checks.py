@@ -40,4 +40,8 @@ def first_outside(dataset: Dataset, low: float, high: float, start: int = 0) -> 
             row, column = divmod(int(outside.argmax()), dataset.shape[1])
             value = "NaN" if np.isnan(rows[row, column]) else str(rows[row, column])
             return f"{dataset.name} has {value} at row {dataset.source_row(first + row)}, column {column}"
-    raise UsageError(f"{dataset.name} changed while it was being read. Run again when nothing is writing to it.")
+    raise changed_error(dataset.name)
+
+
+def changed_error(name: str) -> UsageError:
+    return UsageError(f"{name} changed while it was being read. Run again when nothing is writing to it.")

@@ -22,17 +22,16 @@ def code_budget(source: Dataset, memory: int | None = None) -> int:
 class CodeStore:
     """float32 codes: in memory if they fit `budget_bytes`, else in a temporary file that closing removes.
 
-    The default budget is a quarter of the available memory. To fill the store without a copy::
+    To fill the store without a copy::
 
         codes = store.destination(start, len(rows))
         encode(rows, out=codes)
         store.write(start, codes)
     """
 
-    def __init__(self, n_rows: int, width: int, budget_bytes: int | None = None) -> None:
+    def __init__(self, n_rows: int, width: int, budget_bytes: int) -> None:
         dtype = np.dtype(np.float32)
-        budget = available_memory() // 4 if budget_bytes is None else budget_bytes
-        self.in_memory = n_rows * width * dtype.itemsize <= budget
+        self.in_memory = n_rows * width * dtype.itemsize <= budget_bytes
         # All the codes, or the one block that is on its way to the file.
         self._codes = np.empty((n_rows if self.in_memory else 0, width), dtype)
         self._file = None if self.in_memory else TemporaryDataset((n_rows, width), dtype, NAME)

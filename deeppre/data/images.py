@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.data.checks import is_finite
+from deeppre.data.checks import changed_error, is_finite
 from deeppre.data.listing import visible_files
 from deeppre.errors import UsageError
 
@@ -43,7 +43,7 @@ class Picture:
         pixels = self.decode()
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
         if pixels.shape[:2] != self.shape:
-            raise _changed(self.name)
+            raise changed_error(self.name)
         if not is_finite(pixels):
             raise UsageError(f"{self.name} has pixels that are NaN or infinite. Replace them, or leave it out.")
         if (pixels.shape[2], pixels.dtype) == (channels, dtype):
@@ -107,7 +107,7 @@ def file_pictures(path: str | Path) -> list[Picture]:
 def _decode_again(path: str, page: int) -> np.ndarray:
     for picture in open_pictures(path, page):
         return picture.decode()
-    raise _changed(path)
+    raise changed_error(path)
 
 
 def has_image_suffix(path: str | Path) -> bool:
@@ -212,7 +212,3 @@ def _unreadable(path: str, cause: object) -> UsageError:
     return UsageError(
         f"{path} cannot be read as an image ({cause}). If it is truncated or damaged, copy it again or remove it."
     )
-
-
-def _changed(name: str) -> UsageError:
-    return UsageError(f"{name} changed while it was being read. Run again when nothing is writing to it.")

@@ -12,11 +12,12 @@ import numpy as np
 from deeppre.data import tables
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
 from deeppre.data.formats import hdf5, libsvm
-from deeppre.data.formats.choice import is_a_model
 from deeppre.data.formats.known import ARRAY_FORMATS, format_of
+from deeppre.data.formats.refusals import is_a_model
 from deeppre.data.selection import Selection
 from deeppre.data.sets import is_paths, open_set
 from deeppre.data.tables.encoding import TableEncoding
+from deeppre.data.temporary import FULL, no_room
 from deeppre.errors import UsageError
 
 # A format is a module with `recognises(path, file)`, which looks at the content, and `read(path, selection)`.
@@ -90,6 +91,8 @@ def _open_file(path: Path, selection: Selection) -> Dataset:
     except FileNotFoundError as error:
         raise UsageError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
+        if error.errno in FULL:
+            raise no_room(f"writing failed ({error.strerror})", str(path)) from error
         raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
     raise UsageError(
         f"{path} is not a {known} file. Convert it to one, for example with numpy.save. "

@@ -12,9 +12,10 @@ import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats import libsvm
-from deeppre.data.formats.choice import DamageReport, attach_labels
+from deeppre.data.formats.choice import attach_labels
 from deeppre.data.formats.folder import read_pictures
 from deeppre.data.formats.known import ARRAY_FORMATS, format_of
+from deeppre.data.formats.refusals import DamageReport
 from deeppre.data.images import Picture, file_pictures, folder_files, has_image_suffix
 from deeppre.data.joined import JoinedDataset
 from deeppre.data.selection import Selection

@@ -1,5 +1,6 @@
 """Files with no name in TMPDIR, which the system removes however the process ends."""
 
+import errno
 import math
 import os
 import shutil
@@ -12,6 +13,8 @@ import numpy as np
 from deeppre.data.memory import available_memory, fits_in_memory
 from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
+
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # which only writing can meet
 
 
 class NoRoomError(UsageError):
@@ -34,7 +37,7 @@ def temporary_file(n_bytes: int, name: str) -> IO[bytes]:
         require_room(n_bytes, name)
         return tempfile.TemporaryFile(buffering=0)
     except OSError as error:
-        raise _no_room(f"none can be made ({error.strerror})", name) from error
+        raise no_room(f"none can be made ({error.strerror})", name) from error
 
 
 def write_at(file: IO[bytes], offset: int, values: np.ndarray, name: str) -> None:
@@ -44,7 +47,7 @@ def write_at(file: IO[bytes], offset: int, values: np.ndarray, name: str) -> Non
         while remaining:
             remaining = remaining[file.write(remaining) :]
     except OSError as error:
-        raise _no_room(f"writing failed ({error.strerror})", name) from error
+        raise no_room(f"writing failed ({error.strerror})", name) from error
 
 
 def require_room(n_bytes: int, name: str) -> None:
@@ -53,7 +56,7 @@ def require_room(n_bytes: int, name: str) -> None:
     if not fits_in_memory(n_bytes) and is_in_memory():
         free = min(free, available_memory())
     if n_bytes > free:
-        raise _no_room(f"it takes {n_bytes / 1e6:,.0f} MB and only {free / 1e6:,.0f} MB are free", name)
+        raise no_room(f"it takes {n_bytes / 1e6:,.0f} MB and only {free / 1e6:,.0f} MB are free", name)
 
 
 def is_in_memory() -> bool:
@@ -66,7 +69,7 @@ def is_in_memory() -> bool:
     return False
 
 
-def _no_room(cause: str, name: str) -> NoRoomError:
+def no_room(cause: str, name: str) -> NoRoomError:
     return NoRoomError(
         f"{name} needs a temporary file in {tempfile.tempdir or 'TMPDIR'}, but {cause}. "
         "Free some space, or set TMPDIR to a folder on a larger disk."

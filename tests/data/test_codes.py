@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from deeppre import cgroups
-from deeppre.data import CodeStore, memory
+from deeppre.data import CodeStore, as_dataset, code_budget, memory
 from deeppre.errors import UsageError
 
 CODES = np.random.default_rng(0).random((25, 4), np.float32)
 
 
-@pytest.mark.parametrize(("budget", "in_memory"), [(None, True), (400, True), (399, False)])
+@pytest.mark.parametrize(("budget", "in_memory"), [(400, True), (399, False)])
 def test_codes_come_back(budget, in_memory, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with CodeStore(25, 4, budget) as store:
@@ -44,5 +44,4 @@ def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch, li
     (tmp_path / "membership").write_text(f"3:cpu:/other\n{line}\n")
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
-    with CodeStore(250, 1) as fits, CodeStore(251, 1) as spills:
-        assert fits.in_memory and not spills.in_memory
+    assert code_budget(as_dataset(CODES)) == (10_000 - 9000 + 3000) // 4

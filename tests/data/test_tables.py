@@ -3,6 +3,7 @@
 import gzip
 import sys
 import tempfile
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -244,6 +245,13 @@ def test_a_killed_process_would_leave_no_copy(tmp_path, monkeypatch):
     monkeypatch.setattr("deeppre.data.tables.meaning.counts_rows", lambda _: named.append(list(scratch.glob("*/*"))))
     np.testing.assert_array_equal(open_data(path), VALUES)
     assert named == [[]]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_not_blamed_on_the_table(read, monkeypatch):
+    monkeypatch.setattr("deeppre.data.tables.database.Database.new_file", lambda _: Path("/dev/full"))
+    with pytest.raises(UsageError, match=r"No space left.*TMPDIR"):
+        read(gzip.compress(CLEAN.encode()))
 
 
 def test_tables_of_numbers_are_read_exactly_and_without_duckdb(tmp_path, monkeypatch):

@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
-from deeppre.data.memory import available_memory, fits_in_memory
+from deeppre.data.formats.refusals import DamageReport, is_a_model, require_memory, require_possible_width
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
 MAX_ARRAYS_LISTED = 20
 EXPORTED_ARRAYS = {"units", "weights1", "bias1", "top_k"}  # of a model in .npz or .mat
-# A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
-BYTES_PER_FEATURE, WIDE = 256, 2**20
 
 
 @dataclass(frozen=True)
@@ -43,25 +41,6 @@ def loaded_dataset(values: Any, name: str, samples_last: bool) -> Dataset:
     return SparseDataset(values.T if samples_last else values, name)
 
 
-def is_a_model(path: Path, is_ours: bool = True) -> UsageError:
-    return UsageError(
-        f"{path} is a {'deeppre ' * is_ours}model, not data. Give a file of samples; MODEL comes before DATA."
-    )
-
-
-def require_memory(n_bytes: int, name: str) -> None:
-    if not fits_in_memory(n_bytes):
-        raise UsageError(
-            f"{name} claims {n_bytes / 1e6:,.0f} MB of memory, but {available_memory() / 1e6:,.0f} MB are free. "
-            "If it is not damaged, save it in parts or with fewer features."
-        )
-
-
-def require_possible_width(dataset: Dataset) -> None:
-    if dataset.shape[1] > WIDE:
-        require_memory(BYTES_PER_FEATURE * dataset.shape[1], f"{dataset.name}, with {dataset.shape[1]:,} features,")
-
-
 @dataclass(frozen=True)
 class ArrayFormat:
     """A format for `open_data`, from a module's two functions. What `entries` opens, it leaves to the ExitStack."""
@@ -84,24 +63,6 @@ class ArrayFormat:
             if len(entries) != 1:
                 raise UsageError(f"{path} holds {_listing(entries)}. Give a file with one array, of labels.")
             return _loaded(entries[0], path)
-
-
-@dataclass
-class DamageReport:
-    """Names the file in whatever error a library's parser raises within the block."""
-
-    path: Path
-    title: str
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and not isinstance(error, UsageError):
-            raise UsageError(
-                f"{self.path} cannot be read as {self.title} ({error}). If it is truncated or damaged, copy or write "
-                "it again; if a program is writing it, wait until that ends."
-            ) from error
 
 
 def _choose(path: Path, entries: list[Entry], selection: Selection, files: ExitStack) -> Dataset:

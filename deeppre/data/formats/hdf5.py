@@ -13,8 +13,9 @@ import numpy as np
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
 from deeppre.data.formats.binary import upright
-from deeppre.data.formats.choice import ArrayFormat, Entry, is_a_model, loaded_dataset, require_memory
+from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset
 from deeppre.data.formats.matlab import DTYPES as MATLAB_NUMBERS
+from deeppre.data.formats.refusals import is_a_model, require_memory
 from deeppre.data.memory import available_memory
 from deeppre.data.patches.file import stored_preparation
 from deeppre.data.raw import RawDataset

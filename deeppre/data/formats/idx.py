@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from deeppre.data.formats.binary import MOST_DEFLATED, binary_entry, require_bytes, spooled, unzipped
-from deeppre.data.formats.choice import ArrayFormat, DamageReport, Entry
+from deeppre.data.formats.choice import ArrayFormat, Entry
+from deeppre.data.formats.refusals import DamageReport
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deeppre.data.dataset import Dataset, SparseDataset
 from deeppre.data.formats.binary import unzipped
-from deeppre.data.formats.choice import DamageReport, require_memory, require_possible_width
+from deeppre.data.formats.refusals import DamageReport, require_memory, require_possible_width
 from deeppre.data.selection import Selection
 
 HEAD_BYTES = 2**16

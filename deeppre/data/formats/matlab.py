@@ -12,7 +12,8 @@ import numpy as np
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
 from deeppre.data.formats.binary import MOST_DEFLATED, converted, piece_rows, require_bytes
-from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset, require_memory
+from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset
+from deeppre.data.formats.refusals import require_memory
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {name: name for name in INTEGERS}

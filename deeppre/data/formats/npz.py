@@ -7,8 +7,9 @@ from io import BufferedReader
 from pathlib import Path
 
 from deeppre.data.formats.binary import MOST_DEFLATED, Location, binary_entry, require_bytes, spooled
-from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset, require_memory
+from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset
 from deeppre.data.formats.npy import read_header
+from deeppre.data.formats.refusals import require_memory
 
 SPARSE_PARTS = {"format", "shape", "data"}
 # What precedes a member's name, ending in the lengths of that name and of the extra field after it.
