@@ -139,8 +139,7 @@ def less_work(monkeypatch):
     for cut in cut_patches, photo_patches:
         for module in modules_with(cut.__name__):  # all are imported first, or one would keep the cap
             monkeypatch.setattr(module, cut.__name__, functools.partial(cut_fewer, cut), raising=False)
-    for module in "pretrain", "fitting":
-        monkeypatch.setattr(import_module(f"deeppre.cli.{module}"), "HELD_OUT", MOST_PATCHES // 10)
+    monkeypatch.setattr("deeppre.cli.rows.HELD_OUT", MOST_PATCHES // 10)
     monkeypatch.setattr(ablation, "LAYERS", (64, 16))
     monkeypatch.setattr(ablation, "SMALL", (32, MOST_STEPS, 10.0))
     monkeypatch.setattr(ablation, "HELD_OUT", MOST_PATCHES // 10)

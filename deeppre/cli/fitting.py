@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from deeppre.cli import flags
 from deeppre.cli.applying import source_for
 from deeppre.cli.config import config_flag, prefer_typed_length
-from deeppre.cli.output import print_facts, print_json, remark
+from deeppre.cli.output import print_facts, print_json
+from deeppre.cli.rows import hold_out, holdout_flag
 from deeppre.options import options_of, values_of
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from deeppre.cli.runs import TrainingRun
     from deeppre.data import Dataset
-
-HELD_OUT = 4096
-holdout_flag = click.option(
-    "--holdout",
-    type=click.IntRange(0),
-    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
-)
-only_flag = click.option(
-    "--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores."
-)
 
 
 def common_flags(default_out: str) -> flags.Decorator:
@@ -43,31 +32,6 @@ def model_options(given: dict[str, Any], of: type) -> dict[str, Any]:
     options = {name: given.pop(name) for name in options_of(of) if name in given}
     prefer_typed_length(options)
     return options
-
-
-def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
-    """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
-    from deeppre.data import as_dataset, split_rows
-    from deeppre.data.split import RemainingRows, labelled, spread_rows
-
-    remark(dataset.summary())
-    if only is not None:
-        dataset = labelled(dataset, only)
-        remark(f"{len(dataset)} rows have the label {only!r}.")
-    holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
-    training, rows = split_rows(dataset, holdout, seed)
-    training.notes = []  # They have just been shown.
-    if holdout:
-        remark(f"{holdout} rows are held out.")
-        numbers: np.ndarray = cast(RemainingRows, training).held
-    else:
-        remark("With no rows held out, the figures are those of training rows.")
-        numbers = spread_rows(len(dataset), min(HELD_OUT, len(dataset)), seed)
-        rows = dataset.take(numbers)
-    shown = as_dataset(rows)
-    shown.labels = None if dataset.labels is None else dataset.labels[numbers]
-    shown.encoding, shown.preparation = dataset.encoding, dataset.preparation
-    return training, shown, holdout
 
 
 def run_facts(run: TrainingRun, dataset: Dataset, held: int) -> dict[str, Any]:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
-from deeppre.cli.fitting import HELD_OUT, hold_out, holdout_flag, only_flag, run_facts
+from deeppre.cli.fitting import run_facts
 from deeppre.cli.output import print_json, print_table, remark
+from deeppre.cli.rows import hold_out, holdout_flag, only_flag, pretraining_rows
 from deeppre.engines import choose_engine
-from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from deeppre.core.stack import Stack
-    from deeppre.data import Dataset
 
 OUT = "stack.h5"
 TELLING_ROWS = 100  # on fewer, a sound model may keep no variance by chance
@@ -78,7 +76,7 @@ def pretrain(
     with shared_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
-        source, holdout = _source(data, reading, patches, color, whiten, holdout, options, run.seed)
+        source, holdout = pretraining_rows(data, reading, patches, color, whiten, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
             stack = Stack(**options)
@@ -104,50 +102,6 @@ def pretrain(
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
     took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data"
     click.echo(f"Saved {', '.join([str(run.path), *drawn])}. {took}; seed {run.seed}.")
-
-
-def _source(
-    data: tuple[str, ...],
-    reading: dict[str, Any],
-    patches: int | None,
-    color: bool,
-    whiten: bool,
-    holdout: int | None,
-    options: dict[str, Any],
-    seed: int,
-) -> tuple[Dataset, int | None]:
-    """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
-    from deeppre.data import open_data
-    from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
-    from deeppre.training.threads import thread_count
-
-    first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
-    if not data:
-        if color or whiten:
-            raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
-        return _bundled_patches(first_width, patches, spare, seed), spare
-    samples = partial(open_data, data, **reading, width=first_width)
-    if dataset := None if color or whiten else unless_cut(data, first_width, samples):
-        if not patches:
-            return dataset, holdout
-        if dataset.shape[1] == first_width:  # A config file's `patches` must not cut those up.
-            remark(f"--patches is not used, because the samples of {dataset.name} fit the layers as they are.")
-            return dataset, holdout
-        dataset.close()
-    if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
-        raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
-    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
-    cutting |= {name: reading[name] for name in ("key", "samples")}
-    return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
-
-
-def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:
-    from deeppre.data import photo_patches
-    from deeppre.data.patches.for_layer import SIDE, default_count, patch_side
-
-    side = SIDE if width is None else patch_side(width, 1)
-    remark(f"No DATA was given, so {side}x{side} patches are cut from the photographs that come with deeppre.")
-    return photo_patches(side, (count or default_count(side**2)) + holdout, seed)
 
 
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:

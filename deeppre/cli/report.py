@@ -13,8 +13,6 @@ from deeppre.cli.output import print_json, remark
 from deeppre.errors import UsageError
 from deeppre.store.names import choose_output
 
-FILTER_LINES, FILTER_COLUMNS = 6, 24
-
 
 def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}([,x][0-9]{1,9})*", text):
@@ -47,6 +45,7 @@ def report(
     """
     from deeppre.core.loading import load_model
     from deeppre.visual import save_report
+    from deeppre.visual.beside import save_filters
 
     ending = Path(out or "report.html").suffix.lower()
     if ending not in (".html", ".htm", ".png"):
@@ -60,21 +59,10 @@ def report(
         if dataset is not None:
             remark(dataset.summary())
         if ending == ".png":
-            facts = _save_filters(estimator, path, shape)
+            facts = {"pictures": [save_filters(estimator, path, shape)]}
         else:
             facts = save_report(estimator, path, dataset, title=Path(model).name, shape=shape)
     if as_json:
         print_json({"out": str(path), **facts})
     else:
         click.echo(f"Saved {path}.")
-
-
-def _save_filters(estimator: Any, path: Path, shape: list[int] | None) -> dict[str, Any]:
-    from deeppre.visual import plot_filters, shape_of
-    from deeppre.visual.canvas import save_png, sheet
-    from deeppre.visual.mosaics import is_image
-
-    figure, (ax,) = sheet(8, 2.3 if is_image(shape_of(estimator, shape)) else 5)
-    plot_filters(estimator, ax, count=FILTER_LINES * FILTER_COLUMNS, columns=FILTER_COLUMNS, shape=shape)
-    save_png(figure, path)
-    return {"pictures": [ax.get_title()]}

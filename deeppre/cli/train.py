@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.fitting import common_flags, fit_and_save, model_options, only_flag
+from deeppre.cli.fitting import common_flags, fit_and_save, model_options
+from deeppre.cli.rows import only_flag
 from deeppre.core import core_class
 from deeppre.options.gsn import GSNOptions
 from deeppre.options.networks import BackpropOptions, RecirculationOptions
@@ -28,13 +29,13 @@ _add_command(
     "backprop",
     "BackpropClassifier",
     BackpropOptions,
-    "Train a classifier with one hidden layer on DATA and its --label.",
+    "Train a classifier with one hidden layer.\n\nName the labels of DATA with --label.",
 )
 _add_command(
     "gsn",
     "GSNClassifier",
     GSNOptions,
-    "Teach pyramids of goal-seeking neurons the classes of DATA, in one pass. Name the labels with --label.",
+    "Teach pyramids of goal-seeking neurons, in one pass.\n\nName the labels of DATA with --label.",
 )
 _add_command(
     "recirculation",

@@ -91,7 +91,8 @@ class Dataset(ABC):
 
     def summary(self) -> str:
         """Its size, and then its notes, a line each."""
-        return "\n".join([f"{self.name}: {self.shape[0]} samples x {self.shape[1]} features", *self.notes])
+        samples = f"{len(self)} sample{'s' * (len(self) > 1)}"
+        return "\n".join([f"{self.name}: {samples} x {self.shape[1]} features", *self.notes])
 
     def borrowed(self) -> Self:
         """The same data, for a user who must not close it."""

@@ -1,4 +1,4 @@
-"""The pictures that lie beside a model file."""
+"""A model's pictures as files: those that lie beside its own, and its filters alone."""
 
 import itertools
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from deeppre.visual.canvas import save_png, sheet
+from deeppre.visual.mosaics import is_image, shape_of
 from deeppre.visual.weights import layers_of, plot_filters, plot_learning_curves
 
 MARK = "Drawn by deeppre beside a model file, and replaced when that is."
 FILTERS_PER_LINE = 3
+STRIP_LINES, STRIP_COLUMNS = 6, 24
 
 
 def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = False) -> list[Path]:
@@ -34,6 +36,14 @@ def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = 
         paths.append(next(path for path in _names(f"{stem}-{name}") if _may_write(path, force)))
         save_png(figure, paths[-1], MARK)
     return paths
+
+
+def save_filters(model: Any, path: Path, shape: list[int] | None) -> str:
+    """Write a wide strip of the first layer's filters, and give its title."""
+    figure, (ax,) = sheet(8, 2.3 if is_image(shape_of(model, shape)) else 5)
+    plot_filters(model, ax, count=STRIP_LINES * STRIP_COLUMNS, columns=STRIP_COLUMNS, shape=shape)
+    save_png(figure, path)
+    return str(ax.get_title())
 
 
 def _names(start: str) -> Iterator[Path]:

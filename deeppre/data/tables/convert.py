@@ -129,7 +129,7 @@ def _make_encoding(
             f"columns with --drop (drop= in Python): {table.listing(widest)}."
         )
     if categories:
-        table.notes.append(f"One-hot encoded: column {table.listing(categories)}.")
+        table.notes.append(f"One-hot encoded: column{'s' * (len(categories) > 1)} {table.listing(categories)}.")
     # Words after a run of numbers are likely the true label, whatever was given as one.
     ends_in_words = (
         features[-1] in categories and len(features) > 4 * len(categories) and features[-2] not in categories

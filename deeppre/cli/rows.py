@@ -1,0 +1,95 @@
+"""Which rows a training command learns from, and which it keeps for its closing figures."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from deeppre.cli.output import remark
+from deeppre.errors import UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from deeppre.data import Dataset
+
+HELD_OUT = 4096
+holdout_flag = click.option(
+    "--holdout",
+    type=click.IntRange(0),
+    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
+)
+only_flag = click.option(
+    "--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores."
+)
+
+
+def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
+    """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
+    from deeppre.data import as_dataset, split_rows
+    from deeppre.data.split import RemainingRows, labelled, spread_rows
+
+    remark(dataset.summary())
+    if only is not None:
+        dataset = labelled(dataset, only)
+        remark(f"{len(dataset)} rows have the label {only!r}.")
+    holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
+    training, rows = split_rows(dataset, holdout, seed)
+    training.notes = []  # They have just been shown.
+    if holdout:
+        remark(f"{holdout} rows are held out.")
+        numbers: np.ndarray = cast(RemainingRows, training).held
+    else:
+        remark("With no rows held out, the figures are those of training rows.")
+        numbers = spread_rows(len(dataset), min(HELD_OUT, len(dataset)), seed)
+        rows = dataset.take(numbers)
+    shown = as_dataset(rows)
+    shown.labels = None if dataset.labels is None else dataset.labels[numbers]
+    shown.encoding, shown.preparation = dataset.encoding, dataset.preparation
+    return training, shown, holdout
+
+
+def pretraining_rows(
+    data: tuple[str, ...],
+    reading: dict[str, Any],
+    patches: int | None,
+    color: bool,
+    whiten: bool,
+    holdout: int | None,
+    options: dict[str, Any],
+    seed: int,
+) -> tuple[Dataset, int | None]:
+    """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
+    from deeppre.data import open_data
+    from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
+    from deeppre.training.threads import thread_count
+
+    first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
+    if not data:
+        if color or whiten:
+            raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
+        return _bundled_patches(first_width, patches, spare, seed), spare
+    samples = partial(open_data, data, **reading, width=first_width)
+    if dataset := None if color or whiten else unless_cut(data, first_width, samples):
+        if not patches:
+            return dataset, holdout
+        if dataset.shape[1] == first_width:  # A config file's `patches` must not cut those up.
+            remark(f"--patches is not used, because the samples of {dataset.name} fit the layers as they are.")
+            return dataset, holdout
+        dataset.close()
+    if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
+        raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
+    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
+    cutting |= {name: reading[name] for name in ("key", "samples")}
+    return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
+
+
+def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:
+    from deeppre.data import photo_patches
+    from deeppre.data.patches.for_layer import SIDE, default_count, patch_side
+
+    side = SIDE if width is None else patch_side(width, 1)
+    remark(f"No DATA was given, so {side}x{side} patches are cut from the photographs that come with deeppre.")
+    return photo_patches(side, (count or default_count(side**2)) + holdout, seed)
