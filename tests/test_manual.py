@@ -39,6 +39,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN = ("deeppre", "mpiexec")
 ONLY_READ = ("pip", "make", "python", "module", "source", "srun", "sbatch")  # installing, benchmarks and Slurm
+HDF5_GROUPS = ("layer1/", "layer2/", "arrays/")  # they look like folders
 MOST_STEPS, MOST_PATCHES = 5, 600
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -259,12 +260,23 @@ def test_commands_that_are_only_mentioned_have_their_flags(page):
             assert all(re.search(rf'["/]{flag}["/]', script) for flag in re.findall(r"--[\w-]+", found[2])), line
 
 
+@functools.cache
+def source_paths():
+    paths = (path for folder in ("benchmarks", "configs", "deeppre", "tests") for path in (ROOT / folder).rglob("*"))
+    return [f"/{path.relative_to(ROOT).as_posix()}{'/' * path.is_dir()}" for path in paths] + ["/pyproject.toml"]
+
+
+def missing_sources(page):
+    """Pages leave out the first folders of a path. In examples, a name with no folder is a file of the reader's."""
+    named = re.findall(r"(?<![\w./-])(?:[\w-]+/)+[\w-]+\.(?:py|toml|sh)\b", page.read_text("utf-8"))
+    spans = (token.content for token in tokens(page) if token.type == "code_inline")
+    named += [span for span in spans if re.fullmatch(r"[\w-]+\.py|(?:[\w-]+/)+", span) and span not in HDF5_GROUPS]
+    return [name for name in named if not any(f"/{name}" in path for path in source_paths())]
+
+
 @every_page
 def test_named_source_files_exist(page):
-    folders = "benchmarks", "configs", "deeppre", "tests"
-    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.*")]
-    named = re.findall(r"(?<![\w./-])(?:[\w-]+/)+[\w-]+\.(?:py|toml|sh)\b", page.read_text("utf-8"))
-    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+    assert missing_sources(page) == []
 
 
 def anchors(page):
@@ -277,12 +289,25 @@ def links(page):
     return [target for target in targets if target and "://" not in target]
 
 
-@every_page
-def test_links_lead_somewhere(page):
+def dead_links(page):
     for link in links(page):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), link
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    assert list(dead_links(page)) == []
+
+
+def test_wrong_paths_and_links_are_found(tmp_path):
+    sources, targets = ["plan/rbm.py", "absent.py", "engines/absent/"], ["absent.md", "#absent", "page.md#absent"]
+    spans = (f"`{name}`" for name in [*sources, "core/rbm.py", "team.py", "native/online/", "benchmarks/"])
+    words = [*spans, *(f"[it]({target})" for target in [*targets, "page.md#a-title"])]
+    (page := tmp_path / "page.md").write_text(f"# A title\n\n{' '.join(words)}", "utf-8")
+    assert missing_sources(page) == sources and list(dead_links(page)) == targets
 
 
 def test_the_readme_lists_every_page():
