@@ -35,7 +35,7 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     from deeppre.core.stack_classifier import StackClassifier
 
     options = model_options(given, FinetuningOptions)
-    stack = Stack.of(load_model(model), model)
+    stack = Stack._of(load_model(model), model)
     stack._set(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
         del options["loss"]

@@ -21,7 +21,7 @@ from deeppre.store.names import names_like, require_free, require_no_input
 
 if TYPE_CHECKING:
     from deeppre.data import Dataset
-    from deeppre.store.checkpoint import Identity
+    from deeppre.store.identity import Identity
 
 SUFFIX = ".checkpoint"
 # The seed is compared by itself, since it may be left out.
@@ -53,7 +53,7 @@ class TrainingRun:
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
         from deeppre.core.loading import load_model
-        from deeppre.store.checkpoint import differences, identity_of
+        from deeppre.store.identity import differences, identity_of
 
         model._set(random_state=self.seed, verbose=sys.stderr.isatty())
         if self.checkpoint:
@@ -174,7 +174,7 @@ def _candidates(default: str, command: Identity, options: dict[str, Any], force:
 
 
 def _changes(origin: Identity, command: Identity, options: dict[str, Any]) -> list[str]:
-    from deeppre.store.checkpoint import differences
+    from deeppre.store.identity import differences
 
     seed = {} if options["random_state"] is None else {"--seed": options["random_state"]}
     return differences(origin["command"] | {"--seed": origin["seed"]}, command | seed)

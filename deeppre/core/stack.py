@@ -39,7 +39,7 @@ class Stack(StackOptions, Encoder):
     finetuning_: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Any, name: str) -> "Stack":
+    def _of(cls, model: Any, name: str) -> "Stack":
         """A fitted stack as it is, or a fitted layer as a stack of one."""
         if isinstance(model, Stack):
             return model
@@ -80,6 +80,8 @@ class Stack(StackOptions, Encoder):
 
         self._require_fitted()
         require_known(options, FinetuningOptions, "finetune")
+        if "scaling" in options:
+            raise UsageError("finetune keeps the scaling that the stack was pretrained with. Leave out scaling.")
         chosen = copy.copy(self)._set(**{**self._left_for_finetuning(options), **options})
         layers, seed = self._layers(), chosen._seed()
         with chosen._checked(X) as dataset, chosen._calling(seed, Examples(dataset), layers) as call:

@@ -15,7 +15,8 @@ from deeppre.data.binary import BinaryDataset
 from deeppre.engines.base import INPUT_TYPES
 from deeppre.errors import UsageError
 from deeppre.options import TrainingOptions, options_of
-from deeppre.store.checkpoint import Identity, identity_of, open_checkpoint, seed_of_run
+from deeppre.store.checkpoint import open_checkpoint, seed_of_run
+from deeppre.store.identity import Identity, identity_of
 from deeppre.training import defaults
 from deeppre.training.inference import Chain, came_from_finite_rows
 from deeppre.training.interrupts import termination_raised

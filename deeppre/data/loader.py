@@ -64,7 +64,8 @@ class Loader:
         self._memory = memory
         batch_size, most_rows = min(batch_size, len(dataset)), window_rows(dataset.shape[1])
         if memory is not None and dataset.in_place() is None:
-            memory = int(memory / largest_share(batch_size, part or WHOLE))  # what it allows for whole batches
+            share = largest_share(dataset.shape, batch_size, shuffle, part or WHOLE)
+            memory = int(memory / share)  # what it allows for whole batches
             one_window = len(dataset) <= max(most_rows, batch_size)
             if (len(dataset) if one_window else 2 * max(most_rows, batch_size)) * _row_bytes(dataset) > memory:
                 most_rows = _rows_within(memory, dataset, batch_size)

@@ -8,6 +8,9 @@ An epoch is cut into windows of whole batches, which fit in memory. A window get
 from each stretch of each lane. Each place in a batch then has a run of the window's rows, one for each batch. All
 places go through their runs by one random cycle, which each enters at a random point of its own. So the rows at any two
 places are independent, as after a shuffle, with no draw for each row.
+
+The lanes that fill an epoch's short last batch are the same in every epoch, so their rows weigh more. Where that batch
+is one of few, the data is simply shuffled, and every part keeps all of it.
 """
 
 from collections.abc import Iterator
@@ -22,6 +25,7 @@ BLOCK_VALUES = 2**16
 MAX_BLOCK_ROWS = 4096
 BLOCKS_PER_WINDOW = 256  # also the most lanes
 WINDOW_VALUES = 2**24  # bounds the window of very wide data
+FEW_BATCHES, EVEN_ROWS = 64, 4  # a short batch with this many rows for each lane draws evenly enough
 EPOCH_DRAWS = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance between epochs in the generator's period: PCG64's jump
 
 Random: TypeAlias = "np.random.Generator | None"  # None where rows keep their order
@@ -49,10 +53,16 @@ def window_rows(width: int) -> int:
     return max(1, min(WINDOW_VALUES // width, BLOCKS_PER_WINDOW * min(max(1, BLOCK_VALUES // width), MAX_BLOCK_ROWS)))
 
 
-def largest_share(batch_size: int, part: Part) -> float:
+def _would_be_lopsided(shape: tuple[int, int], batch_size: int, shuffle: bool) -> bool:
+    full, rest = divmod(shape[0], batch_size)
+    is_uneven = 0 < rest < EVEN_ROWS * min(batch_size, BLOCKS_PER_WINDOW)
+    return shuffle and is_uneven and full < FEW_BATCHES and shape[0] <= window_rows(shape[1])
+
+
+def largest_share(shape: tuple[int, int], batch_size: int, shuffle: bool, part: Part) -> float:
     """Of the rows, that any part like this one reads: it may have only some of its first and last lanes."""
     lanes = min(batch_size, BLOCKS_PER_WINDOW)
-    return min(1, (-(-lanes // part.among) + 1) / lanes)
+    return 1 if _would_be_lopsided(shape, batch_size, shuffle) else min(1, (-(-lanes // part.among) + 1) / lanes)
 
 
 class RowOrder:
@@ -68,7 +78,8 @@ class RowOrder:
         steps, most_rows = self._full + bool(self._rest), most_rows or window_rows(shape[1])
         self._n_windows = 1 if shape[0] <= most_rows else -(-steps // max(1, most_rows // size))
         self._n_lanes = lanes = min(size, BLOCKS_PER_WINDOW)
-        self._lanes = own = part.around(lanes)
+        self._plain = self._n_windows == 1 and _would_be_lopsided(shape, size, shuffle)
+        self._lanes = own = (WHOLE if self._plain else part).around(lanes)
         # The places that the part may get, in a whole batch and in the short one.
         self._places = [
             slice(own.start * n // lanes, own.stop * n // lanes) if shuffle else part.around(n)
@@ -135,6 +146,9 @@ class RowOrder:
 
     def _arrange(self, order: np.ndarray, random: Random, gaps: np.ndarray | int = 0) -> None:
         """Fill a window's `order`, with each lane's rows numbered higher by its gap. All parts draw alike."""
+        if self._plain and random:
+            order[...] = random.permutation(len(order))
+            return
         batches, rest = divmod(len(order), self._size)
         whole = order[: batches * self._size].reshape(batches, self._size)[:, self._places[0]]
         short = order[batches * self._size :][self._places[1]]

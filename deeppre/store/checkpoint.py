@@ -3,8 +3,7 @@
 import logging
 import os
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Any
 import numpy as np
 
 import deeppre
-from deeppre.data import Dataset
 from deeppre.data.formats.hdf5 import CHECKPOINT_MARK as MARK
 from deeppre.errors import UsageError
 from deeppre.store.arrays import (
@@ -29,10 +27,10 @@ from deeppre.store.arrays import (
     write_file,
 )
 from deeppre.store.atomic import require_writable
+from deeppre.store.identity import Identity, differences
 from deeppre.store.locks import claimed, real_path
 from deeppre.training.initial import draw_seed
 from deeppre.training.journal import Entry, Journal
-from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
 from deeppre.training.trainer import SIGNEDNESS
 
@@ -41,10 +39,6 @@ logger = logging.getLogger("deeppre")
 FORMAT = 1
 RESUMING = ("note", "optimizer", "optimizer_start")  # what a checkpoint holds of a `Learned`, and a model file does not
 SPENT = ("rows", "seconds", "loader_wait_seconds")
-BLOCK_VALUES, MOST_BLOCKS = 2**18, 256  # larger data is known by this many blocks, spread evenly
-
-# What decides the result. Messages show its names, but they belong to the format: one that is reworded is not compared.
-Identity = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -191,40 +185,7 @@ def open_checkpoint(
         journal.close()
 
 
-def differences(before: Identity, now: Identity) -> list[str]:
-    """What only one of them has, such as an option of a later release, is passed over."""
-    return [f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now.get(name, was) != was]
-
-
 def seed_of_run(random_state: Any, resumed: str | os.PathLike[str] | None) -> int:
     """A run that is given no seed takes that of the checkpoint which it resumes."""
     left = read_checkpoint(resumed, with_arrays=False) if random_state is None and resumed is not None else None
     return left.seed if left else draw_seed(random_state)
-
-
-def identity_of(dataset: Dataset, labels: np.ndarray | None, start: Sequence[Layer]) -> Identity:
-    """Of what a call is given."""
-    marks = [] if labels is None else [labels.astype(str) if labels.dtype == object else labels]
-    return _data_identity(dataset) | {
-        "the checksum of the labels": _checksum(marks),
-        "the checksum of the first weights": _checksum(layer.weights for layer in start),
-    }
-
-
-def _checksum(arrays: Iterable[np.ndarray]) -> str:
-    total = 0
-    for values in arrays:
-        total = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
-    return f"{total:08x}"
-
-
-def _data_identity(dataset: Dataset) -> Identity:
-    """Rows are added up as whole numbers first, which is many times faster than a checksum of every byte."""
-    n_rows, width = dataset.shape
-    height = max(1, BLOCK_VALUES // width)
-    starts = np.arange(0, n_rows, height)
-    starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), MOST_BLOCKS)).round().astype(int)]
-    whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
-    blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
-    sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
-    return {"the data's shape": f"{n_rows} x {width}", "the checksum of the data": _checksum(sums)}

@@ -29,8 +29,7 @@ def require_rbms(layers: Sequence[Layer]) -> None:
 
 def require_counts(**counts: int) -> None:
     for name, count in counts.items():
-        if not COUNT.accepts(count):
-            raise UsageError(f"{name} must be {COUNT.wording}, not {count!r}.")
+        COUNT.require(count, name)
 
 
 def base_bias(layer: Layer) -> np.ndarray:

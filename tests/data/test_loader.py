@@ -108,17 +108,27 @@ def test_every_stretch_of_an_epoch_has_its_share_of_each_class(batch_size):
         assert abs((stretch < 50_125).mean() - 0.5) < 0.1
 
 
-@pytest.mark.parametrize(("n_rows", "batch_size"), [(23, 5), (7, 5), (1499, 300)])
-def test_any_row_may_be_in_any_batch_and_meet_any_row_of_another_lane(n_rows, batch_size):
-    orders = np.array(list(RowOrder((n_rows, 4), batch_size, True).wholes(0, range(600))))
-    batches = orders.argsort(1) // batch_size  # of each row, in each epoch
+def batches_of_rows(n_rows, batch_size, epochs):
+    """(epochs, rows)"""
+    return np.array(list(RowOrder((n_rows, 4), batch_size, True).wholes(0, range(epochs)))).argsort(1) // batch_size
+
+
+@pytest.mark.parametrize(("n_rows", "batch_size"), [(25, 5), (7, 5), (323, 5), (1500, 300), (3100, 2000)])
+def test_any_row_may_be_in_any_whole_batch(n_rows, batch_size):
+    batches = batches_of_rows(n_rows, batch_size, 1200)
     for batch in range(n_rows // batch_size):
         assert (batches == batch).any(0).all()
-    if (
-        n_rows == 23
-    ):  # the first lane has rows 0 to 3, the second 4 to 8 with one for the short batch, the last 18 to 22
-        assert (batches[:, 4:9] == 4).mean(0) == pytest.approx(1 / 5, abs=0.06)
-        assert (batches[:, :4, None] == batches[:, None, 18:]).mean(0) == pytest.approx(1 / 5, abs=0.06)
+
+
+def test_rows_of_different_lanes_meet_by_chance():
+    batches = batches_of_rows(25, 5, 600)
+    assert (batches[:, :5, None] == batches[:, None, 20:]).mean(0) == pytest.approx(1 / 5, abs=0.06)
+
+
+@pytest.mark.parametrize(("n_rows", "batch_size"), [(17, 16), (23, 5), (150, 128)])
+def test_no_row_is_favoured_by_a_short_batch_that_is_one_of_few(n_rows, batch_size):
+    in_short = batches_of_rows(n_rows, batch_size, 2000) == n_rows // batch_size
+    assert in_short.mean(0) == pytest.approx(n_rows % batch_size / n_rows, abs=0.04)
 
 
 @pytest.mark.parametrize("n_rows", [13, 11, 3])

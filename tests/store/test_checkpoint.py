@@ -20,6 +20,7 @@ from deeppre.data import as_dataset
 from deeppre.engines import engine_class
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
+from deeppre.store.identity import identity_of
 from deeppre.training import loop, self_check
 from deeppre.training.trainer import Trainer
 
@@ -336,5 +337,5 @@ def test_so_does_a_commands(tmp_path, monkeypatch):
 def test_large_data_has_the_checksums_of_format_1():
     rows = np.resize(np.arange(251, dtype=np.uint8), (2**16 + 999, 2**10))  # more blocks than are read
     labels = np.array(["a", "bé"], object)[rows[:, 0] % 2]
-    identity = checkpoint.identity_of(as_dataset(rows), labels, deeppre.load(FORMAT_1.with_suffix(".h5"))._layers())
+    identity = identity_of(as_dataset(rows), labels, deeppre.load(FORMAT_1.with_suffix(".h5"))._layers())
     assert list(identity.values()) == ["66535 x 1024", "93727771", "067ac86d", "6ccaf62c"]

@@ -1,0 +1,48 @@
+"""What a call was given, in few words, so that a checkpoint or a model file is known as that call's."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from deeppre.data import Dataset
+from deeppre.training.layer import Layer
+
+BLOCK_VALUES, MOST_BLOCKS = 2**18, 256  # larger data is known by this many blocks, spread evenly
+
+# What decides the result. Messages show its names, but they belong to the format: one that is reworded is not compared.
+Identity = dict[str, Any]
+
+
+def differences(before: Identity, now: Identity) -> list[str]:
+    """What only one of them has, such as an option of a later release, is passed over."""
+    return [f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now.get(name, was) != was]
+
+
+def identity_of(dataset: Dataset, labels: np.ndarray | None, start: Sequence[Layer]) -> Identity:
+    """Of what a call is given."""
+    marks = [] if labels is None else [labels.astype(str) if labels.dtype == object else labels]
+    return _data_identity(dataset) | {
+        "the checksum of the labels": _checksum(marks),
+        "the checksum of the first weights": _checksum(layer.weights for layer in start),
+    }
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> str:
+    total = 0
+    for values in arrays:
+        total = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
+    return f"{total:08x}"
+
+
+def _data_identity(dataset: Dataset) -> Identity:
+    """Rows are added up as whole numbers first, which is many times faster than a checksum of every byte."""
+    n_rows, width = dataset.shape
+    height = max(1, BLOCK_VALUES // width)
+    starts = np.arange(0, n_rows, height)
+    starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), MOST_BLOCKS)).round().astype(int)]
+    whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
+    blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
+    sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
+    return {"the data's shape": f"{n_rows} x {width}", "the checksum of the data": _checksum(sums)}
