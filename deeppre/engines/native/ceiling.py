@@ -22,7 +22,7 @@ def ceiling(precision: str, threads: int) -> float:
     isa = chosen()
     if isa.multipliers[precision].by_library:
         raise UsageError("MKL's products have no register tile to measure. Unset DEEPPRE_ISA.")
-    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(product_routine(isa, precision))
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(product_routine(isa, precision))
     rows, stride = isa.rows_in_tile(precision), DEPTH * isa.lanes * 4
     memory = allocate(
         {"operands": isa.tile_vectors * stride} | dict.fromkeys(range(threads), isa.panel * isa.lanes * 4)
@@ -31,7 +31,7 @@ def ceiling(precision: str, threads: int) -> float:
     record = np.array([head.get(name, 0) for name in PRODUCT] + [address(memory["operands"])] * (2 * TERMS))
 
     def multiply(thread: int) -> None:
-        routine(address(record), 0, rows, 0, isa.panel, address(memory[thread]), isa.lanes**2 * 4)
+        routine(address(record), 0, rows, 0, isa.panel, address(memory[thread]), isa.lanes**2 * 4, rows, isa.panel)
 
     seconds = []
     with ThreadPoolExecutor(threads) as pool:

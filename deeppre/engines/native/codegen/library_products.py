@@ -1,7 +1,8 @@
 """8-bit products through MKL, which has AMX's tile instructions. Each thread calls it alone, for its own block."""
 
 from deeppre.engines.mkl.library import PLAIN, ROW_MAJOR, TRANSPOSED
-from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, Code, Module
+from deeppre.engines.native.codegen.builder import F32, I8, I32, POINTER, Code, Module
+from deeppre.engines.native.codegen.products import PRODUCT_PARAMETERS
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT
 
@@ -12,8 +13,8 @@ _ONE_OFFSET = 173  # CBLAS's flag for one offset on all of the result
 def write_library_product(module: Module, isa: InstructionSet) -> None:
     """The same `product` as `write_product` gives, on row-major bytes. Whole-number sums are exact, so it is as
     independent of the threads."""
-    code = Code(module, "product", [POINTER, I64, I64, I64, I64, POINTER, I64], isa.lanes)
-    record, top, bottom, left, right, out, out_stride = code.arguments
+    code = Code(module, "product", PRODUCT_PARAMETERS, isa.lanes)
+    record, top, bottom, left, right, out, out_stride, *_ = code.arguments
     field = {name: record.word(n) for n, name in enumerate(PRODUCT)}
     depth, left_stride, right_stride = field["depth"], field["left_stride"], field["right_stride"]
     left_turned, right_turned = 1 - field["left_summed"], field["right_summed"]

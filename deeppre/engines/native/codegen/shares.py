@@ -1,6 +1,7 @@
 """A product that is split along the batch: computing the share of each run of rows, and adding the shares up."""
 
 from deeppre.engines.native.codegen.builder import I64, POINTER, WORD, Cell, Code, Module, Value
+from deeppre.engines.native.codegen.products import PRODUCT_PARAMETERS
 from deeppre.engines.native.codegen.stages import KERNEL_PARAMETERS, ROWS_AT_ONCE
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT, SHARES, TASK
@@ -23,14 +24,14 @@ def write_multiply_shares(module: Module, isa: InstructionSet) -> None:
             shares["address"] + number * shares["share_bytes"],
         )
         whole = zero, shares["height"], zero, shares["width"]
-        code.call(record.word(PRODUCT.index("routine")), record, *whole, out, shares["stride"])
+        code.call(record.word(PRODUCT.index("routine")), record, *whole, out, shares["stride"], *whole[1::2])
     code.finish()
 
 
 def write_add_shares(module: Module, isa: InstructionSet) -> None:
     """It stands in for the product's routine, and so fills `out[vector][row][lane]` for a block."""
-    code = Code(module, "add_shares", [POINTER, I64, I64, I64, I64, POINTER, I64], isa.lanes)
-    record, top, bottom, left, right, out, out_stride = code.arguments
+    code = Code(module, "add_shares", PRODUCT_PARAMETERS, isa.lanes)
+    record, top, bottom, left, right, out, out_stride, *_ = code.arguments
     shares, size = _fields(record), 4 * isa.lanes
     with code.loop(left, right, isa.lanes) as column, code.loop(top, bottom, ROWS_AT_ONCE) as row:
         corner = shares["address"] + column // isa.lanes * shares["stride"] + row * size

@@ -162,7 +162,8 @@ class _MatrixKernel(_Kernel):
             bottom, right = (top + height).at_most(self.bottom), (left + width).at_most(self.right)
             for node, out in sums.items():
                 record = self.record((node, "product"))
-                code.call(record.word(PRODUCT.index("routine")), record, top, bottom, left, right, out, stride)
+                routine = record.word(PRODUCT.index("routine"))
+                code.call(routine, record, top, bottom, left, right, out, stride, self.bottom, self.right)
             with code.loop(left, right, isa.panel) as column, code.loop(top, bottom, isa.lanes) as row:
                 corner = (row - top) * self.vector_bytes
 
