@@ -9,13 +9,14 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import click
-from harness import Contenders, print_table, seconds, set_environment
+from harness import PAUSE, Contenders, print_table, seconds, set_environment
 
 import deeppre
 
@@ -38,6 +39,7 @@ def build_caller(root, is_ours):
 
     def turn(feature, size):
         calls = CALLS[feature](inputs_of(root, size))
+        time.sleep(PAUSE / 2)  # setting up may have left BLAS's threads spinning
         return min((best_time(call), who) for who, call in calls.items() if (who == "deeppre") == is_ours)
 
     return turn
@@ -81,8 +83,8 @@ def time_jobs(root, jobs, sizes, rounds):
                 yield feature, size, "cold", cold, theirs, job.peer
 
 
-def in_words(time):
-    return f"{time:.2f} s" if time >= 1 else f"{time * 1e3:.3g} ms"
+def in_words(span):
+    return f"{span:.2f} s" if span >= 1 else f"{span * 1e3:.3g} ms"
 
 
 @click.command(help=__doc__)

@@ -212,9 +212,9 @@ def finetune(given):
     return rebuilders(given, lambda rows: copy.copy(stack).finetune(rows), (hidden, hidden // 2, hidden))
 
 
-def lbfgs(given):
-    ours = deeppre.SparseAutoencoder(given.size.hidden, optimizer="lbfgs", n_iter=2, random_state=0)
-    return rebuilders(given, ours.fit, (given.size.hidden,), solver="lbfgs", max_iter=2)
+def lbfgs(given, iterations):
+    ours = deeppre.SparseAutoencoder(given.size.hidden, optimizer="lbfgs", n_iter=iterations, random_state=0)
+    return rebuilders(given, ours.fit, (given.size.hidden,), solver="lbfgs", max_iter=iterations)
 
 
 def recirculation(given):
@@ -308,7 +308,8 @@ CALLS = {
     "whitened patches": cutter({"whiten": True, "squash": False}, whitened),
     "fit RBM": fit_rbm,
     "fit autoencoder": fit_autoencoder,
-    "fit by L-BFGS": lbfgs,
+    "2 iterations of L-BFGS": partial(lbfgs, iterations=2),
+    "20 iterations of L-BFGS": partial(lbfgs, iterations=20),
     "grid search": grid_search,
     "partial_fit of a batch": partial_fit,
     "transform": transform,
