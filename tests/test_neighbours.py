@@ -83,7 +83,7 @@ def test_fits_that_overlap_give_blas_its_threads_back():
     with threadpool_limits(2, "blas"):
         before, first, second = threadpool_info(), one_blas_thread(), one_blas_thread()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} == {1}
+        assert {pool["num_threads"] for pool in threadpool_info() if pool["internal_api"] == "openblas"} == {1}
         second.__exit__(None, None, None)
         assert threadpool_info() == before
 

@@ -7,6 +7,7 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.fitting import common_flags, fit_and_save, model_options
 from deeppre.errors import UsageError
+from deeppre.options import options_of
 from deeppre.options.layers import FinetuningOptions
 from deeppre.options.networks import StackClassifierOptions
 
@@ -38,7 +39,8 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     stack = Stack._of(load_model(model), model)
     stack._set(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
-        del options["loss"]
+        if options.pop("loss") != options_of(FinetuningOptions)["loss"].default:
+            raise UsageError("--loss is for rebuilding the input; a classifier minimises cross-entropy. Leave it out.")
         classifier = StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
         fit_and_save(classifier, OUT, **given, start=(model, stack))
         return

@@ -11,6 +11,7 @@ import numpy as np
 
 from deeppre.data import Scaling
 from deeppre.errors import HealthWarning
+from deeppre.options import FULL_BATCH
 from deeppre.training.defaults import FAINTEST
 from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
@@ -100,9 +101,12 @@ def _is_cleared(result: Learned, variance: float) -> bool:
 def _remedy(task: Task, result: Learned) -> str:
     given = {name.replace("_", " "): task.settings.get(name) for name in ("weight_decay", "sparsity_weight")}
     penalties = " or ".join(f"{name} (now {value:.3g})" for name, value in given.items() if value)
-    return f"Try more steps (now {result.steps}), another learning rate (now {task.settings['learning_rate']:g})" + (
-        f", or a lower {penalties}." if penalties else "."
+    rate = (
+        ""
+        if task.recipe.optimizer in FULL_BATCH
+        else f", another learning rate (now {task.settings['learning_rate']:g})"
     )
+    return f"Try more steps (now {result.steps}){rate}" + (f", or a lower {penalties}." if penalties else ".")
 
 
 def _sample(task: Task, examples: Examples) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ from deeppre.training.variants import hidden_units
 RANDOM_STATE = options_of(CommonOptions)["random_state"]
 GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
 RBM_ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions
-MEAN_MARGIN = 1e-3  # keeps the logit of an empty column finite
+LOGIT_MARGIN = 1e-3  # keeps the logit of an empty column finite
 
 
 def draw_seed(random_state: Any) -> int:
@@ -77,5 +77,5 @@ def _uniform(of_rows: np.ndarray, of_columns: np.ndarray, limit: float, threads:
 
 
 def logit(mean: np.ndarray) -> np.ndarray:
-    mean = mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    mean = mean.clip(LOGIT_MARGIN, 1 - LOGIT_MARGIN)
     return np.log(mean / (1 - mean))

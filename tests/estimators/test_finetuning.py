@@ -47,6 +47,8 @@ def test_finetuning_rebuilds_new_rows_better_and_is_saved(stack, options, tmp_pa
     assert (loaded.score(NEW_X), loaded.finetuning_) == (stack.score(NEW_X), stack.finetuning_)
     with pytest.raises(UsageError, match="fine-tuned together"):
         loaded.partial_fit(X)
+    with pytest.raises(UsageError, match="keeps the scaling"):
+        loaded.finetune(X, scaling="none")
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
