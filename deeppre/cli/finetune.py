@@ -7,7 +7,6 @@ import click
 from deeppre.cli import flags
 from deeppre.cli.fitting import common_flags, fit_and_save, model_options
 from deeppre.errors import UsageError
-from deeppre.options import options_of
 from deeppre.options.layers import FinetuningOptions
 from deeppre.options.networks import StackClassifierOptions
 
@@ -39,7 +38,8 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     stack = Stack._of(load_model(model), model)
     stack._set(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
-        if options.pop("loss") != options_of(FinetuningOptions)["loss"].default:
+        del options["loss"]  # a config file may have it for pretraining
+        if click.get_current_context().get_parameter_source("loss") is click.core.ParameterSource.COMMANDLINE:
             raise UsageError("--loss is for rebuilding the input; a classifier minimises cross-entropy. Leave it out.")
         classifier = StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
         fit_and_save(classifier, OUT, **given, start=(model, stack))

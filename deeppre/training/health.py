@@ -101,11 +101,8 @@ def _is_cleared(result: Learned, variance: float) -> bool:
 def _remedy(task: Task, result: Learned) -> str:
     given = {name.replace("_", " "): task.settings.get(name) for name in ("weight_decay", "sparsity_weight")}
     penalties = " or ".join(f"{name} (now {value:.3g})" for name, value in given.items() if value)
-    rate = (
-        ""
-        if task.recipe.optimizer in FULL_BATCH
-        else f", another learning rate (now {task.settings['learning_rate']:g})"
-    )
+    rate = f", another learning rate (now {task.settings['learning_rate']:g})"
+    rate *= task.recipe.optimizer not in FULL_BATCH
     return f"Try more steps (now {result.steps}){rate}" + (f", or a lower {penalties}." if penalties else ".")
 
 
