@@ -35,4 +35,5 @@ assert chosen().name == '$2', f'a $1 gets {chosen().name}, not $2'"
 
 expect_choice cortex-a72 neon
 expect_choice neoverse-n1 neon-dot
-python_on neoverse-n1 -m pytest tests/engines/native/test_{instruction_sets,threads}.py "$@"
+# The test of leaks starts a new Python, which an emulated one cannot do.
+python_on neoverse-n1 -m pytest tests/engines/native/test_{instruction_sets,threads}.py -k "not leak" "$@"
