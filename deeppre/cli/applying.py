@@ -75,6 +75,7 @@ def opened_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sam
 def applied(
     default_out: str,
     method: str,
+    as_json: bool,
     model: str,
     data: Sequence[str],
     reading: dict[str, Any],
@@ -89,7 +90,7 @@ def applied(
     estimator = loaded(model, method, options)
     with opened_for(estimator, data, reading) as dataset:
         facts: dict[str, Any] = {"samples": len(dataset)}
-        if estimator.preparation_:
+        if as_json and estimator.preparation_:  # the grids take another look at every image
             from deeppre.data.patches.for_layer import tile_grids
 
             if grids := tile_grids(data, estimator.sample_shape_[0]):

@@ -21,7 +21,7 @@ def encode(as_json: bool, **given: Any) -> None:
 
     from deeppre.store.atomic import replacing
 
-    with applied("codes.npy", "transform", **given) as (estimator, dataset, path, facts):
+    with applied("codes.npy", "transform", as_json, **given) as (estimator, dataset, path, facts):
         chain = estimator._chain(downwards=False)
         choose_engine(estimator.engine, chain.precision)
         estimator._warn_of_other_units(dataset)

@@ -14,7 +14,7 @@ from deeppre.errors import UsageError
 @click.option("--probabilities", is_flag=True, help="Write each row's chance of each class, in their sorted order.")
 def predict(probabilities: bool, as_json: bool, **given: Any) -> None:
     """Write the class that MODEL gives each row of DATA."""
-    with applied("predictions.npy", "predict", **given) as (estimator, dataset, path, facts):
+    with applied("predictions.npy", "predict", as_json, **given) as (estimator, dataset, path, facts):
         if probabilities and not estimator._offers("predict_proba"):
             raise UsageError(f"{given['model']} gives no probabilities. Leave out --probabilities.")
         values = estimator.predict_proba(dataset) if probabilities else estimator.predict(dataset)

@@ -15,7 +15,7 @@ def score(as_json: bool, **given: Any) -> None:
 
     It is the row's squared error when MODEL rebuilds it from its codes.
     """
-    with applied("scores.npy", "reconstruction_error", **given) as (estimator, dataset, path, facts):
+    with applied("scores.npy", "reconstruction_error", as_json, **given) as (estimator, dataset, path, facts):
         errors = estimator.reconstruction_error(dataset)
     save_array(path, errors)
     facts |= {"mean": float(errors.mean()), "max": float(errors.max())}

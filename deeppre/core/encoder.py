@@ -8,6 +8,7 @@ from deeppre.core.trained import Trained
 from deeppre.data import Dataset, as_dataset
 from deeppre.errors import UsageError
 from deeppre.training.inference import Chain
+from deeppre.training.layer import Layer
 from deeppre.training.scoring import RowScores
 from deeppre.training.task import Call, Examples
 from deeppre.training.threads import thread_count
@@ -93,3 +94,15 @@ class Encoder(Trained):
     def _n_features_out(self) -> int:
         self._require_fitted()
         return int(self._layers()[-1].weights.shape[1])
+
+
+class OneLayerEncoder(Encoder):
+    _layer: Layer
+
+    @property
+    def _progress(self) -> Layer:
+        self._require_fitted()
+        return self._layer
+
+    def _layers(self) -> tuple[Layer, ...]:
+        return (self._layer,)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.core.encoder import Encoder
+from deeppre.core.encoder import OneLayerEncoder
 from deeppre.core.trained import read_only
 from deeppre.data import Dataset, choose_scaling
 from deeppre.data.binary import BinaryDataset
@@ -47,12 +47,10 @@ class Parameter:
         estimator._adopt(replace(layer, variables={**layer.parameters, self.variable: values}, optimizer=""))
 
 
-class LayerEstimator(LayerOptions, Encoder):
+class LayerEstimator(LayerOptions, OneLayerEncoder):
     components_ = Parameter("weights", transposed=True)
     intercept_hidden_ = Parameter("hidden_bias")
     intercept_visible_ = Parameter("visible_bias")
-
-    _layer: Layer
 
     @property
     def visible_units_(self) -> str:
@@ -62,14 +60,6 @@ class LayerEstimator(LayerOptions, Encoder):
     @property
     def hidden_units_(self) -> str:
         return self._progress.hidden_units
-
-    @property
-    def _progress(self) -> Layer:
-        self._require_fitted()
-        return self._layer
-
-    def _layers(self) -> tuple[Layer, ...]:
-        return (self._layer,)
 
     def _train(self, dataset: Dataset, fresh: bool, call: Call, depth: int = 0, seed: int | None = None) -> None:
         """In a stack a layer has a `depth` and a `seed` of its own."""

@@ -98,8 +98,7 @@ def patches(
 def _require_valid(size: int, count: int, epsilon: float, squash: bool, dtype: str) -> None:
     if not COUNT.accepts(size) or size < 2:
         raise UsageError(f"size must be a whole number of at least 2, not {size!r}.")
-    if not COUNT.accepts(count):
-        raise UsageError(f"count must be {COUNT.wording}, not {count!r}.")
+    COUNT.require(count, "count")
     if not 0 < epsilon < math.inf:
         raise UsageError(f"epsilon must be a number above 0, not {epsilon!r}.")
     if dtype not in DTYPES:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.core.encoder import Encoder
+from deeppre.core.encoder import OneLayerEncoder
 from deeppre.core.trained import read_only
 from deeppre.data import Dataset, choose_scaling
 from deeppre.errors import UsageError
@@ -13,7 +13,6 @@ from deeppre.options.networks import RecirculationOptions
 from deeppre.store.model_file import SavedModel
 from deeppre.training.fitting import train
 from deeppre.training.initial import logit
-from deeppre.training.layer import Layer
 from deeppre.training.learned import Learned
 from deeppre.training.links import links_down, links_up, random_link
 from deeppre.training.network import Habits, Network, first_network, network_task
@@ -25,8 +24,7 @@ ROWS_PER_COLUMN, FEWEST_ROWS = 20, 400  # fewer rows for each column lower the r
 HABITS = Habits(adam_rate=0.2, steps=3000, most_epochs=3000, whole_batches=True)
 
 
-class RecirculationNetwork(RecirculationOptions, Encoder):
-    _layer: Layer
+class RecirculationNetwork(RecirculationOptions, OneLayerEncoder):
     _learned: Learned  # a `Network`, unless the model was loaded
 
     @property
@@ -40,14 +38,6 @@ class RecirculationNetwork(RecirculationOptions, Encoder):
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus `reconstruction_error`: as in scikit-learn's outlier detectors, the lower, the more anomalous."""
         return -self.reconstruction_error(X)
-
-    @property
-    def _progress(self) -> Layer:
-        self._require_fitted()
-        return self._layer
-
-    def _layers(self) -> tuple[Layer, ...]:
-        return (self._layer,)
 
     def _train(self, dataset: Dataset, fresh: bool, call: Call) -> None:
         examples, shape = Examples(dataset).split(self, call), (dataset.shape[1], int(self.n_components))

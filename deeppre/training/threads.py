@@ -1,10 +1,10 @@
 """How many threads a job may use, and the host's own passes over large arrays."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
+from deeppre.data.pool import mapped
 from deeppre.parts import Part
 
 BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
@@ -24,9 +24,6 @@ def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], thre
     """Call `function` on each block of a matrix's rows. The blocks depend on the shape alone."""
     height = max(1, BLOCK_VALUES // shape[1])
     blocks = [slice(start, start + height) for start in range(0, shape[0], height)]
-    threads = min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD)
-    if threads <= 1:
-        return list(map(function, blocks))
-    shares = (blocks[Part(n, threads).of(len(blocks))] for n in range(threads))
-    with ThreadPoolExecutor(threads, "deeppre-blocks") as pool:
-        return [result for share in pool.map(lambda share: list(map(function, share)), shares) for result in share]
+    threads = max(1, min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD))
+    shares = [blocks[Part(n, threads).of(len(blocks))] for n in range(threads)]
+    return [result for share in mapped(lambda share: list(map(function, share)), shares, threads) for result in share]
