@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,12 +50,19 @@ def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
 
 
 def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sample: bool = False) -> Dataset:
-    """The data as it is stored; or, for a model of patches, whole images' tiles or a `sample` of their patches."""
-    from deeppre.data import open_data
+    """The data in the form of the model's training data. Whole images give tiles, or a `sample` of patches."""
+    from deeppre.data.inputs import conform
+    from deeppre.training.threads import thread_count
 
-    as_stored = partial(open_data, data, **reading, width=estimator.n_features_in_, encoding=estimator.encoding_)
-    source: Dataset = estimator._opened(data, as_stored, sample)
-    return source
+    return conform(
+        data,
+        estimator._schema,
+        type(estimator).__name__,
+        patch_input=estimator.patch_input,
+        threads=thread_count(estimator.n_jobs),
+        reading=reading,
+        sample_patches=sample,
+    )
 
 
 @contextmanager
@@ -66,8 +72,6 @@ def opened_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sam
         remark(source.summary())
         source.notes = []  # They have just been shown.
         with estimator._checked(source) as dataset:
-            if dataset.preparation and not source.preparation:
-                remark("These are taken as raw patches, and prepared as in training.")
             yield dataset
 
 

@@ -78,14 +78,14 @@ def _inspect_images(files: tuple[str, ...], as_json: bool) -> bool:
 
 def _inspect_data(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:
     from deeppre.cpus import available_cpus
-    from deeppre.data import Intake, choose_scaling, measure, open_data
+    from deeppre.data import InputSchema, choose_scaling, measure, open_data
 
     with open_data(files, **reading) as dataset:
         n_rows, width = dataset.shape
         (remark if as_json else click.echo)(dataset.summary())
         statistics = measure(dataset, available_cpus())
         facts = {
-            **summary.input_form(Intake.of(dataset)),
+            **summary.input_form(InputSchema.of(dataset)),
             "dtype": str(dataset.dtype),
             "min": float(statistics.low.min()),
             "max": float(statistics.high.max()),

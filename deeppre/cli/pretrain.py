@@ -83,7 +83,7 @@ def pretrain(
             stack = run.fitted(stack, training, stack.fit)
             layers = _results(stack, shown.read(0, len(shown)))
     drawn = [str(path) for path in save_pictures(stack, run.path)] if pictures and run.writes else []
-    if stack._intake.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
+    if stack._schema.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
         remark("On whitened patches these filters look like noise. For edges, use --top-k 8 or leave out --whiten.")
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
     if useless and len(shown) >= TELLING_ROWS and not run.warnings:  # though each layer alone learned something

@@ -6,6 +6,7 @@ import numpy as np
 
 from deeppre.core.trained import Trained
 from deeppre.data import Dataset, as_dataset
+from deeppre.data.inputs import samples_or_patches
 from deeppre.errors import UsageError
 from deeppre.training.inference import Chain
 from deeppre.training.layer import Layer
@@ -73,17 +74,13 @@ class Encoder(Trained):
         return None
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
-        from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
-
-        width = self._input_width
-        if (dataset := unless_cut(X, width, lambda: as_dataset(X, width=width))) is None:
-            dataset = patches_for_layer(X, width, seed, thread_count(self.n_jobs))
+        dataset = samples_or_patches(X, self._input_width, seed, thread_count(self.n_jobs))
         self._announce(X, dataset)
         return dataset
 
     def _in_raw_units(self, rows: np.ndarray) -> np.ndarray:
         """Undo the patches' preparation, in place where the rows' type allows it."""
-        if (preparation := self._intake.preparation) is None or self.patch_input == "prepared":
+        if (preparation := self._schema.preparation) is None or self.patch_input == "prepared":
             return rows
         rows, step = rows.astype(np.result_type(rows, np.float32), copy=False), -(-(2**22) // rows.shape[1])
         for first in range(0, len(rows), step):

@@ -98,6 +98,6 @@ class GSNClassifier(GSNOptions, Classifier):
         arrays = dict(saved.arrays)
         self.class_count_, self._early = arrays.pop("class_count").reshape(len(self.classes_)), None
         self.pyramids_ = Pyramids(**arrays)
-        if not self.pyramids_.fits(int(np.prod(saved.intake.sample_shape)), len(self.classes_)):
+        if not self.pyramids_.fits(int(np.prod(saved.schema.sample_shape)), len(self.classes_)):
             raise ValueError("its pyramids do not fit together")
         self._fitted()

@@ -25,7 +25,7 @@ def load_model(path: str | os.PathLike[str], class_named: Callable[[str], Any] =
         raise UsageError(f"{path} uses {error}, which this release does not have. Upgrade deeppre.") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
-    model._remember(saved.intake)
+    model._remember(saved.schema)
     if saved.feature_names is not None:
         model.feature_names_in_ = np.array(saved.feature_names, object)
     return model

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from deeppre.core import core_class
-from deeppre.data import Dataset, Intake, PatchPreparation, TableEncoding, as_dataset
+from deeppre.data import Dataset, InputSchema, PatchPreparation, TableEncoding, as_dataset
+from deeppre.data.inputs import conform
 from deeppre.data.order import window_rows
 from deeppre.data.sets import is_paths
 from deeppre.data.unpacking import unpacked_if_it_pays
-from deeppre.errors import UsageError
 from deeppre.options import CommonOptions, options_of
 from deeppre.store.model_file import SavedModel, write_model
 from deeppre.training.layer import Layer
@@ -36,7 +36,7 @@ class Derived(dict[Any, Any]):
 class Model(CommonOptions):
     n_features_in_: int
     _derived: Derived
-    _intake: Intake
+    _schema: InputSchema
 
     # `estimators.protocol.Estimator` answers these five as scikit-learn would.
 
@@ -72,19 +72,19 @@ class Model(CommonOptions):
     def sample_shape_(self) -> tuple[int, ...]:
         """The shape of a training sample before it was flattened."""
         self._require_fitted()
-        return self._intake.sample_shape
+        return self._schema.sample_shape
 
     @property
     def encoding_(self) -> TableEncoding | None:
         """How the training table's columns became features."""
         self._require_fitted()
-        return self._intake.encoding
+        return self._schema.encoding
 
     @property
     def preparation_(self) -> PatchPreparation | None:
         """What had been done to the training patches."""
         self._require_fitted()
-        return self._intake.preparation
+        return self._schema.preparation
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one HDF5 file, which `deeppre.load` reads. A file at `path` is replaced, atomically."""
@@ -106,7 +106,7 @@ class Model(CommonOptions):
         self.check_options()
         names = getattr(self, "feature_names_in_", None)
         names = None if names is None else list(names)
-        return SavedModel(self._description(), self._layers(), names, self._intake, *self._extras())
+        return SavedModel(self._description(), self._layers(), names, self._schema, *self._extras())
 
     def _layers(self) -> tuple[Layer, ...]:
         """The trained layers, bottom first."""
@@ -148,7 +148,7 @@ class Model(CommonOptions):
                         self.__dict__.pop("feature_names_in_", None)
                         if names is not None:
                             self.feature_names_in_ = names
-                    self._remember(self._intake_of(dataset) if fresh else self._intake)
+                    self._remember(self._schema_of(dataset) if fresh else self._schema)
 
     def _unpacked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
@@ -167,11 +167,11 @@ class Model(CommonOptions):
         if dataset.notes or is_paths(X):
             logger.log(logging.WARNING if dataset.notes or self.verbose else logging.INFO, "%s", dataset.summary())
 
-    def _intake_of(self, dataset: Dataset) -> Intake:
-        return Intake.of(dataset)
+    def _schema_of(self, dataset: Dataset) -> InputSchema:
+        return InputSchema.of(dataset)
 
-    def _remember(self, intake: Intake) -> None:
-        self._intake, self.n_features_in_ = intake, math.prod(intake.sample_shape)
+    def _remember(self, schema: InputSchema) -> None:
+        self._schema, self.n_features_in_ = schema, math.prod(schema.sample_shape)
 
     def _fitted(self) -> None:
         """The weights have changed."""
@@ -181,38 +181,17 @@ class Model(CommonOptions):
     def _checked(self, X: Any) -> Iterator[Dataset]:
         """`X` as a dataset in the form of the training data."""
         self._require_fitted()
-        intake = self._intake
+        schema = self._schema
         # A frame of numbers alone is held to scikit-learn's rule: the same columns in the same order.
-        by_encoding = intake.encoding and not (intake.encoding.changes_nothing and hasattr(self, "feature_names_in_"))
+        by_encoding = schema.encoding and not (schema.encoding.changes_nothing and hasattr(self, "feature_names_in_"))
         if hasattr(X, "columns") and not (by_encoding and hasattr(X, "iloc")):
             self._require_column_names(X)
-        with self._opened(X, lambda: as_dataset(X, intake.encoding, self.n_features_in_)) as dataset:
+        PATCH_INPUT.require(self.patch_input, "patch_input")
+        threads = thread_count(self.n_jobs)
+        with conform(X, schema, type(self).__name__, patch_input=self.patch_input, threads=threads) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announce(X, dataset)
-            yield self._admitted(dataset)
-
-    def _opened(self, X: Any, as_stored: Callable[[], Dataset], sample: bool = False) -> Dataset:
-        """`as_stored()`; or raw patches of `X`, if this is a model of patches and `X` names whole images."""
-        if self._intake.preparation is None:
-            return as_stored()
-        from deeppre.data.patches.for_layer import patches_for_model, unless_cut
-
-        samples = unless_cut(X, self.n_features_in_, as_stored)
-        return samples or patches_for_model(X, self._intake.sample_shape, thread_count(self.n_jobs), sample)
-
-    def _admitted(self, dataset: Dataset) -> Dataset:
-        intake = self._intake
-        if dataset.shape[1] != self.n_features_in_:
-            remedy = "Give data like that which it was trained on."
-            if intake.preparation:
-                remedy = f"Give patches of shape {intake.sample_shape}, such as those of {intake.cutting_command}."
-            raise UsageError(
-                f"{dataset.name} has {dataset.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. {remedy}"
-            )
-        PATCH_INPUT.require(self.patch_input, "patch_input")
-        dataset = intake.admit(dataset, self.patch_input, thread_count(self.n_jobs))
-        return layers[0].cut(dataset) if (layers := self._layers()) else dataset
+            yield layers[0].cut(dataset) if (layers := self._layers()) else dataset
 
     def __getstate__(self) -> dict[str, Any]:
         """A communicator means nothing in another process."""

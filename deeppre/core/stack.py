@@ -12,7 +12,7 @@ import numpy as np
 from deeppre.core.encoder import Encoder
 from deeppre.core.layer import LayerEstimator
 from deeppre.core.loading import build
-from deeppre.data import Dataset, Intake, code_budget
+from deeppre.data import Dataset, InputSchema, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS, StackOptions, options_of, require_known, values_of
@@ -49,7 +49,7 @@ class Stack(StackOptions, Encoder):
             )
         stack = cls([model._unfitted()])
         stack._adopt([model])
-        stack._remember(model._intake)
+        stack._remember(model._schema)
         return stack
 
     def sample(
@@ -143,11 +143,11 @@ class Stack(StackOptions, Encoder):
     def _input_width(self) -> int | None:
         return None if self._given_layers or self.layers[0] is None else int(self.layers[0])
 
-    def _remember(self, intake: Intake) -> None:
+    def _remember(self, schema: InputSchema) -> None:
         """The bottom layer takes the same data as the stack."""
-        super()._remember(intake)
+        super()._remember(schema)
         for layer in self.layers_:
-            layer._remember(intake if layer is self.layers_[0] else Intake((layer.n_features_in_,)))
+            layer._remember(schema if layer is self.layers_[0] else InputSchema((layer.n_features_in_,)))
 
     def _layers(self) -> tuple[Layer, ...]:
         return tuple([estimator._layer for estimator in self.layers_])

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from deeppre.core.network_classifier import NetworkClassifier
-from deeppre.data import Dataset, Intake, Scaling, code_budget
+from deeppre.data import Dataset, InputSchema, Scaling, code_budget
 from deeppre.errors import UsageError
 from deeppre.options import options_of
 from deeppre.options.networks import StackClassifierOptions
@@ -68,10 +68,10 @@ class StackClassifier(StackClassifierOptions, NetworkClassifier):
             dataset.on_close = opened.pop_all().close
         return dataset
 
-    def _intake_of(self, dataset: Dataset) -> Intake:
+    def _schema_of(self, dataset: Dataset) -> InputSchema:
         if (given := self._fitted_stack) is None:
-            return Intake.of(dataset)
-        return replace(given._intake, encoding=given.encoding_ and (dataset.encoding or given.encoding_))  # type: ignore[no-any-return]
+            return InputSchema.of(dataset)
+        return replace(given._schema, encoding=given.encoding_ and (dataset.encoding or given.encoding_))  # type: ignore[no-any-return]
 
     def _pretrained(self, dataset: Dataset, call: Call) -> tuple[Layer, ...]:
         stack = self._class_named("Stack")() if self.stack is None else self.stack._unfitted()

@@ -8,7 +8,7 @@ from deeppre.core import core_class
 from deeppre.options import options_of
 
 if TYPE_CHECKING:
-    from deeppre.data import Intake, Scaling
+    from deeppre.data import InputSchema, Scaling
     from deeppre.training.layer import Layer
     from deeppre.training.learned import Record
 
@@ -66,7 +66,7 @@ def headline(model: Any) -> str:
 
 def model_facts(model: Any) -> dict[str, Any]:
     """What is true of the model as a whole."""
-    facts = input_form(model._intake)
+    facts = input_form(model._schema)
     if hasattr(model, "classes_"):
         facts["classes"] = model.classes_.tolist()
     if hasattr(model, "pyramids_"):
@@ -91,14 +91,14 @@ def options_in_words(model: Any) -> dict[str, str]:
     return {name: v if isinstance(v, str) else _as_typed(v) for name, v in _chosen(model._description()).items()}
 
 
-def input_form(intake: Intake) -> dict[str, Any]:
-    facts: dict[str, Any] = {"sample_shape": list(intake.sample_shape)}
-    if table := intake.encoding:
+def input_form(schema: InputSchema) -> dict[str, Any]:
+    facts: dict[str, Any] = {"sample_shape": list(schema.sample_shape)}
+    if table := schema.encoding:
         facts["table"] = f"{len(table.features)} of {table.width} columns used, {len(table.categories)} one-hot encoded"
-    if patches := intake.preparation:
+    if patches := schema.preparation:
         steps = {
             "means removed": patches.remove_mean,
-            "whitened": intake.is_whitened,
+            "whitened": schema.is_whitened,
             "squashed": patches.deviation is not None,
         }
         facts["patches"] = ", ".join(step for step, applied in steps.items() if applied) or "raw"

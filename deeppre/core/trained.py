@@ -122,7 +122,7 @@ class Trained(TrainingOptions, Model):
             and X.flags.aligned
             and self._layers()[0].threshold is None
             and "feature_names_in_" not in self.__dict__
-            and (self._intake.preparation is None or self.patch_input == "prepared")
+            and (self._schema.preparation is None or self.patch_input == "prepared")
         ):
             codes = chain.fill(np.empty((len(X), chain.widths[-1]), chain.dtype), X)
             if came_from_finite_rows(codes):

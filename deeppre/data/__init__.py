@@ -3,12 +3,12 @@
 from deeppre.data.checks import require_finite
 from deeppre.data.codes import CodeStore, code_budget
 from deeppre.data.dataset import Dataset
-from deeppre.data.intake import Intake
 from deeppre.data.loader import Chunk, Loader, blocks
 from deeppre.data.patches.photos import photo_patches
 from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
 from deeppre.data.readers import as_dataset, open_data
 from deeppre.data.scaling import Scaling, choose_scaling
+from deeppre.data.schema import InputSchema
 from deeppre.data.split import labelled, split_rows
 from deeppre.data.statistics import Statistics, measure
 from deeppre.data.tables.encoding import TableEncoding
@@ -17,7 +17,7 @@ __all__ = [
     "Chunk",
     "CodeStore",
     "Dataset",
-    "Intake",
+    "InputSchema",
     "Loader",
     "PatchPreparation",
     "PreparedDataset",

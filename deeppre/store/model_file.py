@@ -1,6 +1,5 @@
 """The model file: one HDF5 file of plain arrays and JSON text, laid out as docs/model-file.md says."""
 
-import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.data import Intake, PatchPreparation, Scaling, Statistics, TableEncoding
+from deeppre.data import InputSchema, Scaling, Statistics
 from deeppre.data.formats.hdf5 import CHECKPOINT_MARK
 from deeppre.data.formats.hdf5 import MODEL_MARK as MARK
 from deeppre.errors import UsageError
@@ -35,25 +34,19 @@ class SavedModel:
     description: dict[str, Any]  # the estimator's class and options
     layers: tuple[Layer, ...]
     feature_names: list[str] | None
-    intake: Intake
+    schema: InputSchema
     facts: dict[str, Any] = field(default_factory=dict)  # what else its class needs, as plain values
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # and as arrays
 
 
 def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
-    encoding, preparation = model.intake.encoding, model.intake.preparation
     about = {
         "estimator": model.description,
-        "input": {
-            "sample_shape": model.intake.sample_shape,
-            "feature_names": model.feature_names,
-            "encoding": encoding and encoding.to_json(),
-            "preparation": preparation and preparation.fields(),
-        },
+        "input": model.schema.to_json() | {"feature_names": model.feature_names},
         "layers": list(map(_layer_facts, model.layers)),
         "facts": model.facts,
     }
-    arrays = into("input", preparation.arrays() if preparation else {}) | into("arrays", model.arrays)
+    arrays = into("input", model.schema.arrays()) | into("arrays", model.arrays)
     for number, layer in enumerate(model.layers, 1):
         arrays |= into(f"layer{number}", _layer_arrays(layer))
     write_file(path, {MARK: FORMAT}, about, arrays)
@@ -98,16 +91,12 @@ def damaged(path: str | os.PathLike[str], cause: Exception) -> UsageError:
 
 def _model_from(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedModel:
     form = about["input"]
-    intake = Intake(
-        tuple(form["sample_shape"]),
-        form["encoding"] and TableEncoding.from_json(form["encoding"]),
-        form["preparation"] and PatchPreparation.restore(form["preparation"], out_of("input", arrays)),
-    )
+    schema = InputSchema.from_json(form, out_of("input", arrays))
     layers = tuple(_layer_from(facts, out_of(f"layer{n}", arrays)) for n, facts in enumerate(about["layers"], 1))
-    if layers and math.prod(intake.sample_shape) != len(layers[0].weights):
+    if layers and schema.n_features != len(layers[0].weights):
         raise ValueError("its samples do not fit its first layer")
     names, own = form["feature_names"], out_of("arrays", arrays)
-    return SavedModel(about["estimator"], layers, names, intake, about["facts"], own)
+    return SavedModel(about["estimator"], layers, names, schema, about["facts"], own)
 
 
 def _layer_facts(layer: Layer) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from deeppre.data import Dataset, Intake, Statistics, choose_scaling
+from deeppre.data import Dataset, InputSchema, Statistics, choose_scaling
 from deeppre.errors import UsageError
 from deeppre.models.rbm import CHAINS
 from deeppre.models.recipe import Recipe
@@ -78,7 +78,7 @@ def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None
     if layer is None:
         units, scaling = choose_visible(options, dataset, statistics, depth)
         layer = first_layer(options, units, scaling, statistics.scaled(scaling), depth, seed)
-        whitened = dataset.codes_of_whitened or Intake.of(dataset).is_whitened
+        whitened = dataset.codes_of_whitened or InputSchema.of(dataset).is_whitened
         return replace(layer, optimizer=optimizer, whitened=whitened, threshold=options.binarize)
     if layer.finetuned:
         raise UsageError(

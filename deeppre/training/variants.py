@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.data import Dataset, Intake, Scaling, Statistics, choose_scaling
+from deeppre.data import Dataset, InputSchema, Scaling, Statistics, choose_scaling
 from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit, stretching
 from deeppre.data.split import spread_rows
 from deeppre.errors import UsageError
@@ -52,7 +52,7 @@ def choose_visible(options: LayerOptions, dataset: Dataset, statistics: Statisti
 
 def _drowns_in_bernoulli_noise(dataset: Dataset, statistics: Statistics) -> bool:
     """Bernoulli units explain by chance alone any direction in which the data varies much less than they do."""
-    if Intake.of(dataset).is_whitened:
+    if InputSchema.of(dataset).is_whitened:
         return True
     scaling = choose_scaling(dataset, statistics, "auto")
     scaled = statistics.scaled(scaling)

@@ -47,7 +47,7 @@ class Forward:
 
 def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forward:
     """Without a `dtype` it is float32 if that keeps the codes, and else float64."""
-    layers, encoding, patches = model.layers, model.intake.encoding, model.intake.preparation
+    layers, encoding, patches = model.layers, model.schema.encoding, model.schema.preparation
     preparation = patches if patches and not patches.changes_nothing and patch_input != "prepared" else None
     first, *others = (_in_type(link, "float64") for link in links_up(layers))
     exact = [first.after(layers[0].scaling), *others]
@@ -74,7 +74,7 @@ def forward_pass(model: SavedModel, patch_input: str, dtype: str | None) -> Forw
         "output": "codes" if classes is None else "probabilities" if links[-1].units == "softmax" else "scores",
         "dtype": tried,
         "widths": [len(first.weights), *(len(link.bias) for link in links)],
-        "sample_shape": list(model.intake.sample_shape),
+        "sample_shape": list(model.schema.sample_shape),
         "feature_names": encoding.feature_names if encoding else model.feature_names,
         "classes": classes,
     }

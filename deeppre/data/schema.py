@@ -1,6 +1,10 @@
 """What a model remembers of its training data's form, so that later data is brought into the same one."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.evidence import are_prepared
@@ -10,14 +14,38 @@ from deeppre.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Intake:
+class InputSchema:
     sample_shape: tuple[int, ...]
     encoding: TableEncoding | None = None
     preparation: PatchPreparation | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Intake":
+    def of(cls, dataset: Dataset) -> "InputSchema":
         return cls(dataset.sample_shape, dataset.encoding, dataset.preparation)
+
+    def to_json(self) -> dict[str, Any]:
+        """With `arrays`, what a model file keeps."""
+        return {
+            "sample_shape": self.sample_shape,
+            "encoding": self.encoding and self.encoding.to_json(),
+            "preparation": self.preparation and self.preparation.fields(),
+        }
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.preparation.arrays() if self.preparation else {}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> "InputSchema":
+        """Raises KeyError, TypeError or ValueError for a damaged record."""
+        return cls(
+            tuple(record["sample_shape"]),
+            record["encoding"] and TableEncoding.from_json(record["encoding"]),
+            record["preparation"] and PatchPreparation.restore(record["preparation"], arrays),
+        )
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(self.sample_shape)
 
     @property
     def is_whitened(self) -> bool:
