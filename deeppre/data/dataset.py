@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
+    import pyarrow
+
     from deeppre.data.patches.preparation import PatchPreparation
     from deeppre.data.tables.encoding import TableEncoding
 
@@ -29,6 +31,8 @@ class Dataset(ABC):
     row_dtype : the type in which engines get them: uint8, float32 or float64
     name : what messages call the data
     labels : one label a sample, or None
+    identifiers : None, or a function that reads the columns that name the rows, such as ids or file names. It yields
+        record batches of any lengths, which together have one row a sample, in order.
     notes : what the user should be told about how the data was read
     encoding : how a table's columns became features, or None
     preparation : what has been done to these patches already, or None
@@ -45,6 +49,7 @@ class Dataset(ABC):
         self.row_dtype = _row_dtype(dtype)
         self.name = name
         self.labels: np.ndarray | None = None
+        self.identifiers: Callable[[], Iterator[pyarrow.RecordBatch]] | None = None
         self.notes: list[str] = []
         self.encoding: TableEncoding | None = None
         self.preparation: PatchPreparation | None = None

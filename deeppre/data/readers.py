@@ -42,6 +42,7 @@ def open_data(
     drop: str | int | Iterable[str | int] | None = None,
     keep: str | int | Iterable[str | int] | None = None,
     header: bool | None = None,
+    decimal: str | None = None,
     width: int | None = None,
     encoding: TableEncoding | None = None,
 ) -> Dataset:
@@ -57,6 +58,7 @@ def open_data(
     drop : the columns of a table to leave out
     keep : the columns of a table that are features although they look like a label or an identifier
     header : whether a text table's first row holds names, where its content does not tell
+    decimal : "." or ",", a text table's decimal mark, where its content does not tell
     width : the number of features expected, which can settle the axis of the samples
     encoding : the `.encoding` of an earlier table, to turn this one's columns into the same features
 
@@ -66,7 +68,7 @@ def open_data(
     ...     digits.sample_shape
     (28, 28)
     """
-    selection = Selection(key, label, _columns(drop), samples, header, width, encoding, _columns(keep))
+    selection = Selection(key, label, _columns(drop), samples, header, width, encoding, _columns(keep), decimal)
     return open_set(path, selection, _open_file)
 
 

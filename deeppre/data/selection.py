@@ -24,6 +24,7 @@ class Selection:
     width: int | None = None
     encoding: "TableEncoding | None" = None
     keep: tuple[str | int, ...] = ()
+    decimal: str | None = None
     adds_categories: bool = False  # to `encoding`, which is that of the earlier files of the same set
 
     def __post_init__(self) -> None:
@@ -33,6 +34,8 @@ class Selection:
             raise UsageError(f"label must name a column, an array or a file. This is a {type(self.label).__name__}.")
         if self.header not in (None, True, False):
             raise UsageError(f"header must be True or False, not {self.header!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"decimal must be '.' or ',', not {self.decimal!r}.")
 
     def refuse(self, path: Path, kind: str, *options: str) -> None:
         """Stop if any of `options`, which mean nothing for this `kind` of file, was given."""
