@@ -107,7 +107,7 @@ def build_fit(job, threads, online=True):
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     if not online:
-        session.chosen_way, ladder.MOST_ROWS = lambda *_: None, 0
+        session.chosen_strategy, ladder.MOST_ROWS = lambda *_: None, 0
     return build_ours(job, "native", "auto")
 
 

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from deeppre.plan.draws import step_keys
 from deeppre.plan.evaluate import host_scalars
 from deeppre.plan.graph import ROWS, Axes
+from deeppre.plan.random_numbers import step_keys
 from deeppre.plan.stages import Plan
 
 INPUT_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
@@ -43,15 +43,18 @@ class Job:
 
 @dataclass(frozen=True)
 class Steps:
-    """Which steps to run: their numbers and the seed fix the draws. A setting is one number, or one for each step."""
+    """Which steps to run: their numbers and the seed fix the random numbers.
+
+    A setting is one number, or one for each step.
+    """
 
     first: int = 1
     seed: int = 0
     settings: Mapping[str, float | np.ndarray] = field(default_factory=dict)
-    first_row: int = 0  # of these rows in the whole batch, if others have the rest: they draw as they would there
+    first_row: int = 0  # of these rows in the whole batch, so that a part of it gets the same random numbers
 
     def tables(self, plan: Plan, n_rows: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The plan's scalars (float64, steps x scalars) and the keys of its draws (uint32, one a step)."""
+        """The plan's scalars (float64, steps x scalars) and the keys of its random numbers (uint32, one a step)."""
         starts = np.arange(0, n_rows, batch_size)
         numbers = np.arange(self.first, self.first + len(starts))
         rows = np.minimum(batch_size, n_rows - starts) if n_rows % batch_size else batch_size

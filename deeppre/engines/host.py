@@ -14,7 +14,7 @@ PIECE = 1 << 15  # values worked on at a time, which keeps NumPy's own temporari
 
 
 @dataclass
-class Batch:
+class HostBatch:
     """What changes from step to step."""
 
     plan: str
@@ -27,7 +27,9 @@ class Batch:
     def trim(self, array: np.ndarray, axes: Axes) -> np.ndarray:
         """The part of a buffer that a short batch fills."""
         rows = slice(len(self.indices))
-        return array[rows] if axes[0] == ROWS else array[:, rows] if axes[1] == ROWS else array
+        if axes[0] == ROWS:
+            return array[rows]
+        return array[:, rows] if axes[1] == ROWS else array
 
 
 class HostSession(Session):
@@ -57,9 +59,9 @@ class HostSession(Session):
         with np.errstate(all="ignore"):  # a run that diverges is reported once, by whoever trains
             for n, start in enumerate(range(0, len(order), size)):
                 values = dict(zip(self.job.plans[plan].scalars, scalars[n].astype(self.dtype), strict=True))
-                self._step(Batch(plan, arrays, start, order[start : start + size], values, keys[n : n + 1, None]))
+                self._step(HostBatch(plan, arrays, start, order[start : start + size], values, keys[n : n + 1, None]))
 
-    def _step(self, batch: Batch) -> None:
+    def _step(self, batch: HostBatch) -> None:
         for node in self.job.plans[batch.plan].arrays:
             if node.op == "input":
                 self._gather(batch.arrays[node.attr], batch.indices, self._value(node, batch))
@@ -69,7 +71,7 @@ class HostSession(Session):
             self._run_stage(stage, batch)
 
     @abstractmethod
-    def _run_stage(self, stage: Stage, batch: Batch) -> None: ...
+    def _run_stage(self, stage: Stage, batch: HostBatch) -> None: ...
 
     def _allocate(self, plan: str, nodes: Iterable[Node], in_pieces: bool = False) -> None:
         """Give a buffer to each of these values that lacks one: a whole one, or room for one piece."""
@@ -81,7 +83,7 @@ class HostSession(Session):
                 rows = min(rows, _piece_height(columns)) if in_pieces else rows
                 self.buffers[plan][node] = np.zeros((rows, columns), self.dtype)
 
-    def _value(self, node: Node, batch: Batch) -> np.ndarray:
+    def _value(self, node: Node, batch: HostBatch) -> np.ndarray:
         if node.on_host:
             return np.asarray(node.attr if node.op == "constant" else batch.scalars[node], self.dtype)
         if node.op == "transpose":
@@ -91,19 +93,19 @@ class HostSession(Session):
         return batch.trim(self.buffers[batch.plan][node], node.axes)
 
     def _gather(self, source: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
-        for rows in pieces(*out.shape):
+        for rows in row_slices(*out.shape):
             out[rows] = source[indices[rows]]
 
-    def _select(self, node: Node, batch: Batch) -> None:
+    def _select(self, node: Node, batch: HostBatch) -> None:
         values, k, out = (self._value(each, batch) for each in (*node.args, node))
         place = values.shape[1] - int(np.clip(k, 1, values.shape[1]))
-        for rows in pieces(*values.shape):
+        for rows in row_slices(*values.shape):
             out[0, rows] = np.partition(values[rows], place)[:, place]
 
-    def _reduce(self, node: Node, batch: Batch) -> None:
+    def _reduce(self, node: Node, batch: HostBatch) -> None:
         getattr(np, node.op)(self._value(node.args[0], batch), axis=node.attr, out=self._value(node, batch)[0])
 
-    def _store(self, stores: Mapping[Node, Node], batch: Batch) -> None:
+    def _store(self, stores: Mapping[Node, Node], batch: HostBatch) -> None:
         for target, value in stores.items():
             if target is not value:
                 self._value(target, batch)[...] = self._value(value, batch)
@@ -111,10 +113,14 @@ class HostSession(Session):
 
 def oriented(product: Node, term: tuple[Node, Node], left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
     """Views of a term's operands that multiply as `left @ right`."""
-    return left if product.summed_position(term[0]) else left.T, right.T if product.summed_position(term[1]) else right
+    if product.summed_position(term[0]) == 0:
+        left = left.T
+    if product.summed_position(term[1]) == 1:
+        right = right.T
+    return left, right
 
 
-def pieces(height: int, width: int) -> list[slice]:
+def row_slices(height: int, width: int) -> list[slice]:
     return [slice(start, start + _piece_height(width)) for start in range(0, height, _piece_height(width))]
 
 

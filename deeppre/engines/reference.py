@@ -3,10 +3,10 @@
 import numpy as np
 
 from deeppre.engines.base import Job
-from deeppre.engines.host import Batch, HostSession, oriented, pieces
-from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
+from deeppre.engines.host import HostBatch, HostSession, oriented, row_slices
 from deeppre.plan.evaluate import OPERATIONS
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, SELECTION, Node
+from deeppre.plan.graph import EXPENSIVE_OPS, RANDOM_OPS, ROWS, Node
+from deeppre.plan.random_numbers import FRACTION_BITS, LOWEST, random_bits
 from deeppre.plan.stages import Stage
 
 
@@ -28,15 +28,15 @@ class ReferenceSession(HostSession):
     def precisions(cls) -> tuple[str, ...]:
         return ("float32", "float64")
 
-    def _run_stage(self, stage: Stage, batch: Batch) -> None:
+    def _run_stage(self, stage: Stage, batch: HostBatch) -> None:
         for product in stage.products:
             self._multiply(product, batch)
-        self._tail(stage, batch)
+        self._epilogue(stage, batch)
         for reduction in stage.reductions:
             self._reduce(reduction, batch)
         self._store(stage.stores, batch)
 
-    def _multiply(self, node: Node, batch: Batch) -> None:
+    def _multiply(self, node: Node, batch: HostBatch) -> None:
         out = self._value(node, batch)
         for n, term in enumerate(node.terms):
             left, right = oriented(node, term, *(_rounded(self._value(operand, batch), node.attr) for operand in term))
@@ -45,23 +45,30 @@ class ReferenceSession(HostSession):
             else:
                 out += np.matmul(left, right, out=self._value(_next_term(node), batch))
 
-    def _tail(self, stage: Stage, batch: Batch) -> None:
+    def _epilogue(self, stage: Stage, batch: HostBatch) -> None:
         height, width = self.job.shape(stage.axes, batch.plan)
         height = len(batch.indices) if stage.axes[0] == ROWS else height
         arrays = {node: self._value(node, batch) for node in (*stage.loads, *stage.nodes)}
-        for rows in pieces(height, width):
+        for rows in row_slices(height, width):
             size = len(range(height)[rows])
-            part = {n: a if a.ndim == 0 else a[rows] if len(a) == height else a[:size] for n, a in arrays.items()}
+            part = {}
+            for node, array in arrays.items():
+                if array.ndim == 0:
+                    part[node] = array
+                elif len(array) == height:
+                    part[node] = array[rows]
+                else:  # a vector, or a buffer with room for one piece
+                    part[node] = array[:size]
             for node in stage.nodes:
-                if node.op in DRAWS:
+                if node.op in RANDOM_OPS:
                     draw(node, batch.key, rows.start, part[node])
-                elif node.op not in ("product", SELECTION, *REDUCTIONS):
+                elif node.op not in EXPENSIVE_OPS:
                     OPERATIONS[node.op](*(part[arg] for arg in node.args), out=part[node])
 
 
 def draw(node: Node, key: np.ndarray, first_row: int, out: np.ndarray) -> None:
     row = np.arange(first_row, first_row + len(out), dtype=np.uint32)[:, None]
-    out[...] = draw_bits(node.op, node.attr, key, row, np.arange(out.shape[1], dtype=np.uint32))
+    out[...] = random_bits(node.op, node.attr, key, row, np.arange(out.shape[1], dtype=np.uint32))
     out *= 2.0**-FRACTION_BITS
     out += LOWEST[node.op]
 

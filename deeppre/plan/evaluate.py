@@ -1,7 +1,6 @@
 """What each elementwise operation means, in NumPy, and the scalars that the host works out for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,13 +24,11 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy": np.positive,
 }
 
-_in_order = lru_cache(256)(walk)
-
 
 def host_scalars(scalars: Sequence[Node], settings: Mapping[str, float | np.ndarray], n_steps: int) -> np.ndarray:
     """A float64 table of steps x scalars. A setting is one number, or one for each step."""
     values: dict[Node, Any] = {}
-    for node in _in_order(tuple(scalars)):
+    for node in walk(scalars):
         if node.args:
             args = [values[arg] for arg in node.args]
             values[node] = OPERATIONS[node.op](*args, out=np.empty(n_steps))

@@ -17,7 +17,8 @@ Axes = tuple[str | None, str | None]
 SCALAR: Axes = (None, None)
 REDUCTIONS = ("sum", "max")
 SELECTION = "kth_largest"
-DRAWS = ("uniform", "dither")
+RANDOM_OPS = ("uniform", "dither")
+EXPENSIVE_OPS = ("product", SELECTION, *REDUCTIONS, *RANDOM_OPS)  # all that is not elementwise arithmetic
 
 
 class Node:
@@ -35,7 +36,10 @@ class Node:
     def __new__(cls, op: str, args: tuple[Node, ...], axes: Axes, attr: Any = None) -> Node:
         fresh = super().__new__(cls)
         fresh.op, fresh.args, fresh.axes, fresh.attr = op, args, axes, attr
-        fresh.on_host = axes == SCALAR and (all(a.on_host for a in args) if args else op in ("setting", "constant"))
+        if args:
+            fresh.on_host = axes == SCALAR and all(arg.on_host for arg in args)
+        else:
+            fresh.on_host = op in ("setting", "constant")
         with cls._lock:
             return cls._known.setdefault((op, args, axes, attr), fresh)
 
@@ -46,7 +50,9 @@ class Node:
         other = as_node(other)
         if self.op == other.op == "product" and _form(self) == _form(other):
             return Node("product", self.args + other.args, self.axes, self.attr)  # one accumulation
-        return other if self.equals(0) else self if other.equals(0) else elementwise("add", self, other)
+        if self.equals(0):
+            return other
+        return self if other.equals(0) else elementwise("add", self, other)
 
     def __sub__(self, other: Node | float) -> Node:
         other = as_node(other)
@@ -191,12 +197,12 @@ def setting(name: str) -> Node:
 
 
 def uniform(like: Node, stream: int) -> Node:
-    """Independent draws from [0, 1)."""
+    """Independent random numbers from [0, 1)."""
     return Node("uniform", (), like.axes, stream)
 
 
 def dither(like: Node, stream: int) -> Node:
-    """Draws from [-0.5, 0.5) that are only independent in pairs: enough for rounding, and much cheaper."""
+    """Random numbers from [-0.5, 0.5) that are only independent in pairs: enough for rounding, and much cheaper."""
     return Node("dither", (), like.axes, stream)
 
 
@@ -221,5 +227,7 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: Fals
         if entered:
             seen[node] = None
         elif node not in seen:
-            waiting += [(node, True), *((arg, False) for arg in (() if stop(node) else node.args[::-1]))]
+            waiting.append((node, True))
+            if not stop(node):
+                waiting += [(arg, False) for arg in reversed(node.args)]
     return list(seen)

@@ -3,11 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from deeppre.plan.graph import BATCH_ROWS, DRAWS, REDUCTIONS, ROWS, SELECTION, Node, Program, setting, variable, walk
+from deeppre.plan.graph import (
+    BATCH_ROWS,
+    EXPENSIVE_OPS,
+    RANDOM_OPS,
+    REDUCTIONS,
+    ROWS,
+    SCALAR,
+    Node,
+    Program,
+    setting,
+    variable,
+    walk,
+)
 
 SHARED_AXES = (ROWS, "chains")  # those that workers divide among them; an RBM's chains are a batch of their own
 WHOLE_ROWS = setting("whole_rows")  # of the batch, of which a worker has a part
-_DEAR = ("product", SELECTION, *REDUCTIONS, *DRAWS)
 
 
 @dataclass(frozen=True)
@@ -28,54 +39,66 @@ def _combined_over(node: Node) -> str | None:
     if node.op not in ("product", *REDUCTIONS) or shared_axis(node):
         return None
     if node.op == "max":
-        return None if node.axes[1] or node.args[0].op != "max" else shared_axis(node.args[0].args[0])
+        of_whole_matrix = node.axes == SCALAR and node.args[0].op == "max"
+        return shared_axis(node.args[0].args[0]) if of_whole_matrix else None
     return shared_axis(node.args[0])
 
 
-def in_phases(program: Program, name: str, keeps: bool) -> tuple[list[Phase], Program]:
+def in_phases(program: Program, name: str, keeps: bool, whole_rows: Node = WHOLE_ROWS) -> tuple[list[Phase], Program]:
     """The phases, and the program that closes a step on no rows. New variables have names that begin with `name`.
 
     A sum that the rows' own maths depends on, such as a mean activation, ends a phase. All large sums are in the last.
     A later phase repeats the rows' maths that it needs, unless that `keeps` in variables with a shared axis.
+    The setting `whole_rows` takes the place of the batch's number of rows.
     """
     nodes = walk(program.values())
     totals = {node: variable(f"{name}.total{n}", node.axes) for n, node in enumerate(filter(_combined_over, nodes))}
     divided = {target: value for target, value in program.items() if shared_axis(target)}
     phase_of, ready, last = _timing(nodes, totals, divided.values())
-    operands = {operand for node in nodes if node.op == "product" for operand in node.args}
-    costly: set[Node] = set()
-    for node in filter(shared_axis, nodes):
-        if node.op in _DEAR or costly.intersection(node.args):
-            costly.add(node)
-    keepable = (node for node in nodes if keeps and node.args and node.op != "transpose" and shared_axis(node))
-    kept = {n: variable(f"{name}.kept{i}", n.axes) for i, n in enumerate(keepable) if n in costly or n in operands}
-
-    def rebuilt(values: Iterable[Node], known: dict[Node, Node]) -> dict[Node, Node]:
-        new: dict[Node, Node] = {}
-        for node in walk(values, stop=known.__contains__):
-            new[node] = known.get(node) or Node(node.op, tuple(new[arg] for arg in node.args), node.axes, node.attr)
-        return new
+    kept = _stores(nodes, name) if keeps else {}
 
     phases: list[Phase] = []
     wanted: dict[Node, None] = {}  # by later phases
     for number in range(last, -1, -1):
         own = [node for node in totals if phase_of[node] == number]
         work = {totals[node]: node for node in own} | {kept[node]: node for node in wanted if ready[node] == number}
-        work |= divided if number == last else {}
-        known = {BATCH_ROWS: WHOLE_ROWS} | {node: total for node, total in totals.items() if phase_of[node] < number}
-        new = rebuilt(work.values(), known | {node: store for node, store in kept.items() if ready[node] < number})
+        if number == last:
+            work |= divided
+        known = {BATCH_ROWS: whole_rows} | {node: total for node, total in totals.items() if phase_of[node] < number}
+        new = _substitute(work.values(), known | {node: store for node, store in kept.items() if ready[node] < number})
         wanted |= {node: None for node in new if node in kept}
         wanted = {node: None for node in wanted if ready[node] < number}
         programs: dict[str, dict[Node, Node]] = {}
         for target, value in work.items():
             programs.setdefault(str(shared_axis(target) or _combined_over(value)), {})[target] = new[value]
-        sums, peaks = (tuple(totals[node] for node in own if (node.op == "max") == peak) for peak in (False, True))
+        sums = tuple(totals[node] for node in own if node.op != "max")
+        peaks = tuple(totals[node] for node in own if node.op == "max")
         phases.insert(0, Phase({axis: programs[axis] for axis in SHARED_AXES if axis in programs}, sums, peaks))
     rest = {target: value for target, value in program.items() if target not in divided}
-    new = rebuilt(rest.values(), {BATCH_ROWS: WHOLE_ROWS, **totals})
+    new = _substitute(rest.values(), {BATCH_ROWS: whole_rows, **totals})
     if any(map(shared_axis, new)):
         raise TypeError("only sums, and the largest value of a whole matrix, can be taken over parts of a batch")
     return phases, {target: new[value] for target, value in rest.items()}
+
+
+def _stores(nodes: list[Node], name: str) -> dict[Node, Node]:
+    """A variable for each value of the rows that is cheaper to keep between phases than to compute again."""
+    operands = {operand for node in nodes if node.op == "product" for operand in node.args}
+    costly: set[Node] = set()
+    for node in filter(shared_axis, nodes):
+        if node.op in EXPENSIVE_OPS or costly.intersection(node.args):
+            costly.add(node)
+    computed = (node for node in nodes if node.args and node.op != "transpose" and shared_axis(node))
+    worth_keeping = costly | operands
+    return {node: variable(f"{name}.kept{n}", node.axes) for n, node in enumerate(computed) if node in worth_keeping}
+
+
+def _substitute(values: Iterable[Node], known: dict[Node, Node]) -> dict[Node, Node]:
+    """What each node under these values becomes when those in `known` are replaced."""
+    new: dict[Node, Node] = {}
+    for node in walk(values, stop=known.__contains__):
+        new[node] = known.get(node) or Node(node.op, tuple(new[arg] for arg in node.args), node.axes, node.attr)
+    return new
 
 
 def _timing(
@@ -85,7 +108,9 @@ def _timing(
     totals, divided = dict.fromkeys(totals), list(divided)
     depth: dict[Node, int] = {}
     for node in nodes:
-        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node in totals)
+        depth[node] = max((depth[arg] for arg in node.args), default=0)
+        if node in totals:
+            depth[node] += 1
     last = max([*(depth[node] - 1 for node in totals), *(depth[node] for node in divided)], default=-1)
     awaited = [node for node in walk([*divided, *(arg for node in totals for arg in node.args)]) if node in totals]
     needed: dict[Node, int] = {}
@@ -95,7 +120,7 @@ def _timing(
     ready: dict[Node, int] = {}
     for node in nodes:
         ready[node] = max((ready[arg] for arg in node.args), default=0)
-        if node.op == "product" or node.op in DRAWS or (node.op in _DEAR and shared_axis(node)):
+        if node.op == "product" or node.op in RANDOM_OPS or (node.op in EXPENSIVE_OPS and shared_axis(node)):
             ready[node] = needed.get(node, last)
         if node in totals:
             phase_of[node], ready[node] = ready[node], ready[node] + 1

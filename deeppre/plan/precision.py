@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from deeppre.plan.eight_bits import EightBits
 from deeppre.plan.graph import Node, Program, as_node, copy, variable, walk
+from deeppre.plan.quantization import Quantizer
 
 EXACT = ("float32", "float64")
 BFLOAT16_ERROR = 0.0017  # the root mean square of its relative rounding error
@@ -15,7 +15,7 @@ class Probe:
     """Where rounding is measured."""
 
     target: Node
-    reconstruction: Node  # without any draws
+    reconstruction: Node  # without any sampling
     # Left operands, in the target's units, that are subtracted from each other only after rounding. Their own rounding
     # goes straight into the gradient, even while the weights are too small to pass it on to the reconstruction.
     subtracted: tuple[Node, ...] = ()
@@ -69,14 +69,14 @@ def training_programs(step: Program, probe: Probe, precision: str, unsigned_left
     if precision in EXACT:
         return {"step": with_precision(step, precision)}
     exact = _rewriter(_occasional_product)
-    eight_bits = EightBits(step, exact, unsigned_left) if precision == "int8" else None
-    rounded = _rewriter(eight_bits.product) if eight_bits else _retyped(precision)
+    quantizer = Quantizer(step, exact, unsigned_left) if precision == "int8" else None
+    rounded = _rewriter(quantizer.product) if quantizer else _retyped(precision)
     programs: dict[str, Program] = {"step": {name: rounded(value) for name, value in step.items()}}
-    if eight_bits:
+    if quantizer:
         rounded(probe.reconstruction)  # it may have operands of its own
-        programs = {"step": {**programs["step"], **eight_bits.upkeep(rounded)}, "prime": eight_bits.priming()}
+        programs = {"step": {**programs["step"], **quantizer.state_updates(rounded)}, "prime": quantizer.priming()}
     truth = exact(probe.reconstruction)
-    gaps = [eight_bits.rounding_of(a, rounded) if eight_bits else exact(a) * BFLOAT16_ERROR for a in probe.subtracted]
+    gaps = [quantizer.rounding_of(a, rounded) if quantizer else exact(a) * BFLOAT16_ERROR for a in probe.subtracted]
     sums = {
         "rounding_error": [rounded(probe.reconstruction) - truth, *gaps],
         "exact_error": [truth - exact(probe.target)],

@@ -1,4 +1,4 @@
-"""Cut a program into stages: passes over one pair of axes, each with its products, their tail and its reductions."""
+"""Cut a program into stages: passes over one pair of axes, each with products, an epilogue and reductions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from deeppre.plan.graph import DRAWS, REDUCTIONS, SELECTION, Axes, Node, Program, copy, walk
+from deeppre.plan.graph import EXPENSIVE_OPS, REDUCTIONS, SELECTION, Axes, Node, Program, copy, walk
 
 Memory = Node | tuple[Node, str]  # a value's buffer, or (reduction, "partial") for its unfinished parts
 
@@ -21,11 +21,11 @@ class Stage:
 
     level: int
     axes: Axes
-    # What the tail reads: constants, host scalars, inputs, variables and values that earlier stages stored.
+    # What the epilogue reads: constants, host scalars, inputs, variables and values that earlier stages stored.
     # Those with fewer axes are broadcast; a "transpose" is its argument's vector, running down the rows.
     loads: list[Node] = field(default_factory=list)
-    # What it computes, arguments first: products and selections (of stored operands), draws, elementwise maths,
-    # and the results of reductions that earlier stages began.
+    # What it computes, arguments first: products and selections (of stored operands), random numbers, elementwise
+    # maths, and the results of reductions that earlier stages began.
     nodes: list[Node] = field(default_factory=list)
     # Target and value. A temporary is its own target; other targets are variables and outputs.
     stores: dict[Node, Node] = field(default_factory=dict)
@@ -81,10 +81,6 @@ class Plan:
             found += [node.untransposed for node in stage.loads if not node.on_host]
             found += [*stage.operands, *stage.stores]
         return list(dict.fromkeys(found))
-
-    @cached_property
-    def draws(self) -> bool:
-        return any(node.op in DRAWS for stage in self.stages for node in stage.nodes)
 
     @cached_property
     def listing(self) -> str:
@@ -144,7 +140,7 @@ def _early_writes(stages: list[Stage]) -> Iterator[tuple[Stage, Node, int]]:
 
 
 def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[Stage]:
-    def at_hand(node: Node) -> bool:
+    def is_given(node: Node) -> bool:
         return node.op == "variable" or node.on_host
 
     def from_memory(node: Node) -> list[Node]:
@@ -157,15 +153,14 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
     def level(node: Node) -> int:
         if node.op in REDUCTIONS:
             return level(node.args[0]) + 1
-        after = [level(arg) + 1 for arg in from_memory(node) if not at_hand(arg)]
+        after = [level(arg) + 1 for arg in from_memory(node) if not is_given(arg)]
         beside = [level(arg) for arg in node.args if arg.axes == node.axes]
         return max([delays[node] if node.op == "product" else 0, *after, *beside])
 
     @cache
     def costly(node: Node) -> bool:
         """Maths on inputs and variables alone is repeated where it is needed; that is cheaper than storing it."""
-        dear = node.op in ("product", SELECTION, *REDUCTIONS, *DRAWS)
-        return dear or any(costly(arg) for arg in node.args if arg.axes == node.axes)
+        return node.op in EXPENSIVE_OPS or any(costly(arg) for arg in node.args if arg.axes == node.axes)
 
     stages: dict[tuple[int, Axes], Stage] = {}
 
@@ -176,20 +171,20 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
     values = {t: v if v.axes == t.axes else Node("copy", (v,), t.axes) for t, v in program.items()}
     for node in walk(values.values()):  # arguments first, so that a long chain needs no deep recursion
         level(node)
-    once: set[Node] = set()  # never computed a second time, however cheap
+    computed_once: set[Node] = set()  # never computed a second time, however cheap
     for target, value in values.items():
         if target in held and delays[target] > level(value):
-            value = copy(value) if at_hand(value) else value
+            value = copy(value) if is_given(value) else value
             stage_of(value).stores[value] = value
-            once.add(value)
+            computed_once.add(value)
         stage_of(value, delays[target]).stores[target] = value
     for node in walk(values.values(), stop=lambda node: node.on_host):
         if node.op == SELECTION:
-            once.add(node.args[0])  # it will be compared with its own k-th largest, to the bit
+            computed_once.add(node.args[0])  # it will be compared with its own k-th largest, to the bit
         if node.op in REDUCTIONS:
             stage_of(node.args[0]).reductions.append(node)
         for arg in from_memory(node):
-            if not at_hand(arg):
+            if not is_given(arg):
                 stage_of(arg).stores[arg] = arg
 
     ordered = sorted(stages.values(), key=lambda stage: stage.level)
@@ -198,14 +193,17 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
     def fill(stage: Stage, node: Node) -> None:
         if node in stage.loads or node in stage.nodes:
             return
-        if node.axes != stage.axes or at_hand(node) or node.op == "input":
+        if node.axes != stage.axes or is_given(node) or node.op == "input":
             stage.loads.append(node)
-        elif node in home and (costly(node) or node in once):
+        elif node in home and (costly(node) or node in computed_once):
             home[node].stores[node] = node
             stage.loads.append(node)
         else:
-            for arg in () if node.op in ("product", *REDUCTIONS) else node.args[node.op == SELECTION :]:
-                fill(stage, arg)
+            if node.op == SELECTION:
+                fill(stage, node.args[1])  # k; the matrix is read from memory
+            elif node.op not in ("product", *REDUCTIONS):
+                for arg in node.args:
+                    fill(stage, arg)
             stage.nodes.append(node)
             home.setdefault(node, stage)
 

@@ -1,5 +1,6 @@
 """What only the cuda engine has: tiles, transfers, graphs and its messages. They run on a GPU or in the interpreter."""
 
+import linecache
 import os
 import subprocess
 import sys
@@ -48,9 +49,9 @@ def run_python(code, **variables):
 @pytest.mark.parametrize(
     ("recipe", "tile"),
     [
-        (AUTOENCODER, Tile(64, 64, 16, split=2, pieces=2, bulk=True)),
-        (RBM, Tile(64, 32, 32, split=2, pieces=4, flipped=True)),
-        (AUTOENCODER, Tile(32, 64, 64, pieces=2, bulk=True, flipped=True)),
+        (AUTOENCODER, Tile(64, 64, 16, split=2, pieces=2, tma=True)),
+        (RBM, Tile(64, 32, 32, split=2, pieces=4, transposed=True)),
+        (AUTOENCODER, Tile(32, 64, 64, pieces=2, tma=True, transposed=True)),
     ],
 )
 def test_the_tiles_of_large_jobs_follow_the_reference(monkeypatch, recipe, tile):
@@ -101,10 +102,10 @@ def test_overlapping_kernels_give_the_bits_of_kernels_run_in_turn(monkeypatch, v
     np.testing.assert_equal(*results)
 
 
-@pytest.mark.parametrize("flipped", [False, True])
-def test_reductions_along_either_axis_and_draws(monkeypatch, flipped):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_reductions_along_either_axis_and_random_numbers(monkeypatch, transposed):
     """No model takes a row's maximum or reduces to a scalar, but a plan may."""
-    monkeypatch.setattr(tiles, "level_tile", lambda *_: Tile(32, 32, 32, pieces=2, flipped=flipped))
+    monkeypatch.setattr(tiles, "level_tile", lambda *_: Tile(32, 32, 32, pieces=2, transposed=transposed))
     logits = batch("data", "visible") @ variable("weights", ("visible", "hidden"))
     powers = exp(logits - logits.max(1).T)
     result = powers / powers.sum(1).T + uniform(logits, stream=3) + (-abs(logits)).max(0).sum(1)
@@ -126,14 +127,14 @@ def test_kept_and_streamed_rows_give_the_same_bits_however_they_are_cut(monkeypa
         expected = train(session, rows)
     monkeypatch.setattr(transfers, "CHUNK_BYTES", 18 * 19 * 4)
     monkeypatch.setattr(transfers, "PIECE_BYTES", 100)
-    monkeypatch.setattr(runner, "STRETCH_STEPS", 3)
+    monkeypatch.setattr(runner, "CHUNK_STEPS", 3)
     for keep in (False, True):
         with closing(start(CudaSession, RBM, "bfloat16", rows, 9, 6, threads=2)) as session:
             if keep:
                 session.keep(rows)
             np.testing.assert_equal(train(session, rows), expected)
             used = session.runner("step", {"data": rows})
-            on_device = (used.resident if keep else used.conveyor.tensors)["data"]
+            on_device = (used.resident if keep else used.staging.tensors)["data"]
             assert on_device.dtype == (torch.uint8 if dtype == np.uint8 else torch.float32)
         assert session.wait_seconds > 0
 
@@ -161,13 +162,13 @@ def test_data_that_does_not_fit_is_streamed(monkeypatch):
         assert session.runner("step", {"data": rows}).streamed == ["data"]
 
 
-def test_rates_and_row_counts_compile_nothing(monkeypatch):
-    texts, write = [], runner.kernel_source
-    monkeypatch.setattr(runner, "kernel_source", lambda *given: texts.append(write(*given).text) or write(*given))
+def test_rates_and_row_counts_compile_nothing():
+    kernels_so_far = []
     for n_rows, rate in ((8, 0.1), (13, 0.02)):
         model = deeppre.RBM(n_components=5, batch_size=8, n_iter=1, learning_rate=rate, engine="cuda")
         model.fit(make_rows(n_rows, 11))
-    assert texts and texts[: len(texts) // 2] == texts[len(texts) // 2 :]
+        kernels_so_far.append({name for name in linecache.cache if name.startswith("<deeppre kernel")})
+    assert kernels_so_far[0] and kernels_so_far[0] == kernels_so_far[1]
 
 
 @pytest.mark.parametrize("batch_size", [10, 15])  # with and without a short batch, which keeps epochs apart
@@ -241,7 +242,7 @@ for chip, chosen, visible, hidden, batch_size, dtype in [
     sizes = {"visible": visible, "hidden": hidden, "units0": visible, "units1": hidden, "one": 1}
     job = Job(chosen, dict.fromkeys(chosen, batch_size), sizes, "", 1)
     for name in chosen:
-        plan = schedule.Schedule(layout.Layout(job, name), chip)
+        plan = schedule.LaunchSchedule(layout.DeviceLayout(job, name), chip)
         work += [(source.kernel_source(plan, launch, {"data": dtype}), chip) for launch in plan.opening + plan.step]
 for text, chip in work:
     kernel = kernels.compiled(text, chip)

@@ -14,10 +14,11 @@ from llvmlite import binding
 
 from deeppre.engines import reference
 from deeppre.engines.mkl import evaluator, library
+from deeppre.engines.mkl.epilogues import fuse
 from deeppre.engines.mkl.session import GATHER_SHARE, MklSession
 from deeppre.errors import UsageError
 from deeppre.models.recipe import LESSONS, Recipe
-from deeppre.plan.graph import DRAWS, Node
+from deeppre.plan.graph import RANDOM_OPS, Node
 
 RBM = Recipe("rbm", "sgd", False)
 
@@ -27,8 +28,8 @@ def needs_mkl():
     runnable("mkl")
 
 
-@pytest.mark.parametrize("op", DRAWS)
-def test_draws_equal_the_reference_to_the_bit(op):
+@pytest.mark.parametrize("op", RANDOM_OPS)
+def test_random_numbers_equal_the_reference_to_the_bit(op):
     node, key = Node(op, (), ("rows", "units"), 3), np.array([[0xDEADBEEF]], np.uint32)
     found, expected = np.empty((2, 300, 77), np.float32)
     evaluator.draw(node, key, found)
@@ -44,12 +45,12 @@ def test_bfloat16_is_rounded_to_the_nearest_and_ties_to_even():
 
 
 @pytest.mark.parametrize("model", LESSONS)
-def test_float32_tails_never_widen(monkeypatch, model):
+def test_float32_epilogues_never_widen(model):
     import numexpr
 
-    programs, compiled, rows = [], evaluator.compiled, make_rows(20, 7)
-    monkeypatch.setattr(evaluator, "compiled", lambda *key: programs.append(compiled(*key)) or programs[-1])
-    train(start(MklSession, Recipe(model, "adam", True), "float32", rows, 5, 20), rows)
+    session = start(MklSession, Recipe(model, "adam", True), "float32", make_rows(20, 7), 5, 20)
+    passes = [each for stage in session.job.plans["step"].stages for each in fuse(stage).passes]
+    programs = [evaluator.compiled(each.text, "f" * len(each.operands)) for each in passes]
     signatures = {step[0].rpartition(b"_")[2] for program in programs for step in numexpr.disassemble(program)}
     assert b"fff" in signatures and not any(b"d" in signature for signature in signatures)
 

@@ -15,7 +15,7 @@ RECIPES = [Recipe(*parts) for parts in product(LESSONS, OPTIMIZERS, (False, True
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=str)
-def test_a_step_is_five_products_with_every_tail_fused(recipe):
+def test_a_step_is_five_products_with_every_epilogue_fused(recipe):
     stages = [stage for stage in training_plans(recipe, "float32")["step"].stages if stage.is_matrix]
     assert sum(len(node.terms) for stage in stages for node in stage.products) == 5
     assert [stage.level for stage in stages if not stage.products] == [0]  # only the batch's scaling stands alone

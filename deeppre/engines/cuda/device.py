@@ -18,7 +18,7 @@ from deeppre.errors import UsageError
 OLDEST = (8, 0)  # the first compute capability with bfloat16 tensor cores
 
 
-class Moment:
+class HostEvent:
     """What the engine uses of `torch.cuda.Event`, where work is done as soon as it is asked for."""
 
     def __init__(self) -> None:
@@ -29,14 +29,14 @@ class Moment:
 
     synchronize = wait
 
-    def elapsed_time(self, later: "Moment") -> float:
+    def elapsed_time(self, later: "HostEvent") -> float:
         return (later.time - self.time) * 1000
 
 
 class Interpreter:
     """Runs the same kernels on CPU tensors, slowly."""
 
-    place, chip = torch.device("cpu"), H100
+    torch_device, chip = torch.device("cpu"), H100
 
     def computing(self) -> AbstractContextManager[Any]:
         """Inside, work goes to the stream that computes."""
@@ -45,22 +45,23 @@ class Interpreter:
     def copying(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def mark(self) -> Any:
+    def record_event(self) -> Any:
         """An event at the end of the current stream's work so far."""
-        return Moment()
+        return HostEvent()
 
     def kernel(self, source: Source) -> Any:
         return kernels.interpreted(source)
 
-    def record(self, launch: Callable[[], None]) -> Callable[[], None]:
+    def capture_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
         """A function that repeats these launches."""
         return launch
 
     def zeros(self, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
-        return torch.zeros(shape, dtype=getattr(torch, dtype), device=self.place)
+        return torch.zeros(shape, dtype=getattr(torch, dtype), device=self.torch_device)
 
     def pinned(self, shape: tuple[int, ...], dtype: str) -> torch.Tensor:
-        return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu", pin_memory=self.place.type == "cuda")
+        has_gpu = self.torch_device.type == "cuda"
+        return torch.empty(shape, dtype=getattr(torch, dtype), device="cpu", pin_memory=has_gpu)
 
     def free_bytes(self) -> float:
         return float("inf")
@@ -75,11 +76,11 @@ class Gpu(Interpreter):
     def __init__(self) -> None:
         if seat().ranks > 1:
             torch.cuda.set_device(seat().number % torch.cuda.device_count())
-        self.place = torch.device("cuda", torch.cuda.current_device())
-        about: Any = torch.cuda.get_device_properties(self.place)
+        self.torch_device = torch.device("cuda", torch.cuda.current_device())
+        about: Any = torch.cuda.get_device_properties(self.torch_device)
         architecture = 10 * about.major + about.minor
         self.chip = Chip(architecture, about.multi_processor_count, about.shared_memory_per_block_optin)
-        self._compute, self._copy = torch.cuda.Stream(self.place), torch.cuda.Stream(self.place)
+        self._compute, self._copy = torch.cuda.Stream(self.torch_device), torch.cuda.Stream(self.torch_device)
 
     def computing(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._compute)
@@ -87,13 +88,13 @@ class Gpu(Interpreter):
     def copying(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._copy)
 
-    def mark(self) -> Any:
+    def record_event(self) -> Any:
         return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
 
     def kernel(self, source: Source) -> Any:
         return kernels.compiled(source, self.chip)
 
-    def record(self, launch: Callable[[], None]) -> Callable[[], None]:
+    def capture_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
         # Not `with torch.cuda.graph`, which would first wait for the device and empty the allocator's cache.
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(capture_error_mode="thread_local")
@@ -104,8 +105,8 @@ class Gpu(Interpreter):
         return graph.replay
 
     def free_bytes(self) -> float:
-        cached = torch.cuda.memory_reserved(self.place) - torch.cuda.memory_allocated(self.place)
-        return torch.cuda.mem_get_info(self.place)[0] + cached
+        cached = torch.cuda.memory_reserved(self.torch_device) - torch.cuda.memory_allocated(self.torch_device)
+        return torch.cuda.mem_get_info(self.torch_device)[0] + cached
 
     def synchronize(self) -> None:
         self._copy.synchronize()

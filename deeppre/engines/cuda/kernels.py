@@ -9,7 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from deeppre.engines.cuda.source import LEADING, Parameter, Source
+from deeppre.engines.cuda.source import LEADING, KernelParameter, Source
 from deeppre.engines.cuda.tiles import Chip
 
 TYPE_NAMES = {"float32": "fp32", "bfloat16": "bf16", "uint8": "u8", "int32": "i32"}
@@ -83,7 +83,7 @@ def compiled(source: Source, chip: Chip) -> Any:
     return _compile(text, types, source.warps, source.registers, chip)
 
 
-def _type_name(parameter: Parameter) -> str:
+def _type_name(parameter: KernelParameter) -> str:
     name = TYPE_NAMES[parameter.buffer.dtype]
     return f"tensordesc<{name}{list(parameter.block)}>" if parameter.block else f"*{name}"
 

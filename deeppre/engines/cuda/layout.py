@@ -17,12 +17,14 @@ def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
 
 
-def power_above(n: int) -> int:
+def next_power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
 def padded(size: int) -> int:
-    return ceil_div(size, WIDEST_TILE) * WIDEST_TILE if size > WIDEST_TILE else max(NARROWEST_TILE, power_above(size))
+    if size > WIDEST_TILE:
+        return ceil_div(size, WIDEST_TILE) * WIDEST_TILE
+    return max(NARROWEST_TILE, next_power_of_two(size))
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Buffer:
         return self.role == "value" and self.node.op == "variable"
 
 
-class Layout:
+class DeviceLayout:
     """The buffers of one of a job's plans. Those of variables are the same in all of its plans."""
 
     def __init__(self, job: Job, name: str) -> None:

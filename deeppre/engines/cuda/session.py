@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from deeppre.engines.base import Job, Session, Steps
-from deeppre.engines.cuda.layout import Layout
-from deeppre.engines.cuda.schedule import Schedule
+from deeppre.engines.cuda.layout import DeviceLayout
+from deeppre.engines.cuda.schedule import LaunchSchedule
 from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class CudaSession(Session):
         super().__init__(job)
         self.device = _device_class()()
         self.threads = min(job.threads, COPYING_THREADS)
-        self.schedules = {name: Schedule(Layout(job, name), self.device.chip) for name in job.plans}
+        self.schedules = {name: LaunchSchedule(DeviceLayout(job, name), self.device.chip) for name in job.plans}
         self._copiers = ThreadPoolExecutor(self.threads, "deeppre-cuda")
         self._runners: dict[tuple[str, bool, tuple[str, ...]], Runner] = {}
         self._kept: tuple[np.ndarray, torch.Tensor] | None = None
@@ -104,7 +104,9 @@ class CudaSession(Session):
         from deeppre.engines.cuda.transfers import sent_type
 
         kept, types = self._kept, {name: sent_type(rows) for name, rows in inputs.items()}
-        resident = dict.fromkeys(inputs, kept[1]) if kept and all(rows is kept[0] for rows in inputs.values()) else {}
+        resident = {}
+        if kept and all(rows is kept[0] for rows in inputs.values()):
+            resident = dict.fromkeys(inputs, kept[1])
         key = plan, bool(resident), tuple(types.values())
         if key not in self._runners:
             schedule = self.schedules[plan]

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from deeppre.engines.cuda.layout import Buffer, ceil_div, power_above
-from deeppre.engines.cuda.schedule import Launch, Part, Schedule
-from deeppre.plan.draws import FRACTION_BITS, LOWEST, draw_bits
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, SELECTION, Node
+from deeppre.engines.cuda.layout import Buffer, ceil_div, next_power_of_two
+from deeppre.engines.cuda.schedule import Launch, LaunchSchedule, TiledStage
+from deeppre.plan.graph import RANDOM_OPS, REDUCTIONS, ROWS, SELECTION, Node
+from deeppre.plan.random_numbers import FRACTION_BITS, LOWEST, random_bits
 
 # A step's row of the table, in 32-bit words: how many rows its batch has, its key, then the plan's scalars.
 COUNT, KEY, FIRST_SCALAR = range(3)
 LEADING = {"cursor": "*i32", "table": "*i32", "order": "*i64", "step": "i32"}  # every kernel's first parameters
 PARTIALS_AT_ONCE = 256
 CANDIDATES_AT_ONCE = 1024  # of a row, in the search for its k-th largest value
-EARLY_VALUES = 32  # a thread has registers to spare for loading its tail first if it computes no more values than this
+EARLY_VALUES = 32  # a thread that computes no more values has the registers to load its epilogue's first
 
 OPERATIONS = {
     "add": "{} + {}",
@@ -42,7 +42,7 @@ NEUTRAL = {"sum": "0.0", "max": "float('-inf')"}
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     buffer: Buffer
     ahead: bool = False  # the next step's copy of an alternating buffer
     block: tuple[int, int] | None = None  # it is passed as a tensor descriptor that loads blocks of this shape
@@ -53,13 +53,13 @@ class Source:
     """`text` defines `kernel`, which takes `LEADING` and then `parameters`."""
 
     text: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[KernelParameter, ...]
     warps: int
     registers: int | None
 
 
-def kernel_source(schedule: Schedule, launch: Launch, input_types: Mapping[str, str]) -> Source:
-    names: dict[Parameter, str] = {}
+def kernel_source(schedule: LaunchSchedule, launch: Launch, input_types: Mapping[str, str]) -> Source:
+    names: dict[KernelParameter, str] = {}
     functions, dispatch, first = [], ["program = tl.program_id(0)"], 0
     parts = launch.parts + launch.ahead
     for n, part in enumerate(parts):
@@ -115,14 +115,19 @@ class _StageWriter:
     """In the text, `i` holds row numbers and `j` column numbers. Every array has two dimensions, and they broadcast."""
 
     def __init__(
-        self, schedule: Schedule, part: Part, input_types: Mapping[str, str], names: dict[Parameter, str], ahead: bool
+        self,
+        schedule: LaunchSchedule,
+        part: TiledStage,
+        input_types: Mapping[str, str],
+        names: dict[KernelParameter, str],
+        ahead: bool,
     ) -> None:
         self.schedule, self.layout, self.part = schedule, schedule.layout, part
         self.stage, self.tile = part.stage, part.tile
         self.input_types, self.names, self.ahead = input_types, names, ahead
         self.used: dict[str, None] = {}
         self.values = {node: f"v{n}" for n, node in enumerate(self.stage.loads + self.stage.nodes)}
-        self.sides = (1, 0) if self.tile.flipped else (0, 1)  # the stage's axis along each dimension of an array
+        self.sides = (1, 0) if self.tile.transposed else (0, 1)  # the stage's axis along each dimension of an array
         self.height, self.width = (self.tile.shape[side] for side in self.sides)
         self.strip = self.width // self.tile.pieces
         self.batch_size = self.layout.size((ROWS, None))[0]
@@ -134,20 +139,20 @@ class _StageWriter:
         light = tile.rows * tile.columns <= EARLY_VALUES * 32 * tile.warps and tile.pieces == tile.split == 1
         first = arrays if light else []
         fixed = [node for node in first if node.op == "input" or node.untransposed not in self.schedule.written]
-        lines = [*self._place(), *(self._indices(0) if light else []), *map(self._load, fixed)]
+        lines = [*self._prologue(), *(self._indices(0) if light else []), *map(self._load, fixed)]
         lines += ["await_previous()"] if waits else []
         lines += [self._load(node) for node in first if node not in fixed]
         for product in stage.products:
             lines += self._product(product)
-        lines.append("release_next()")  # any sooner, its programs would crowd onto the few processors that are free
-        tail = [line for product in stage.products for line in self._strips(product)] if tile.split == 1 else []
+        lines.append("release_next()")  # any sooner, its programs would crowd onto the few free multiprocessors
+        epilogue = [line for product in stage.products for line in self._strips(product)] if tile.split == 1 else []
         for piece in range(tile.pieces):
-            tail += [] if light else [*self._indices(piece), *(self._load(node) for node in arrays)]
-            tail += self._tail(piece)
-        return lines + (tail if tile.split == 1 else [*self._hand_in(), *_indented(tail)])
+            epilogue += [] if light else [*self._indices(piece), *(self._load(node) for node in arrays)]
+            epilogue += self._epilogue(piece)
+        return lines + (epilogue if tile.split == 1 else [*self._store_share(), *_indented(epilogue)])
 
     def _name(self, buffer: Buffer, block: tuple[int, int] | None = None) -> str:
-        parameter = Parameter(buffer, self.ahead and buffer.role == "value" and not buffer.is_variable, block)
+        parameter = KernelParameter(buffer, self.ahead and buffer.role == "value" and not buffer.is_variable, block)
         name = self.names.setdefault(parameter, f"{buffer.role}{len(self.names)}")
         self.used[name] = None
         return name
@@ -156,14 +161,16 @@ class _StageWriter:
         axes = self.stage.axes
         return "count" if axes[position] == ROWS else str(self.layout.size(axes)[position])
 
-    def _place(self) -> list[str]:
+    def _prologue(self) -> list[str]:
         (down, across), scalars = self.part.grid, self.layout.plan.scalars
+        tile = f"program % {down * across}"
+        if self.stage.level % 2:  # odd levels go backwards, to start on the rows that the last left in the cache
+            tile = f"{down * across - 1} - {tile}"
         lines = [
             f"now = tl.load(cursor) + step + {int(self.ahead)}",
             f"words = table + now * {FIRST_SCALAR + len(scalars)}",
             f"count = tl.load(words + {COUNT})",
-            # Odd levels go backwards, so that each starts on the rows that the last left in the cache.
-            f"tile = {f'{down * across - 1} - ' if self.stage.level % 2 else ''}program % {down * across}",
+            f"tile = {tile}",
             f"share = program // {down * across}",
             f"down = tile // {across}",
             f"across = tile % {across}",
@@ -174,7 +181,7 @@ class _StageWriter:
             elif node.on_host:
                 word = f"tl.load(words + {FIRST_SCALAR + scalars.index(node)})"
                 lines.append(f"{self.values[node]} = {word}.to(tl.float32, bitcast=True)")
-        if any(node.op in DRAWS for node in self.stage.nodes):
+        if any(node.op in RANDOM_OPS for node in self.stage.nodes):
             lines.append(f"key = tl.load(words + {KEY}).to(tl.uint32, bitcast=True)")
         return lines
 
@@ -201,8 +208,9 @@ class _StageWriter:
         elif node.is_matrix:
             value = f"tl.load({self._address(self.layout.value(node), 'i', 'j')})"
         else:
-            index = " + i" if node.axes[0] else " + j" if node.axes[1] else ""
-            value = f"tl.load({self._name(self.layout.value(node.untransposed))}{index})"
+            indices = [index for index, axis in zip("ij", node.axes, strict=True) if axis]
+            address = " + ".join([self._name(self.layout.value(node.untransposed)), *indices])
+            value = f"tl.load({address})"
         return f"{self.values[node]} = {value}"
 
     def _product(self, product: Node) -> list[str]:
@@ -223,13 +231,17 @@ class _StageWriter:
     def _operand(self, product: Node, operand: Node, place: int) -> str:
         """A block of height x depth in the first place, or of depth x width in the second."""
         tile, buffer, side = self.tile, self.layout.value(operand, product.attr), self.sides[place]
-        block = [(self._corner(side), tile.shape[side]), ("k", tile.depth)][:: -1 if place else 1]
-        turn = -1 if product.summed_position(operand) == place else 1  # -1 if it is stored transposed
-        if tile.bulk:
-            (row, height), (column, width) = block[::turn]
-            return f"{self._name(buffer, (height, width))}.load([{row}, {column}]){'.T' if turn < 0 else ''}"
-        indices = [f"{s} + tl.arange(0, {n})[{at}]" for (s, n), at in zip(block, (":, None", "None, :"), strict=True)]
-        return f"tl.load({self._address(buffer, *indices[::turn])})"
+        kept, summed = (self._corner(side), tile.shape[side]), ("k", tile.depth)
+        (top, height), (left, width) = (summed, kept) if place else (kept, summed)
+        stored_transposed = product.summed_position(operand) == place
+        if tile.tma and stored_transposed:
+            return f"{self._name(buffer, (width, height))}.load([{left}, {top}]).T"
+        if tile.tma:
+            return f"{self._name(buffer, (height, width))}.load([{top}, {left}])"
+        rows, columns = f"{top} + tl.arange(0, {height})[:, None]", f"{left} + tl.arange(0, {width})[None, :]"
+        if stored_transposed:
+            rows, columns = columns, rows
+        return f"tl.load({self._address(buffer, rows, columns)})"
 
     def _strips(self, product: Node) -> list[str]:
         lines, names, width = [], [f"{self.values[product]}_all"], self.width
@@ -244,7 +256,7 @@ class _StageWriter:
         row = f"(tile * {self.tile.split} + {share}) * {self.height} + tl.arange(0, {self.height})[:, None]"
         return self._address(shares, row, f"{column}[None, :]")
 
-    def _hand_in(self) -> list[str]:
+    def _store_share(self) -> list[str]:
         """Store this program's share of each sum. Opens the block that only the tile's last program enters."""
         products, split = self.stage.products, self.tile.split
         arrivals = self._name(Buffer("arrivals", products[0], "int32", self.part.grid))
@@ -263,15 +275,15 @@ class _StageWriter:
         shares = (self._share(product, str(share), columns) for share in range(self.tile.split))
         return " + ".join(f"tl.load({share}, cache_modifier='.cg')" for share in shares)
 
-    def _tail(self, piece: int) -> list[str]:
+    def _epilogue(self, piece: int) -> list[str]:
         stage, values = self.stage, self.values
         lines: list[str] = []
         for node in stage.nodes:
             if node.op == "product":
                 value = self._whole(node, piece)
-            elif node.op in DRAWS:
+            elif node.op in RANDOM_OPS:
                 counters = (_Unsigned(f"{name}.to(tl.uint32)", lines) for name in ("key", "i", "j"))
-                bits = draw_bits(node.op, node.attr, *counters).text
+                bits = random_bits(node.op, node.attr, *counters).text
                 value = f"{bits}.to(tl.float32) * {2.0**-FRACTION_BITS} + {LOWEST[node.op]}"
             elif node.op in REDUCTIONS:
                 value = self._finish(node, lines)
@@ -303,7 +315,7 @@ class _StageWriter:
         """Find the answer a bit at a time, among unsigned integers that sort as the floats do."""
         (matrix, k), name = selection.args, self.values[selection]
         width = self.layout.size(matrix.axes)[1]
-        height = min(power_above(width), CANDIDATES_AT_ONCE)
+        height = min(next_power_of_two(width), CANDIDATES_AT_ONCE)
         address = self._address(self.layout.value(matrix), "j", f"{name}_at")
         lines += [
             f"{name}_found = tl.zeros((1, {self.strip}), tl.uint32)",
@@ -325,7 +337,7 @@ class _StageWriter:
         """Combine the tiles' partial results, always in the same order."""
         partial, op, name = self.schedule.partial(reduction), reduction.op, f"{self.values[reduction]}_parts"
         count = partial.shape[0]
-        height = min(power_above(count), PARTIALS_AT_ONCE)
+        height = min(next_power_of_two(count), PARTIALS_AT_ONCE)
         loaded = f"tl.load({self._address(partial, 'p', 'j')}, mask=p < {count}, other={NEUTRAL[op]})"
         lines += [
             f"{name} = tl.full(({height}, {self.strip}), {NEUTRAL[op]}, tl.float32)",

@@ -38,20 +38,20 @@ def upload(device: Interpreter, rows: np.ndarray, threads: ThreadPoolExecutor) -
     """A copy of a whole array on the device."""
     height = min(len(rows), max(1, CHUNK_BYTES // (4 * rows.shape[1])))
     pinned = device.pinned((2, height, rows.shape[1]), sent_type(rows))
-    result = torch.empty(rows.shape, dtype=pinned.dtype, device=device.place)
-    sent = [device.mark(), device.mark()]
+    result = torch.empty(rows.shape, dtype=pinned.dtype, device=device.torch_device)
+    sent = [device.record_event(), device.record_event()]
     for n, start in enumerate(range(0, len(rows), height)):
         chunk = rows[start : start + height]
         sent[n % 2].synchronize()
         gather(chunk, None, pinned[n % 2, : len(chunk)].numpy(), threads)
         result[start : start + height].copy_(pinned[n % 2, : len(chunk)], non_blocking=True)
-        sent[n % 2] = device.mark()
+        sent[n % 2] = device.record_event()
     device.synchronize()
     return result
 
 
 @dataclass
-class _Use:
+class _SlotUse:
     """The events of one use of a slot, all on the stream that computes."""
 
     asked: Any
@@ -60,7 +60,7 @@ class _Use:
     results: list[tuple[np.ndarray, np.ndarray]]  # pinned rows, and where they belong
 
 
-class Conveyor:
+class DoubleBuffer:
     """Named arrays, each with two slots of `shape` on the device and two in pinned memory, used in turn."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Conveyor:
         self.tensors = {name: device.zeros((2, *shape), dtype) for name, (shape, dtype) in arrays.items()}
         self.slot = 0
         self._pinned = {name: device.pinned((2, *shape), dtype) for name, (shape, dtype) in arrays.items()}
-        self._uses: dict[int, _Use] = {}
+        self._uses: dict[int, _SlotUse] = {}
         self._asked: Any = None
         self._filled: dict[str, int] = {}
         device.synchronize()  # the zeros are written before the other stream writes over them
@@ -82,7 +82,7 @@ class Conveyor:
         """Move to the other slot, once the device has finished with it."""
         self.slot = 1 - self.slot
         self._retire(self.slot)
-        self._asked, self._filled = self.device.mark(), {}
+        self._asked, self._filled = self.device.record_event(), {}
 
     def outgoing(self, name: str, count: int) -> np.ndarray:
         """The first rows of this slot, to be filled before `delivered`."""
@@ -95,9 +95,9 @@ class Conveyor:
         with self.device.copying():
             for name, count in self._filled.items():
                 self.tensors[name][self.slot, :count].copy_(self._pinned[name][self.slot, :count], non_blocking=True)
-            copied = self.device.mark()
+            copied = self.device.record_event()
         copied.wait()
-        arrived, back = self.device.mark(), []
+        arrived, back = self.device.record_event(), []
         try:
             yield
             for name, out in results.items():
@@ -105,7 +105,7 @@ class Conveyor:
                 rows.copy_(self.tensors[name][self.slot, : len(out)], non_blocking=True)
                 back.append((rows.numpy(), out))
         finally:
-            self._uses[self.slot] = _Use(self._asked, arrived, self.device.mark(), back)
+            self._uses[self.slot] = _SlotUse(self._asked, arrived, self.device.record_event(), back)
 
     def drain(self) -> None:
         self._retire(1 - self.slot)

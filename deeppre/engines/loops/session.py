@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from deeppre.engines.base import Job
-from deeppre.engines.host import Batch, HostSession, oriented, pieces
+from deeppre.engines.host import HostBatch, HostSession, oriented, row_slices
 from deeppre.engines.loops import kernels
 from deeppre.engines.reference import draw
 from deeppre.plan.evaluate import OPERATIONS
-from deeppre.plan.graph import DRAWS, Node
+from deeppre.plan.graph import RANDOM_OPS, Node
 from deeppre.plan.stages import Stage
 
 LEAST_SHARE = 1 << 17  # the fewest turns of a loop that are worth waking a thread for
@@ -44,11 +44,11 @@ class LoopsSession(HostSession):
         for other in others:
             other.result()
 
-    def _run_stage(self, stage: Stage, batch: Batch) -> None:
+    def _run_stage(self, stage: Stage, batch: HostBatch) -> None:
         for node in stage.nodes:
             if node.op == "product":
                 self._multiply(node, batch)
-            elif node.op in DRAWS:
+            elif node.op in RANDOM_OPS:
                 self._draw(node, batch)
             elif node.op in OPERATIONS:
                 self._apply(node.op, [self._value(arg, batch) for arg in node.args], self._value(node, batch))
@@ -60,7 +60,7 @@ class LoopsSession(HostSession):
         loop, whole = kernels.elementwise(op), [np.broadcast_to(operand, out.shape) for operand in operands]
         self._share(lambda rows: loop(*(operand[rows] for operand in whole), out=out[rows]), len(out), out.size)
 
-    def _multiply(self, node: Node, batch: Batch) -> None:
+    def _multiply(self, node: Node, batch: HostBatch) -> None:
         for n, term in enumerate(node.terms):
             left, right = oriented(node, term, *(self._value(operand, batch) for operand in term))
             self._product(left, right, self._value(node, batch), add=n > 0)
@@ -72,12 +72,12 @@ class LoopsSession(HostSession):
         multiply = kernels.product()
         self._share(lambda rows: multiply(left[rows], right, out[rows], add), len(out), out.size * len(right))
 
-    def _draw(self, node: Node, batch: Batch) -> None:
+    def _draw(self, node: Node, batch: HostBatch) -> None:
         """The generator is the reference's, whose integer operations are NumPy's loops."""
         out = self._value(node, batch)
 
         def loop(rows: slice) -> None:
-            for piece in pieces(*out[rows].shape):
+            for piece in row_slices(*out[rows].shape):
                 draw(node, batch.key, rows.start + piece.start, out[rows][piece])
 
         self._share(loop, len(out), out.size)
@@ -86,12 +86,12 @@ class LoopsSession(HostSession):
         gather = super()._gather
         self._share(lambda rows: gather(source, indices[rows], out[rows]), len(out), out.size)
 
-    def _reduce(self, node: Node, batch: Batch) -> None:
+    def _reduce(self, node: Node, batch: HostBatch) -> None:
         values, out, reduce = self._value(node.args[0], batch), self._value(node, batch)[0], getattr(np, node.op)
         columns = values.T if node.attr else values
         self._share(lambda part: reduce(columns[:, part], axis=0, out=out[part]), len(out), values.size)
 
-    def _store(self, stores: Mapping[Node, Node], batch: Batch) -> None:
+    def _store(self, stores: Mapping[Node, Node], batch: HostBatch) -> None:
         for target, value in stores.items():
             if target is not value:
                 self._apply("copy", [self._value(value, batch)], self._value(target, batch))

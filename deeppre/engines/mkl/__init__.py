@@ -1,1 +1,1 @@
-"""The MKL engine: products by MKL's GEMM, and each stored value of their tails in one numexpr pass."""
+"""The MKL engine: products by MKL's GEMM, and each stored value of their epilogues in one numexpr pass."""

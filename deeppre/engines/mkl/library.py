@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import util
+from importlib import metadata, util
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +27,6 @@ FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 def locate() -> str:
     """The path of MKL's runtime, which its wheel puts where the system's loader does not look. Loads nothing."""
-    from importlib import metadata
-
     try:
         found = [file for file in metadata.files("mkl") or () if file.name.startswith(("libmkl_rt.so.", "mkl_rt."))]
     except metadata.PackageNotFoundError:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from llvmlite import binding
 
 from deeppre.engines.base import Job, Steps
-from deeppre.engines.host import Batch, HostSession, oriented
+from deeppre.engines.host import HostBatch, HostSession, oriented
 from deeppre.engines.mkl import evaluator, library
-from deeppre.engines.mkl.tails import fuse
-from deeppre.plan.graph import DRAWS, Node
+from deeppre.engines.mkl.epilogues import fuse
+from deeppre.plan.graph import RANDOM_OPS, Node
 from deeppre.plan.stages import Stage
 
 # Rounding costs a pass over every operand. Below this many rows or units even AMX would not win that time back.
@@ -24,14 +25,14 @@ class MklSession(HostSession):
         super().__init__(job)
         self.mkl = library.load()
         self.threads = self.mkl.usable_threads(job.threads)
-        self.tails = {stage: fuse(stage) for stages in self.stages.values() for stage in stages}
+        self.epilogues = {stage: fuse(stage) for stages in self.stages.values() for stage in stages}
         self.ones = np.ones((1, max(*job.batch_sizes.values(), *job.sizes.values())), self.dtype)
         self.rounded: dict[tuple[str, Node], np.ndarray] = {}
         self.rounded_this_step: set[Node] = set()
         for plan, stages in self.stages.items():
             for stage in stages:
-                self._allocate(plan, (node for node in stage.nodes if node.op in DRAWS))
-                self._allocate(plan, (each.out for each in self.tails[stage].passes))
+                self._allocate(plan, (node for node in stage.nodes if node.op in RANDOM_OPS))
+                self._allocate(plan, (each.out for each in self.epilogues[stage].passes))
             narrow = {operand for s in stages for p in s.products if p.attr == "bfloat16" for operand in p.args}
             self.rounded |= {(plan, node): np.zeros(job.shape(node.axes, plan), library.BFLOAT16) for node in narrow}
 
@@ -43,8 +44,6 @@ class MklSession(HostSession):
     @classmethod
     def ladder(cls, sizes: Mapping[str, int], batch_size: int) -> tuple[str, ...]:
         """Without AMX, MKL's bfloat16 products are no faster than its float32 ones."""
-        from llvmlite import binding
-
         pays = min(batch_size, *sizes.values()) >= AMX_SIZE and binding.get_host_cpu_features().get("amx-bf16")
         return ("bfloat16", "float32") if pays else ("float32",)
 
@@ -53,7 +52,7 @@ class MklSession(HostSession):
         with self.gatherers, self.mkl.threads(self.threads), evaluator.threads(self.threads):
             super().run(plan, arrays, order, steps)
 
-    def _step(self, batch: Batch) -> None:
+    def _step(self, batch: HostBatch) -> None:
         self.rounded_this_step.clear()  # within a step, no product reads a variable after it has changed
         super()._step(batch)
 
@@ -64,25 +63,25 @@ class MklSession(HostSession):
         else:
             list(self.gatherers.map(gather, [source] * shares, *(np.array_split(a, shares) for a in (indices, out))))
 
-    def _run_stage(self, stage: Stage, batch: Batch) -> None:
+    def _run_stage(self, stage: Stage, batch: HostBatch) -> None:
         for node in stage.nodes:
             if node.op == "product":
                 self._multiply(node, batch)
-            elif node.op in DRAWS:
+            elif node.op in RANDOM_OPS:
                 evaluator.draw(node, batch.key, self._value(node, batch))
-        for each in self.tails[stage].passes:
+        for each in self.epilogues[stage].passes:
             operands = [self._value(operand, batch) for operand in each.operands]
             evaluator.evaluate(each.text, operands, self._value(each.out, batch))
         for reduction in stage.reductions:
             self._reduce(reduction, batch)
-        self._store(self.tails[stage].stores, batch)
+        self._store(self.epilogues[stage].stores, batch)
 
-    def _multiply(self, node: Node, batch: Batch) -> None:
+    def _multiply(self, node: Node, batch: HostBatch) -> None:
         for n, term in enumerate(node.terms):
             left, right = oriented(node, term, *(self._operand(operand, node.attr, batch) for operand in term))
             self.mkl.multiply(left, right, self._value(node, batch), add=n > 0)
 
-    def _operand(self, node: Node, precision: str, batch: Batch) -> np.ndarray:
+    def _operand(self, node: Node, precision: str, batch: HostBatch) -> np.ndarray:
         if precision != "bfloat16":
             return self._value(node, batch)
         rounded = batch.trim(self.rounded[batch.plan, node], node.axes)
@@ -91,7 +90,7 @@ class MklSession(HostSession):
             self.rounded_this_step.add(node)
         return rounded
 
-    def _reduce(self, node: Node, batch: Batch) -> None:
+    def _reduce(self, node: Node, batch: HostBatch) -> None:
         """Column sums are a product with ones, so that they too run on every thread."""
         if (node.op, node.attr) == ("sum", 0):
             values = self._value(node.args[0], batch)

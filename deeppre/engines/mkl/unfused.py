@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from deeppre.engines.host import Batch
+from deeppre.engines.host import HostBatch
 from deeppre.engines.mkl import evaluator
+from deeppre.engines.mkl.epilogues import EXTRA_ARGUMENTS, FORMS
 from deeppre.engines.mkl.session import MklSession
-from deeppre.engines.mkl.tails import EXTRA_ARGUMENTS, FORMS
-from deeppre.plan.graph import DRAWS, Node
+from deeppre.plan.graph import RANDOM_OPS, Node
 from deeppre.plan.stages import Stage
 
 
@@ -15,12 +15,12 @@ class UnfusedMklSession(MklSession):
 
     name = "mkl-unfused"
 
-    def _run_stage(self, stage: Stage, batch: Batch) -> None:
+    def _run_stage(self, stage: Stage, batch: HostBatch) -> None:
         for node in stage.nodes:
             if node.op == "product":
                 self._renew(node, batch)
                 self._multiply(node, batch)
-            elif node.op in DRAWS:
+            elif node.op in RANDOM_OPS:
                 evaluator.draw(node, batch.key, self._renew(node, batch))
             elif node.op in FORMS:
                 operands = [self._value(arg, batch) for arg in node.args + EXTRA_ARGUMENTS.get(node.op, ())]
@@ -30,6 +30,6 @@ class UnfusedMklSession(MklSession):
             self._reduce(reduction, batch)
         self._store(stage.stores, batch)
 
-    def _renew(self, node: Node, batch: Batch) -> np.ndarray:
+    def _renew(self, node: Node, batch: HostBatch) -> np.ndarray:
         self.buffers[batch.plan][node] = np.empty(self.job.shape(node.axes, batch.plan), self.dtype)
         return self._value(node, batch)

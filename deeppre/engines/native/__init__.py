@@ -1,13 +1,13 @@
 """The native engine: kernels generated through LLVM, run by a team of threads."""
 
+import llvmlite.binding as llvm
+
+from deeppre.engines.native.compiler import cache_folder
+from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, LEAST_AMX_BATCH, can_run, chosen
+
 
 def describe() -> dict[str, str]:
     """What this engine makes of the machine, for `deeppre doctor`."""
-    import llvmlite.binding as llvm
-
-    from deeppre.engines.native.compiler import cache_folder
-    from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, LEAST_AMX_BATCH, can_run, chosen
-
     best = chosen(LEAST_AMX_BATCH)
     others = [isa.name for isa in INSTRUCTION_SETS if can_run(isa) and isa is not best]
     return {

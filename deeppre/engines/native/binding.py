@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Hashable, Mapping
 from functools import lru_cache, partial
-from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from deeppre.engines.native import table
 from deeppre.engines.native.blocking import LIBRARY_CHUNK, Shares, chunk_of, depth_of, over_batch, summed_length
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import PLAIN, Layouts, buffer_bytes, operand_layout, panel_bytes, pieces
+from deeppre.engines.native.layouts import PLAIN, Layouts, buffer_bytes, ceil_div, operand_layout, panel_bytes
 from deeppre.engines.native.memory import address, allocate
 from deeppre.engines.native.routines import (
     affinity_functions,
@@ -23,7 +22,14 @@ from deeppre.engines.native.routines import (
     share_routines,
     stage_kernels,
 )
-from deeppre.engines.native.schedule import Runs, Schedule, Task, make_schedule, runs_of, useful_threads
+from deeppre.engines.native.schedule import (
+    RowGroups,
+    StageTask,
+    ThreadSchedule,
+    make_schedule,
+    row_groups_of,
+    useful_threads,
+)
 from deeppre.engines.native.sharing import AUTOMATIC, SHARINGS, TaskLists
 from deeppre.engines.native.team import cores_for, run_on_team, run_stoppably
 from deeppre.errors import UsageError
@@ -34,7 +40,6 @@ Buffers = Mapping[Any, np.ndarray]
 KEPT_CALLS = 64  # inference meets many row counts
 LONG_CALL = 2e9  # instructions for each thread: 0.3 s on a fast core
 _STOP = table.CALL.index("stop")
-_STEPS, _PORT = Struct("4q"), Struct(f"{len(table.ROWS)}q")  # the words that each run sets
 
 
 def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]) -> dict[Hashable, int]:
@@ -66,28 +71,28 @@ class BoundPlan:
         self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
         self.threads, self.exact_threads = threads, exact_threads
         self.kernels = dict(zip(plan.stages, stage_kernels(isa, plan, layouts), strict=True))
-        self.runs = _runs(isa, plan, tuple(sizes.items()))
-        self.units = dict(self.runs.partial_rows)
+        self.row_groups = _row_groups(isa, plan, tuple(sizes.items()))
+        self.units = dict(self.row_groups.partial_rows)
         self.starts, self.length = table.record_starts(plan, layouts)
-        self.ports = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
+        self.io_nodes = {node.attr: node for node in plan.arrays if node.op in ("input", "output")}
         temporaries = {node: layouts[node] for node in plan.arrays if node.op != "variable" and node in layouts}
         partials: dict[Hashable, int] = {
-            (node, "partial"): self.partial_bytes(stage, node) * pieces(shape_of(node.axes, sizes)[1], isa.lanes)
+            (node, "partial"): self.partial_bytes(stage, node) * ceil_div(shape_of(node.axes, sizes)[1], isa.lanes)
             for stage in plan.stages
             for node in stage.reductions
         }
-        self.split = [product for stage in plan.stages for product in over_batch(stage) if self.runs.share_rows]
+        self.split = [product for stage in plan.stages for product in over_batch(stage) if self.row_groups.share_rows]
         for node in self.split:
-            partials[node, "partial"] = pieces(sizes[ROWS], self.runs.share_rows) * self.share_bytes(node)
+            partials[node, "partial"] = ceil_div(sizes[ROWS], self.row_groups.share_rows) * self.share_bytes(node)
         self.buffers = {**variables, **allocate({**buffer_sizes(isa, temporaries, sizes), **partials})}
         self.scratch = np.zeros(0, np.uint8)
-        self.calls: dict[int, Call] = {}
+        self.calls: dict[int, NativeCall] = {}
 
     def partial_count(self, stage: Stage, reduction: Node, sizes: Mapping[str, int]) -> int:
         height, width = shape_of(stage.axes, sizes)
         if reduction.attr == 0:
-            return pieces(height, self.units[stage])
-        return pieces(width, self.isa.panel if stage.is_matrix else self.isa.lanes)
+            return ceil_div(height, self.units[stage])
+        return ceil_div(width, self.isa.panel if stage.is_matrix else self.isa.lanes)
 
     def partial_bytes(self, stage: Stage, reduction: Node) -> int:
         return self.partial_count(stage, reduction, self.sizes) * self.isa.lanes * 4
@@ -95,23 +100,23 @@ class BoundPlan:
     def share_bytes(self, product: Node) -> int:
         return buffer_bytes(self.isa, PLAIN, shape_of(product.axes, self.sizes), is_matrix=True)
 
-    def call(self, rows: int) -> "Call":
+    def call(self, rows: int) -> "NativeCall":
         """The call for batches of this many rows."""
         if rows not in self.calls or self.calls[rows].stopped:
             if len(self.calls) >= KEPT_CALLS:
                 del self.calls[next(iter(self.calls))]
-            self.calls[rows] = Call(self, rows)
+            self.calls[rows] = NativeCall(self, rows)
         return self.calls[rows]
 
 
-class Call:
+class NativeCall:
     """The table and task lists for one number of rows."""
 
     def __init__(self, bound: BoundPlan, rows: int) -> None:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
         self.runtime, key = runtime(isa), tuple(sizes.items())
         self.threads = bound.threads if bound.exact_threads else min(bound.threads, threads_for(isa, plan, key))
-        schedule = _schedule(isa, plan, key, self.threads, bound.runs, bound.sharing != "static")
+        schedule = _schedule(isa, plan, key, self.threads, bound.row_groups, bound.sharing != "static")
         self.step_cost = schedule.cost
         self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
         self.buffers = bound.buffers  # a call that is being stopped may outlive its session
@@ -131,7 +136,7 @@ class Call:
             "scratch": address(self.scratch),
             "scratch_bytes": scratch_bytes,
             "flags": address(self.flags),
-            "yield": self.runtime.give_way,
+            "yield": self.runtime.sched_yield,
             "gather": self.runtime.gather,
             "scatter": self.runtime.scatter,
         }
@@ -144,7 +149,7 @@ class Call:
         records |= {(node, "product"): _split_record(bound, node, each) for node, each in self.shares.items()}
         for owner, record in records.items():
             self.words[bound.starts[owner] :][: len(record)] = record
-        self.ports = {name: bound.starts[node] for name, node in bound.ports.items()}
+        self.io_nodes = {name: bound.starts[node] for name, node in bound.io_nodes.items()}
         self.ahead = min(rows or isa.lanes, isa.lanes)
 
     def run(
@@ -156,12 +161,12 @@ class Call:
         keys: np.ndarray,
     ) -> None:
         """One step for each key. The arrays have been checked: kernels trust them."""
-        _STEPS.pack_into(self.words.data, 0, len(keys), first_row, address(scalars), address(keys))
-        for name, start in self.ports.items():
+        self.words[:4] = len(keys), first_row, address(scalars), address(keys)
+        for name, start in self.io_nodes.items():
             array = arrays[name]
             indices = (0, len(array)) if order is None else (address(order), len(order))
             kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
-            _PORT.pack_into(self.words.data, 8 * start, address(array), *indices, *kind, self.ahead)
+            self.words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
         if self.cores is not None:
             self.cores[:] = cores_for(self.threads)
         if len(keys) * self.step_cost < LONG_CALL or threading.current_thread() is not threading.main_thread():
@@ -183,8 +188,8 @@ class Call:
 
 
 @lru_cache(256)
-def _runs(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> Runs:
-    return runs_of(isa, plan, dict(sizes))
+def _row_groups(isa: InstructionSet, plan: Plan, sizes: tuple[tuple[str, int], ...]) -> RowGroups:
+    return row_groups_of(isa, plan, dict(sizes))
 
 
 @lru_cache(256)
@@ -198,20 +203,20 @@ def _schedule(
     plan: Plan,
     sizes: tuple[tuple[str, int], ...],
     threads: int,
-    runs: Runs,
+    row_groups: RowGroups,
     movable: bool,
-) -> Schedule:
+) -> ThreadSchedule:
     """Kept, because the fits of a grid search ask for the same ones."""
-    return make_schedule(isa, plan, dict(sizes), threads, runs, movable)
+    return make_schedule(isa, plan, dict(sizes), threads, row_groups, movable)
 
 
-def _task_words(bound: BoundPlan, task: Task) -> tuple[int, ...]:
+def _task_words(bound: BoundPlan, task: StageTask) -> tuple[int, ...]:
     if isinstance(task.stage, Shares):
         return share_routines(bound.isa)[0], task.top, task.bottom, bound.starts[task.stage.product, "product"], 0
     return bound.kernels[task.stage], *task[1:]
 
 
-def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> dict[Hashable, tuple[int, ...]]:
+def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: ThreadSchedule) -> dict[Hashable, tuple[int, ...]]:
     """Strides are those of a full batch, while counts and depths are those of `sizes`."""
     isa = bound.isa
     records: dict[Hashable, tuple[int, ...]] = {}
@@ -237,10 +242,10 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: Schedule) -> 
 
 def _share_records(bound: BoundPlan, product: Node, rows: int, whole: tuple[int, ...]) -> np.ndarray:
     """For each share, the record of a product over its rows alone."""
-    isa, tops = bound.isa, np.arange(0, rows, bound.runs.share_rows)
+    isa, tops = bound.isa, np.arange(0, rows, bound.row_groups.share_rows)
     records = np.tile(np.array(whole, np.int64), (len(tops), 1))
     records[:, len(table.PRODUCT) :] += tops[:, None] // isa.multipliers[product.attr].group * isa.lanes * 4
-    for these, length in ((records, bound.runs.share_rows), (records[-1:], rows - int(tops[-1]))):
+    for these, length in ((records, bound.row_groups.share_rows), (records[-1:], rows - int(tops[-1]))):
         for name, value in _depths(isa, product, {**bound.sizes, ROWS: length}).items():
             these[:, table.PRODUCT.index(name)] = value
     return records
@@ -254,7 +259,7 @@ def _split_record(bound: BoundPlan, product: Node, records: np.ndarray) -> tuple
         "address": address(bound.buffers[product, "partial"]),
         "share_bytes": bound.share_bytes(product),
         "stride": panel_bytes(bound.isa, PLAIN, (height, width)),
-        "rows": bound.runs.share_rows,
+        "rows": bound.row_groups.share_rows,
         "height": height,
         "width": width,
         "records": address(records),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from deeppre.engines.base import shape_of
 from deeppre.engines.native.codegen.library_products import LIBRARY_BLOCK
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import pieces
+from deeppre.engines.native.layouts import ceil_div
 from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Stage
 
@@ -26,11 +26,11 @@ def summed_length(product: Node, sizes: Mapping[str, int]) -> int:
 
 def depth_of(isa: InstructionSet, product: Node, sizes: Mapping[str, int]) -> int:
     """The length of the summed axis, in lanes."""
-    return pieces(summed_length(product, sizes), isa.multipliers[product.attr].group)
+    return ceil_div(summed_length(product, sizes), isa.multipliers[product.attr].group)
 
 
 def chunk_of(product: Node, depth: int) -> int:
-    return pieces(depth, pieces(depth * len(product.terms), CHUNK))
+    return ceil_div(depth, ceil_div(depth * len(product.terms), CHUNK))
 
 
 def over_batch(stage: Stage) -> list[Node]:
@@ -41,7 +41,7 @@ def over_batch(stage: Stage) -> list[Node]:
 
 
 class Shares(Stage):
-    """A pass over the batch that leaves one partial result of a product for each run of rows.
+    """Split-K: a pass over the batch that leaves one partial result of a product for each run of rows.
 
     The gradient of a small matrix has too few tiles to go round. Split like this, it is computed by whoever has the
     rows in cache, and the product's own stage only adds the shares up, in index order.
@@ -59,7 +59,7 @@ class Blocking:
     depth: int  # lanes summed for each element, over all products and terms
     cost: int  # instructions for each vector of elements
     task_rows: int  # the most rows in a task
-    block_rows: int  # products are computed for block_rows x block_columns at once, and then their tail
+    block_rows: int  # products are computed for block_rows x block_columns at once, and then their epilogue
     block_columns: int
 
 
@@ -68,17 +68,17 @@ def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int], sha
     height, width = shape_of(stage.axes, sizes)
     if isinstance(stage, Shares):
         terms, group = len(stage.product.terms), isa.multipliers[stage.product.attr].group
-        cost = pieces(terms * shape_of(stage.product.axes, sizes)[0], group)
+        cost = ceil_div(terms * shape_of(stage.product.axes, sizes)[0], group)
         return Blocking(height, width, 0, cost, height, isa.lanes, width)
     shared = over_batch(stage) if share_rows else []
     depths = {product: depth_of(isa, product, sizes) for product in stage.products if product not in shared}
     depth = sum(len(product.terms) * lanes for product, lanes in depths.items())
     cost = depth + 2 * len(stage.stores) + sum(SIGMOID_COST if node.op == "sigmoid" else 1 for node in stage.nodes)
     cost += SELECTION_COST * sum(shape_of(node.args[0].axes, sizes)[1] for node in stage.selections)
-    cost = max(1, cost + sum(SHARE_COST * pieces(sizes[ROWS], share_rows) for _ in shared))
+    cost = max(1, cost + sum(SHARE_COST * ceil_div(sizes[ROWS], share_rows) for _ in shared))
     if not depths:  # nothing to keep in cache, so whole rows are read from end to end
-        rows = max(isa.lanes, LONGEST_TASK // (cost * pieces(width, isa.lanes)))
-        return Blocking(height, width, depth, cost, rows, isa.lanes, pieces(width, isa.panel) * isa.panel)
+        rows = max(isa.lanes, LONGEST_TASK // (cost * ceil_div(width, isa.lanes)))
+        return Blocking(height, width, depth, cost, rows, isa.lanes, ceil_div(width, isa.panel) * isa.panel)
     if any(isa.multipliers[product.attr].by_library for product in depths):
         return Blocking(height, width, depth, cost, LIBRARY_BLOCK * 2 // 3, LIBRARY_BLOCK, LIBRARY_BLOCK)
     if any(chunk_of(product, lanes) < lanes for product, lanes in depths.items()):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite.binding as llvm
+from platformdirs import user_cache_path
 
 import deeppre.plan
 from deeppre.engines.native.codegen.builder import Module
@@ -30,8 +31,6 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 def cache_folder() -> Path:
     if chosen := os.environ.get("DEEPPRE_CACHE_DIR"):
         return Path(chosen)
-    from platformdirs import user_cache_path
-
     return user_cache_path("deeppre")
 
 
@@ -62,15 +61,15 @@ def _link(isa: InstructionSet, machine_code: bytes) -> llvm.ExecutionEngine:
     return engine
 
 
-def _seal(key: bytes, machine_code: bytes) -> bytes:
-    """Covers the key too, so that a damaged file and a sound one under the wrong name are refused alike."""
+def _checksum(key: bytes, machine_code: bytes) -> bytes:
+    """Covers the key too, so that a damaged file and an intact one under the wrong name are refused alike."""
     return hashlib.sha256(key + machine_code).digest()
 
 
 def _fetch(path: Path, key: bytes) -> bytes | None:
     with contextlib.suppress(OSError):
         content = path.read_bytes()
-        if content[:_DIGEST_BYTES] == _seal(key, content[_DIGEST_BYTES:]) and "DEEPPRE_SHOW_CODE" not in os.environ:
+        if content[:_DIGEST_BYTES] == _checksum(key, content[_DIGEST_BYTES:]) and "DEEPPRE_SHOW_CODE" not in os.environ:
             return content[_DIGEST_BYTES:]
     return None
 
@@ -80,6 +79,6 @@ def _keep(path: Path, key: bytes, machine_code: bytes) -> bytes:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            draft.write_bytes(_seal(key, machine_code) + machine_code)
+            draft.write_bytes(_checksum(key, machine_code) + machine_code)
             draft.replace(path)
     return machine_code

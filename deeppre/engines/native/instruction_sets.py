@@ -92,8 +92,7 @@ AVX512 = InstructionSet(
     8,
     3,
     _FLOAT32 | {"int8": _pairs("llvm.x86.avx512.pmaddw.d.512", 8)},
-    True,
-    True,
+    estimates=True,
 )
 AVX512_VNNI = _extend(AVX512, "avx512-vnni", "avx512vnni", int8=_vnni(512))
 AVX512_BF16 = _extend(

@@ -5,7 +5,7 @@ from deeppre.engines.native.online.lowering import MOST_ROWS
 
 # Cycles for each vector of weights that is updated and packed, and for each vector of a row that is computed.
 UPDATE_CYCLES = {"int8": 16, "bfloat16": 5, "float32": 5}
-TAIL_CYCLES = {"int8": 45, "bfloat16": 30, "float32": 30}
+EPILOGUE_CYCLES = {"int8": 45, "bfloat16": 30, "float32": 30}
 STEP_CYCLES = 20_000  # what a step costs however small; it hides any gain in a tiny network
 # Once the weights leave the caches, their bytes count too: those moved for each weight in a step.
 CACHED_WEIGHTS, CYCLES_A_BYTE = 2_000_000, 2
@@ -24,15 +24,16 @@ def _cycles(isa: InstructionSet, precision: str, visible: int, hidden: int, batc
     weights = 5 * batch_size / 2 / speed + (ONLINE_UPDATE_CYCLES if online else UPDATE_CYCLES)[precision]
     if visible * hidden > CACHED_WEIGHTS:
         weights += CYCLES_A_BYTE * (ONLINE_WEIGHT_BYTES if online else WEIGHT_BYTES)[precision]
-    tails = batch_size * (visible + hidden) * TAIL_CYCLES[precision]
-    return (visible * hidden * weights + tails) / isa.lanes + STEP_CYCLES
+    epilogues = batch_size * (visible + hidden) * EPILOGUE_CYCLES[precision]
+    return (visible * hidden * weights + epilogues) / isa.lanes + STEP_CYCLES
 
 
 def ladder(isa: InstructionSet, visible: int, hidden: int, batch_size: int) -> tuple[str, ...]:
     """float32, preceded by each narrower precision that is clearly faster than all the wider ones."""
-    rungs = ["float32"]
+    precisions = ["float32"]
     for precision in ("bfloat16", "int8"):
         if precision in isa.multipliers:
-            narrow, wide = (_cycles(isa, p, visible, hidden, batch_size) for p in (precision, rungs[0]))
-            rungs = [precision, *rungs] if narrow * LEAST_GAIN < wide else rungs
-    return tuple(rungs)
+            narrow, wide = (_cycles(isa, p, visible, hidden, batch_size) for p in (precision, precisions[0]))
+            if narrow * LEAST_GAIN < wide:
+                precisions.insert(0, precision)
+    return tuple(precisions)

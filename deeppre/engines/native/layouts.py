@@ -16,28 +16,28 @@ from deeppre.plan.graph import Node
 from deeppre.plan.stages import Plan
 
 
-class Layout(NamedTuple):
+class MatrixLayout(NamedTuple):
     summed: int  # 0 for the rows, 1 for the columns
     precision: str
     packed: bool = True
 
 
-PLAIN = Layout(0, "float32")  # what tails load; for a vector, simply its values in order
-BY_COLUMN = Layout(1, "float32")  # what selections read: a vector holds one column of `lanes` rows
-ROW_MAJOR = Layout(0, "int8", packed=False)  # what MKL reads, whichever axis it sums over
-Layouts = Mapping[Node, tuple[Layout, ...]]
+PLAIN = MatrixLayout(0, "float32")  # what epilogues load; for a vector, simply its values in order
+BY_COLUMN = MatrixLayout(1, "float32")  # what selections read: a vector holds one column of `lanes` rows
+ROW_MAJOR = MatrixLayout(0, "int8", packed=False)  # what MKL reads, whichever axis it sums over
+Layouts = Mapping[Node, tuple[MatrixLayout, ...]]
 
 
-def operand_layout(isa: InstructionSet, product: Node, operand: Node) -> Layout:
+def operand_layout(isa: InstructionSet, product: Node, operand: Node) -> MatrixLayout:
     if isa.multipliers[product.attr].by_library:
         return ROW_MAJOR
-    return Layout(product.summed_position(operand), product.attr)
+    return MatrixLayout(product.summed_position(operand), product.attr)
 
 
 @lru_cache(256)
 def needed_layouts(isa: InstructionSet, *plans: Plan) -> Layouts:
     """The copies to keep of each variable and temporary."""
-    found: dict[Node, set[Layout]] = {}
+    found: dict[Node, set[MatrixLayout]] = {}
     for stage in (stage for plan in plans for stage in plan.stages):
         for node in stage.stores:
             found.setdefault(node, set())
@@ -52,29 +52,32 @@ def needed_layouts(isa: InstructionSet, *plans: Plan) -> Layouts:
     return {node: tuple(sorted(kept or {PLAIN})) for node, kept in found.items() if node.op != "output"}
 
 
-def pieces(size: int, piece: int) -> int:
+def ceil_div(size: int, piece: int) -> int:
     return -(-size // piece)
 
 
-def panel_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int]) -> int:
+def panel_bytes(isa: InstructionSet, layout: MatrixLayout, shape: tuple[int, int]) -> int:
     """The distance between panels: an odd number of vectors, so that panels do not compete for cache sets."""
     if not layout.packed:
-        return (pieces(shape[1], 64) | 1) * 64  # here, between rows
-    depth = pieces(shape[layout.summed], isa.lanes) * isa.lanes // isa.multipliers[layout.precision].group
+        return (ceil_div(shape[1], 64) | 1) * 64  # here, between rows
+    depth = ceil_div(shape[layout.summed], isa.lanes) * isa.lanes // isa.multipliers[layout.precision].group
     return (depth | 1) * isa.lanes * 4
 
 
-def buffer_bytes(isa: InstructionSet, layout: Layout, shape: tuple[int, int], is_matrix: bool) -> int:
-    panels = pieces(shape[1 - layout.summed], isa.lanes) if layout.packed else pieces(shape[0], isa.lanes) * isa.lanes
+def buffer_bytes(isa: InstructionSet, layout: MatrixLayout, shape: tuple[int, int], is_matrix: bool) -> int:
+    if layout.packed:
+        panels = ceil_div(shape[1 - layout.summed], isa.lanes)
+    else:
+        panels = ceil_div(shape[0], isa.lanes) * isa.lanes
     return panels * (panel_bytes(isa, layout, shape) if is_matrix else isa.lanes * 4)
 
 
-def unpacked(isa: InstructionSet, layout: Layout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
+def unpacked(isa: InstructionSet, layout: MatrixLayout, shape: tuple[int, int], buffer: np.ndarray) -> np.ndarray:
     """The values of a matrix that is kept in float32, or as signed 8-bit operands."""
     if not layout.packed:
         return buffer.view(np.int8).reshape(-1, panel_bytes(isa, layout, shape))[: shape[0], : shape[1]]
     group = isa.multipliers[layout.precision].group
     values = buffer.view(np.float32 if layout.precision == "float32" else f"i{4 // group}")
-    packed = values.reshape(pieces(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
+    packed = values.reshape(ceil_div(shape[1 - layout.summed], isa.lanes), -1, isa.lanes, group)
     by_depth = packed.transpose(1, 3, 0, 2).reshape(packed.shape[1] * group, -1)
     return (by_depth.T if layout.summed else by_depth)[: shape[0], : shape[1]]

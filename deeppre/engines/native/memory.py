@@ -1,6 +1,5 @@
 """Zeroed, aligned memory. New pages are left untouched, so that each lands beside the core that first uses it."""
 
-import ctypes
 import weakref
 from collections.abc import Hashable, Mapping
 
@@ -16,8 +15,6 @@ _spare: dict[int, np.ndarray] = {}
 
 
 def address(array: np.ndarray) -> int:
-    if array.flags.carray and array.size:  # ctypes takes only these, in a third of the time
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 

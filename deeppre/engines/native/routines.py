@@ -15,7 +15,7 @@ from deeppre.engines.native.codegen.stages import write_stages
 from deeppre.engines.native.codegen.transfers import write_gather, write_scatter
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import Layout, Layouts
+from deeppre.engines.native.layouts import Layouts, MatrixLayout
 from deeppre.errors import UsageError
 from deeppre.plan.stages import Plan
 
@@ -32,7 +32,7 @@ class Runtime:
         word = ctypes.c_int64
         self.lead = ctypes.CFUNCTYPE(word, word, word)(lead)
         self.serve = ctypes.CFUNCTYPE(None, word, word, word)(serve)
-        self.give_way = _address(ctypes.CDLL(None).sched_yield)
+        self.sched_yield = _address(ctypes.CDLL(None).sched_yield)
 
 
 runtime = cache(Runtime)
@@ -81,7 +81,7 @@ def stage_kernels(isa: InstructionSet, plan: Plan, layouts: Layouts) -> list[int
 
 
 @lru_cache(256)
-def _stage_kernels(isa: InstructionSet, plan: Plan, kept: tuple[tuple[Layout, ...], ...]) -> list[int]:
+def _stage_kernels(isa: InstructionSet, plan: Plan, kept: tuple[tuple[MatrixLayout, ...], ...]) -> list[int]:
     layouts = dict(zip(plan.arrays, kept, strict=True))
     names = [f"stage{n}" for n in range(len(plan.stages))]
     return compiled(isa, f"{plan.listing} {layouts}", partial(write_stages, plan=plan, layouts=layouts), names)

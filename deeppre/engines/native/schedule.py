@@ -1,6 +1,6 @@
 """Which thread does which rectangle of which stage, and where the threads must meet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from deeppre.engines.base import shape_of
 from deeppre.engines.native.blocking import CHUNK, LEFT_BYTES, LONGEST_TASK, Blocking, Shares, blocking_of, over_batch
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import pieces
+from deeppre.engines.native.layouts import ceil_div
 from deeppre.plan.graph import ROWS, Axes, Node
 from deeppre.plan.stages import Memory, Plan, Stage
 
@@ -30,7 +30,7 @@ FEWEST_SHARES = 8
 Cells = tuple[np.ndarray, np.ndarray]
 
 
-class Task(NamedTuple):
+class StageTask(NamedTuple):
     stage: Stage
     top: int
     bottom: int
@@ -38,10 +38,10 @@ class Task(NamedTuple):
     right: int
 
 
-Block = list[Task]  # run in turn by one thread; the blocks of a phase are independent of each other
+Block = list[StageTask]  # run in turn by one thread; the blocks of a phase are independent of each other
 
 
-class Runs(NamedTuple):
+class RowGroups(NamedTuple):
     """The runs of rows, in powers of two, that have sums of their own. They follow from a full batch's shapes."""
 
     partial_rows: tuple[tuple[Stage, int], ...]  # for each stage's column sums
@@ -49,7 +49,7 @@ class Runs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ThreadSchedule:
     phases: list[list[list[Block]]]  # [phase][thread]; a barrier stands between phases
     closing_barrier: bool  # whether one is needed before the next step
     movable: bool  # whether a block may be run by another thread than its own
@@ -58,16 +58,16 @@ class Schedule:
 
 
 def _work(isa: InstructionSet, blocking: Blocking) -> int:
-    return blocking.height * pieces(blocking.width, isa.lanes) * blocking.cost
+    return blocking.height * ceil_div(blocking.width, isa.lanes) * blocking.cost
 
 
-def _grain(isa: InstructionSet, stage: Stage) -> int:
+def _column_granule(isa: InstructionSet, stage: Stage) -> int:
     """The columns that stay together: sums along a row are partial by panel; otherwise any vector may be the first."""
     return isa.panel if stage.is_matrix and any(node.attr == 1 for node in stage.reductions) else isa.lanes
 
 
 def useful_threads(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> int:
-    """More threads than this would spend longer meeting than they save."""
+    """More threads than this would spend longer at barriers than they save."""
     works = [_work(isa, blocking_of(isa, stage, sizes)) for stage in plan.stages if stage.is_matrix]
     rounds = sum(works) // (WORK_PER_ROUND * max(1, len(works)))
     return max(1, *(min(2**n, rounds // n) for n in range(1, 16)))
@@ -82,92 +82,93 @@ def _share_rows(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threa
     least = max(group * max(SHORTEST_SHARE, 2 * height * width // (height + width)) for height, width, group in shapes)
     rows = 1 << (max(least, sizes[ROWS] // (SHARES_PER_THREAD * threads)) - 1).bit_length()
     cached = all(4 * (height + width) * min(rows // group, CHUNK) <= 2 * LEFT_BYTES for height, width, group in shapes)
-    return rows if cached and pieces(sizes[ROWS], rows) >= max(FEWEST_SHARES, 2 * threads) else 0
+    return rows if cached and ceil_div(sizes[ROWS], rows) >= max(FEWEST_SHARES, 2 * threads) else 0
 
 
-def runs_of(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> Runs:
+def row_groups_of(isa: InstructionSet, plan: Plan, sizes: Mapping[str, int]) -> RowGroups:
     """The longest runs of rows that still leave work to share out evenly. Stages over the same rows agree."""
     threads = min(PLANNED_THREADS, useful_threads(isa, plan, sizes))
     wanted, share_rows = CELLS_PER_THREAD * threads, _share_rows(isa, plan, sizes, threads)
     shortest: dict[str | None, int] = {}
     for stage in plan.stages:
         blocking = blocking_of(isa, stage, sizes)
-        grain = isa.panel if stage.axes[0] == ROWS else _grain(isa, stage)  # a batch is seldom cut any narrower
-        rows = min(128, max(isa.lanes, blocking.height * pieces(blocking.width, grain) // wanted))
+        # A batch is seldom cut any narrower than a panel.
+        granule = isa.panel if stage.axes[0] == ROWS else _column_granule(isa, stage)
+        rows = min(128, max(isa.lanes, blocking.height * ceil_div(blocking.width, granule) // wanted))
         shortest[stage.axes[0]] = min(shortest.get(stage.axes[0], rows), rows)
     if share_rows:
         shortest[ROWS] = share_rows
-    return Runs(tuple((stage, 1 << (shortest[stage.axes[0]].bit_length() - 1)) for stage in plan.stages), share_rows)
+    partial_rows = tuple((stage, 1 << (shortest[stage.axes[0]].bit_length() - 1)) for stage in plan.stages)
+    return RowGroups(partial_rows, share_rows)
 
 
 def _cells(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, groups: int) -> Cells:
     """The edges of rows and of columns along which a stage may be cut, with its columns in so many groups."""
-    grain = _grain(isa, stage)
-    grains = pieces(blocking.width, grain)
-    groups = min(groups, grains)
-    columns = np.minimum((np.arange(groups + 1) * grains + groups // 2) // groups * grain, blocking.width)
+    granule = _column_granule(isa, stage)
+    granules = ceil_div(blocking.width, granule)
+    groups = min(groups, granules)
+    columns = np.minimum((np.arange(groups + 1) * granules + groups // 2) // groups * granule, blocking.width)
     return np.append(np.arange(0, blocking.height, unit), blocking.height), columns
 
 
-def _deal(
+def _distribute(
     isa: InstructionSet, stage: Stage, rows: np.ndarray, columns: np.ndarray, quotas: np.ndarray
-) -> list[list[Task]]:
+) -> list[list[StageTask]]:
     """Give each thread its share of the cells, as a run down one group of columns after another."""
     areas = np.outer(-(-np.diff(columns) // isa.lanes), np.diff(rows)).ravel()
     middles = np.cumsum(areas) - areas / 2
     ends = np.searchsorted(middles, np.cumsum(quotas) * (areas.sum() / quotas.sum())).tolist()
     count, row_edges, column_edges = len(rows) - 1, rows.tolist(), columns.tolist()
-    return [
-        [
-            Task(
-                stage,
-                row_edges[max(first - g * count, 0)],
-                row_edges[min(end - g * count, count)],
-                *column_edges[g : g + 2],
-            )
-            for g in range(first // count, pieces(end, count) if end > first else 0)
-        ]
-        for first, end in pairwise([0, *ends])
-    ]
+
+    def tasks(first: int, end: int) -> Iterator[StageTask]:
+        """Those that cover the cells from `first` to `end`: one in each group of columns that they reach."""
+        for group in range(first // count, ceil_div(end, count)):
+            top = row_edges[max(first - group * count, 0)]
+            bottom = row_edges[min(end - group * count, count)]
+            yield StageTask(stage, top, bottom, column_edges[group], column_edges[group + 1])
+
+    return [list(tasks(first, end)) if end > first else [] for first, end in pairwise([0, *ends])]
 
 
-def task_cost(isa: InstructionSet, blocking: Blocking, task: Task, fetch_cost: float = 0) -> float:
-    rows, vectors = task.bottom - task.top, pieces(task.right - task.left, isa.lanes)
+def task_cost(isa: InstructionSet, blocking: Blocking, task: StageTask, fetch_cost: float = 0) -> float:
+    rows, vectors = task.bottom - task.top, ceil_div(task.right - task.left, isa.lanes)
     # The left operand is read for each task; a tile of one vector also loads as often as it multiplies.
     narrow = 0.5 * rows * blocking.depth if fetch_cost and vectors == 1 else 0
     return rows * vectors * blocking.cost + (rows / isa.lanes + vectors) * blocking.depth * fetch_cost + narrow
 
 
-def _share(isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, loads: np.ndarray) -> list[list[Task]]:
+def _share(
+    isa: InstructionSet, stage: Stage, blocking: Blocking, unit: int, loads: np.ndarray
+) -> list[list[StageTask]]:
     """The best of a few ways to cut a stage, on top of what the threads already have to do in its phase."""
     threads = len(loads)
     if threads == 1:
-        return [[Task(stage, 0, blocking.height, 0, blocking.width)]]
+        return [[StageTask(stage, 0, blocking.height, 0, blocking.width)]]
     if not stage.is_matrix:
-        groups = min(threads, pieces(blocking.width, isa.lanes * (1 if stage.selections else VECTORS_PER_THREAD)))
-        return _deal(isa, stage, *_cells(isa, stage, blocking, unit, groups), np.ones(threads))
+        groups = min(threads, ceil_div(blocking.width, isa.lanes * (1 if stage.selections else VECTORS_PER_THREAD)))
+        return _distribute(isa, stage, *_cells(isa, stage, blocking, unit, groups), np.ones(threads))
     quotas = np.maximum((loads.sum() + _work(isa, blocking)) / threads - loads, 0)
 
-    def finish(tasks: list[list[Task]]) -> float:
+    def finish(tasks: list[list[StageTask]]) -> float:
         return max(
             load + sum(task_cost(isa, blocking, t, FETCH_COST) for t in own)
             for load, own in zip(loads, tasks, strict=True)
         )
 
-    ways = {threads, pieces(blocking.width, isa.panel), *(1 << n for n in range(threads.bit_length()))}
-    deals = (
-        _deal(isa, stage, *_cells(isa, stage, blocking, unit, n), quotas)
+    ways = {threads, ceil_div(blocking.width, isa.panel), *(1 << n for n in range(threads.bit_length()))}
+    candidates = (
+        _distribute(isa, stage, *_cells(isa, stage, blocking, unit, n), quotas)
         for n in sorted(ways, reverse=True)
         if n <= threads
     )
-    return min(deals, key=finish)
+    return min(candidates, key=finish)
 
 
 def _follows_rows(axes: Axes) -> bool:
     return axes[0] == ROWS or axes == (None, ROWS)
 
 
-def _must_meet(first: Stage, second: Stage, by_rows: set[Stage]) -> bool:
+def _needs_barrier(first: Stage, second: Stage, by_rows: set[Stage]) -> bool:
     """Whether one writes what the other uses, other than in rows that belong to the same thread in both."""
 
     def reads(stage: Stage) -> set[Memory]:
@@ -181,54 +182,60 @@ def _must_meet(first: Stage, second: Stage, by_rows: set[Stage]) -> bool:
 
 def _cut_rows(top: int, bottom: int, most: int, unit: int) -> list[tuple[int, int]]:
     """Nearly equal runs of whole units, each of about `most` rows or fewer."""
-    units = pieces(bottom - top, unit)
-    count = min(units, pieces(bottom - top, most))
+    units = ceil_div(bottom - top, unit)
+    count = min(units, ceil_div(bottom - top, most))
     return list(pairwise(min(top + n * units // max(1, count) * unit, bottom) for n in range(count + 1)))
 
 
-def _cut_columns(isa: InstructionSet, blocking: Blocking, task: Task) -> list[Task]:
+def _cut_columns(isa: InstructionSet, blocking: Blocking, task: StageTask) -> list[StageTask]:
     """Strips of whole blocks, if the task would take too long in one piece."""
-    strips = pieces(int(task_cost(isa, blocking, task)) + 1, LONGEST_TASK)
-    width = pieces(task.right - task.left, strips * blocking.block_columns) * blocking.block_columns
+    strips = ceil_div(int(task_cost(isa, blocking, task)) + 1, LONGEST_TASK)
+    width = ceil_div(task.right - task.left, strips * blocking.block_columns) * blocking.block_columns
     return [
         task._replace(left=left, right=min(left + width, task.right)) for left in range(task.left, task.right, width)
     ]
 
 
 def make_schedule(
-    isa: InstructionSet, plan: Plan, sizes: Mapping[str, int], threads: int, runs: Runs, movable: bool = False
-) -> Schedule:
+    isa: InstructionSet,
+    plan: Plan,
+    sizes: Mapping[str, int],
+    threads: int,
+    row_groups: RowGroups,
+    movable: bool = False,
+) -> ThreadSchedule:
     """In large batches a thread keeps its own rows, and takes a block of them through several stages with no barrier.
     Everything else is cut along both axes, by columns where it can be, so that a thread keeps its own weights.
 
     `movable` asks that the blocks of a large batch be small, and fit to be run by any thread.
     """
-    units = dict(runs.partial_rows)
-    stages = [s for stage in plan.stages for s in (*map(Shares, over_batch(stage) if runs.share_rows else ()), stage)]
-    blockings = {stage: blocking_of(isa, stage, sizes, runs.share_rows) for stage in stages}
-    unit = max((rows for stage, rows in units.items() if stage.axes[0] == ROWS), default=runs.share_rows or isa.lanes)
-    rows = _own_rows(sizes.get(ROWS, 0), unit, threads, always=bool(runs.share_rows))
+    units = dict(row_groups.partial_rows)
+    stages: list[Stage] = []
+    for stage in plan.stages:
+        if row_groups.share_rows:
+            stages += map(Shares, over_batch(stage))
+        stages.append(stage)
+    blockings = {stage: blocking_of(isa, stage, sizes, row_groups.share_rows) for stage in stages}
+    batch_units = [rows for stage, rows in units.items() if stage.axes[0] == ROWS]
+    unit = max(batch_units, default=row_groups.share_rows or isa.lanes)
+    rows = _own_rows(sizes.get(ROWS, 0), unit, threads, always=bool(row_groups.share_rows))
     by_rows = {stage for stage in stages if rows and _follows_rows(stage.axes)}
     movable = movable and threads > 1 and bool(by_rows)
 
-    numbers: dict[Stage, int] = {}
-    for stage in stages:
-        follows = (s for s in numbers if _must_meet(s, stage, set()))
-        numbers[stage] = max((numbers[s] + _must_meet(s, stage, by_rows) for s in follows), default=0)
-    groups = [[stage for stage in stages if numbers[stage] == n] for n in range(max(numbers.values()) + 1)]
+    groups = _phase_groups(stages, by_rows)
 
     def chain_blocks(chain: list[Stage], top: int, bottom: int) -> list[Block]:
         most = min((blockings[stage].task_rows for stage in chain if stage.is_matrix), default=sizes[ROWS])
-        if runs.share_rows:  # a share's operands should still be in L2
+        if row_groups.share_rows:  # a share's operands should still be in L2
             most = min(most, 1 + LEFT_BYTES // (4 * max(1, sum(blockings[s].width for s in chain if s.is_matrix))))
         if movable:
-            most = min(most, max(runs.share_rows or SHORTEST_BLOCK, sizes[ROWS] // (threads * BLOCKS_PER_THREAD)))
+            most = min(most, max(row_groups.share_rows or SHORTEST_BLOCK, sizes[ROWS] // (threads * BLOCKS_PER_THREAD)))
         return [
-            [Task(s, *run, 0, blockings[s].width) if s.is_matrix else Task(s, 0, 1, *run) for s in chain]
+            [StageTask(s, *run, 0, blockings[s].width) if s.is_matrix else StageTask(s, 0, 1, *run) for s in chain]
             for run in _cut_rows(top, bottom, most, unit)
         ]
 
-    def own_blocks(task: Task) -> list[Block]:
+    def own_blocks(task: StageTask) -> list[Block]:
         # Tasks that add to one partial sum stay together and in order.
         blocks: list[Block] = []
         for top, bottom in _cut_rows(task.top, task.bottom, blockings[task.stage].task_rows, isa.lanes):
@@ -251,13 +258,30 @@ def make_schedule(
         for block in (block for own in phase for block in own):
             block[:] = [strip for task in block for strip in _cut_columns(isa, blockings[task.stage], task)]
         phases.append(phase)
-    closing = movable or any(_must_meet(last, first, by_rows) for last in groups[-1] for first in groups[0])
-    return Schedule(phases, closing, movable, blockings, float(sum(loads_in(phase).max() for phase in phases)))
+    closing = movable or any(_needs_barrier(last, first, by_rows) for last in groups[-1] for first in groups[0])
+    return ThreadSchedule(phases, closing, movable, blockings, float(sum(loads_in(phase).max() for phase in phases)))
+
+
+def _phase_groups(stages: list[Stage], by_rows: set[Stage]) -> list[list[Stage]]:
+    """The stages of each phase. A stage runs in the first phase that the earlier ones allow."""
+    phase_of: dict[Stage, int] = {}
+    for stage in stages:
+        phase = 0
+        for earlier, its_phase in phase_of.items():
+            if _needs_barrier(earlier, stage, by_rows):
+                phase = max(phase, its_phase + 1)
+            elif _needs_barrier(earlier, stage, set()):  # it depends on that one only in a thread's own rows
+                phase = max(phase, its_phase)
+        phase_of[stage] = phase
+    return [[stage for stage in stages if phase_of[stage] == n] for n in range(max(phase_of.values()) + 1)]
 
 
 def _own_rows(batch_size: int, unit: int, threads: int, always: bool) -> list[tuple[int, int]]:
     """Each thread's rows, if the batch gives all of them many and nearly as many."""
-    units = pieces(batch_size, unit)
+    units = ceil_div(batch_size, unit)
     rows = list(pairwise(min((n * units + threads // 2) // threads * unit, batch_size) for n in range(threads + 1)))
     even = max(bottom - top for top, bottom in rows) <= 1.05 * batch_size / threads
-    return rows if batch_size and (always or threads == 1 or (even and batch_size >= 128 * threads)) else []
+    plenty = even and batch_size >= 128 * threads
+    if batch_size and (always or threads == 1 or plenty):
+        return rows
+    return []

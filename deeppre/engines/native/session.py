@@ -12,21 +12,20 @@ from deeppre.engines.native.ladder import ladder
 from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpacked
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.online.binding import OnlinePlan
-from deeppre.engines.native.online.costs import chosen_way
+from deeppre.engines.native.online.costs import chosen_strategy
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
 _MATRIX = variable("matrix", ("height", "width"))
-FEW_VALUES = 2**15  # NumPy unpacks so many in less time than it takes to bind a stage
 _ONE_STEP = np.zeros((1, 0), np.float32), np.zeros(1, np.uint32)
 
 
 @cache
 def _copying_plan(direction: str) -> Plan:
     """Matrices are packed and unpacked by stages too, so each thread first touches the part that it will update."""
-    port = Node(direction, (), _MATRIX.axes, "values")
-    return cut({_MATRIX: port} if direction == "input" else {port: _MATRIX})
+    values = Node(direction, (), _MATRIX.axes, "values")
+    return cut({_MATRIX: values} if direction == "input" else {values: _MATRIX})
 
 
 class NativeSession(Session):
@@ -47,9 +46,9 @@ class NativeSession(Session):
         self.bound: dict[str, BoundPlan | OnlinePlan] = {}
         self.copiers: dict[tuple[str, str], BoundPlan] = {}
         self.online: OnlinePlan | None = None  # of the main plan; it then holds the variables that this plan uses
-        self.lent: set[str] = set()  # those of them that the packed buffers hold too, as they are now
-        if way := chosen_way(self.isa, job.plans[main], sizes):
-            self.online = OnlinePlan(way, self.most_threads, job.exact_threads, job.pinned)
+        self.mirrored: set[str] = set()  # those of them that the packed buffers hold too, as they are now
+        if strategy := chosen_strategy(self.isa, job.plans[main], sizes):
+            self.online = OnlinePlan(strategy, self.most_threads, job.exact_threads, job.pinned)
             self.bound[main], self.threads = self.online, self.online.threads
 
     @classmethod
@@ -67,7 +66,7 @@ class NativeSession(Session):
     def write(self, name: str, value: np.ndarray | float) -> None:
         if self.online and name in self.online.variables:
             self.online.memory.write(self.variables[name], value)
-            self.lent.discard(name)
+            self.mirrored.discard(name)
         else:
             self._pack(name, value)
 
@@ -83,16 +82,16 @@ class NativeSession(Session):
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
         bound = self.bound.get(plan) or self._bind(plan)
         if self.online is None or bound is self.online:
-            self.lent.clear()
+            self.mirrored.clear()
             self._run(bound, self.job.batch_sizes[plan], arrays, order, steps)
             return
-        borrowed = self.online.variables & {node.attr for node in bound.plan.arrays if node.op == "variable"}
-        for name in borrowed - self.lent:
+        in_common = self.online.variables & {node.attr for node in bound.plan.arrays if node.op == "variable"}
+        for name in in_common - self.mirrored:
             self._pack(name, self.read(name))
-        self.lent |= borrowed
+        self.mirrored |= in_common
         self._run(bound, self.job.batch_sizes[plan], arrays, order, steps)
         stores = {node for stage in bound.plan.stages for node in stage.stores}
-        for name in (name for name in borrowed if self.variables[name] in stores):
+        for name in (name for name in in_common if self.variables[name] in stores):
             self.write(name, self._unpack(name, np.empty(self.shape_of(name), np.float32)))
 
     def _pack(self, name: str, value: np.ndarray | float) -> None:
@@ -106,7 +105,7 @@ class NativeSession(Session):
         layout = PLAIN if PLAIN in self.layouts[node] else self.layouts[node][0]
         if not node.is_matrix:
             out[...] = self._vector(name).reshape(out.shape)
-        elif layout == PLAIN and out.size > FEW_VALUES:
+        elif layout == PLAIN:
             self._copy(name, "output", out)
         else:
             out[...] = unpacked(self.isa, layout, out.shape, self.buffers[node, layout])
@@ -124,15 +123,12 @@ class NativeSession(Session):
         if order is not None and n_rows:
             order = np.ascontiguousarray(order, np.int64)
             needed = int(order.view(np.uint64).max()) + 1
-        for name, node in bound.ports.items():
+        for name, node in bound.io_nodes.items():
             writes = node.op == "output"
             _check(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
         full, rest = divmod(n_rows, batch_size)
-        if bound.plan.scalars or bound.plan.draws:
-            scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
-            scalars = scalars.astype(np.float32)
-        else:
-            scalars = keys = np.zeros(full + 1, np.uint32)
+        scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
+        scalars = scalars.astype(np.float32)
         if full:
             bound.call(batch_size).run(arrays, order, 0, scalars, keys[:full])
         if rest:

@@ -11,7 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from deeppre.engines.native.memory import address
-from deeppre.engines.native.schedule import Block, Schedule, Task
+from deeppre.engines.native.schedule import Block, StageTask, ThreadSchedule
 from deeppre.engines.native.table import BARRIER, END, TAKE
 
 SHARINGS = ("static", "queue", "steal")
@@ -28,7 +28,7 @@ def pools_of(thread: int, threads: int) -> list[int]:
 class TaskLists:
     """`starts` holds the address of each thread's list. `encode` gives a task's words."""
 
-    def __init__(self, schedule: Schedule, sharing: str, encode: Callable[[Task], Row]) -> None:
+    def __init__(self, schedule: ThreadSchedule, sharing: str, encode: Callable[[StageTask], Row]) -> None:
         self._encode = encode
         self._arrays: list[np.ndarray] = []  # all that an address points into
         lists: list[list[Row]] = [[] for _ in schedule.phases[0]]

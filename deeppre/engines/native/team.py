@@ -15,7 +15,7 @@ from deeppre.engines.native.memory import address
 from deeppre.engines.native.routines import Runtime
 
 MOST_THREADS = 1024
-GLANCE = 0.05  # seconds between looks for a signal that another thread received
+SIGNAL_POLL_SECONDS = 0.05  # seconds between looks for a signal that another thread received
 _libc = ctypes.CDLL(None)
 
 
@@ -23,25 +23,25 @@ class _Team:
     def __init__(self) -> None:
         self.mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
         self.address = address(self.mailboxes)
-        self.alarms: dict[int, SimpleQueue[Runtime | None]] = {}
+        self.wakeups: dict[int, SimpleQueue[Runtime | None]] = {}
 
     def wake(self, runtime: Runtime, threads: int) -> None:
         for number in range(1, threads):
-            if number not in self.alarms:
-                self.alarms[number] = SimpleQueue()
+            if number not in self.wakeups:
+                self.wakeups[number] = SimpleQueue()
                 threading.Thread(target=self._serve, args=(number,), name=f"deeppre-{number}", daemon=True).start()
             if self.mailboxes[number, 0] == ASLEEP:
                 self.mailboxes[number, 0] = CLAIMED
-                self.alarms[number].put(runtime)
+                self.wakeups[number].put(runtime)
 
     def dismiss(self) -> None:
         self.mailboxes[:, 0] = ASLEEP
-        for alarm in self.alarms.values():
-            alarm.put(None)
+        for wakeup in self.wakeups.values():
+            wakeup.put(None)
 
     def _serve(self, number: int) -> None:
-        while runtime := self.alarms[number].get():
-            runtime.serve(address(self.mailboxes[number]), number, runtime.give_way)
+        while runtime := self.wakeups[number].get():
+            runtime.serve(address(self.mailboxes[number]), number, runtime.sched_yield)
 
 
 _idle: list[_Team] = []  # there are as many teams as there have been calls at once
@@ -80,7 +80,7 @@ def run_stoppably(call: Callable[[], None], stop: Callable[[], None]) -> None:
         try:
             outcome = pool.submit(call)
             while not outcome.done():
-                wait([outcome], GLANCE)
+                wait([outcome], SIGNAL_POLL_SECONDS)
         except BaseException:
             stop()
             raise

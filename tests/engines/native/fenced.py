@@ -52,7 +52,7 @@ def fences(side, variables_filler):
     """Inside, all that kernels are pointed to is fenced: buffers, tables, task lists, scalars and keys."""
     fixed, kept, share_records = partial(fenced, side=side, writable=False), [], binding._share_records
 
-    class Call(binding.Call):
+    class NativeCall(binding.NativeCall):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.words = fenced(self.words, side)
@@ -65,7 +65,7 @@ def fences(side, variables_filler):
     for module, name, replacement in [
         (binding, "allocate", fenced_allocate(side)),
         (session, "allocate", fenced_allocate(side, variables_filler)),
-        (binding, "Call", Call),
+        (binding, "NativeCall", NativeCall),
         (binding, "_share_records", lambda *arguments: fixed(share_records(*arguments))),
         (sharing, "address", lambda array: kept.append(fixed(array)) or address(kept[-1])),
     ]:

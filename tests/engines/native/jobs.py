@@ -1,4 +1,4 @@
-"""What the native engine's tests share. Run as a script, it trains in a fresh process and says what that took."""
+"""What the native engine's tests share. Run as a script, it trains in a fresh process and says how that went."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from engine_jobs import distance, make_rows, start, train
 
-from deeppre.engines.native import compiler
 from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, can_run
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.reference import ReferenceSession
@@ -44,12 +43,10 @@ def run_script(name, *arguments, emulator=(), **environment):
 
 
 def report(precision):
-    compilations, compile_ = [], compiler._compile
-    compiler._compile = lambda *arguments: compilations.append(arguments) or compile_(*arguments)
     rows = make_rows(70, 37)
     session = start(NativeSession, AUTOENCODER, precision, rows, 21, 45, threads=2)
     gap = gap_to_reference(session, AUTOENCODER, rows)
-    return {"isa": session.isa.name, "gap": gap, "compilations": len(compilations)}
+    return {"isa": session.isa.name, "gap": gap}
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ def finest(owned):
     """A stand-in for the cost model, which takes the most blocks with this axis among the owned."""
 
     def choose(isa, plan, sizes):
-        return [way for way in costs.ways(isa, plan, dict(sizes)) if owned in way.lowering.owned][-1]
+        owning = [each for each in costs.strategies(isa, plan, dict(sizes)) if owned in each.lowering.owned]
+        return owning[-1]
 
     return choose
 
@@ -100,7 +101,7 @@ def outcome(seed, precision, place):
     visible, hidden = (int(n) for n in rng.choice([1, 9, 15, 16, 17, 32, 33, 48, 64, 96, 97, 130], 2))
     name = ("autoencoder", "rbm", "top-k")[seed % 3 if precision == "float32" and hidden >= 9 else 1]
     batch_size, threads = int(rng.choice([1, 1, 2, 7, 14, 15])), int(rng.integers(1, 6))
-    native.chosen_way = finest("visible" if name == "top-k" else "hidden")
+    native.chosen_strategy = finest("visible" if name == "top-k" else "hidden")
     session = begin(native.NativeSession, name, precision, batch_size, threads, visible, hidden)
     rows = make_rows(batch_size + int(rng.integers(2 * batch_size + 1)), visible).astype(rng.choice(INPUT_TYPES))
     advance(session, {"data": place(rows)}, place(rng.permutation(len(rows))) if seed % 2 else None)

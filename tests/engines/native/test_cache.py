@@ -36,6 +36,11 @@ def call(monkeypatch, tmp_path):
     return call
 
 
+def cache_entries(folder):
+    """When each was written. Every compilation writes one."""
+    return {entry: entry.stat().st_mtime_ns for entry in folder.iterdir()}
+
+
 def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(tmp_path):
     def process(seed):
         return run_script(
@@ -44,10 +49,10 @@ def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(tmp_p
 
     with ThreadPoolExecutor() as pool:
         racers = list(pool.map(process, "1234"))
-    entries, later = list(tmp_path.iterdir()), process("5")
-    assert sum(racer["compilations"] for racer in racers) >= len(entries) > 0
-    assert all(entry.suffix == ".kernels" for entry in entries)
-    assert all(later == {**racer, "compilations": 0} for racer in racers)
+    entries, later = cache_entries(tmp_path), process("5")
+    assert entries and all(entry.suffix == ".kernels" for entry in entries)
+    assert cache_entries(tmp_path) == entries
+    assert all(later == racer for racer in racers)
     assert later["gap"] < TOLERANCES["float32"]
 
 
@@ -110,9 +115,9 @@ def test_sizes_rates_rows_and_threads_compile_nothing(monkeypatch, precision):
         session.run("step", {"data": rows}, None, Steps(settings=SETTINGS | {"learning_rate": rate}))
 
     train(32, 16, 16, 16, 1, 0.1)
-    before = set(compiler._loaded)
+    before = cache_entries(compiler.cache_folder())
     train(301, 700, 3, 130, 2, 0.003)
-    assert set(compiler._loaded) == before
+    assert before and cache_entries(compiler.cache_folder()) == before
 
 
 def test_stages_that_differ_only_in_their_arrays_and_streams_share_a_body():

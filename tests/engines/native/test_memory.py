@@ -1,12 +1,12 @@
 import gc
+import tracemalloc
 
 import pytest
 from engine_jobs import make_rows
 
 from deeppre import RBM
-from deeppre.engines.native import memory
 from deeppre.engines.native.binding import BoundPlan
-from deeppre.engines.native.memory import address, allocate
+from deeppre.engines.native.memory import SPARE_BYTES, address, allocate
 from deeppre.engines.native.session import NativeSession, OnlinePlan
 
 SIZE = 5 << 20
@@ -23,11 +23,15 @@ def test_a_block_is_used_again_zeroed_but_only_once_no_view_of_it_lives():
     assert address(again) == place and not again.any()
 
 
-def test_spare_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(memory, "SPARE_BYTES", 4 * SIZE)
-    for n in range(10):
-        allocate({"a": SIZE + n * 4096})
-    assert SIZE < sum(memory._spare) <= 4 * SIZE
+def test_spare_memory_is_bounded():
+    tracemalloc.start()
+    try:
+        for n in range(10):
+            allocate({"a": SPARE_BYTES // 5 + n * 4096})  # never touched, so it costs no real memory
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert SPARE_BYTES / 2 < held <= SPARE_BYTES
 
 
 @pytest.mark.parametrize("batch_size", [1, 300])

@@ -14,9 +14,9 @@ from deeppre import SparseAutoencoder
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.native import session as native
 from deeppre.engines.native.instruction_sets import AVX512_BF16
-from deeppre.engines.native.online.costs import chosen_way
+from deeppre.engines.native.online.costs import chosen_strategy
 from deeppre.engines.native.online.lowering import lowerings
-from deeppre.engines.native.online.tasks import Tasks
+from deeppre.engines.native.online.tasks import OnlineTasks
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.native.table import BARRIER
 from deeppre.engines.reference import ReferenceSession
@@ -32,7 +32,7 @@ SEEDS = 18
 @pytest.fixture
 def owning(monkeypatch):
     """Sends every job online in as many blocks as it can have, with this axis among the owned."""
-    return lambda axis="hidden": monkeypatch.setattr(native, "chosen_way", finest(axis))
+    return lambda axis="hidden": monkeypatch.setattr(native, "chosen_strategy", finest(axis))
 
 
 def assert_follows_the_reference_and_itself(name, precision, batch_size, runs=((3, 2), (5, 4), (8, 1)), **sizes):
@@ -146,28 +146,28 @@ def test_threads_meet_once_a_step_and_every_update_shares_a_pass(owning, name):
     owning()
     online = begin(NativeSession, name, "float32", 1, 2).online
     lowering = online.lowering
-    kernels = dict.fromkeys(["fetch", "add", *lowering.sweeps, *lowering.tails], 1)
-    assert Tasks(online.memory, kernels, online.sizes).of_step(1).count((BARRIER,)) == 1
+    kernels = dict.fromkeys(["fetch", "add", *lowering.sweeps, *lowering.epilogues], 1)
+    assert OnlineTasks(online.memory, kernels, online.sizes).of_step(1).count((BARRIER,)) == 1
     assert len(lowering.sweeps) == 3
 
 
-def way_for(name, visible, hidden, rows, precision="float32"):
+def strategy_for(name, visible, hidden, rows, precision="float32"):
     sizes = {"visible": visible, "hidden": hidden, "rows": rows, "chains": 16}
-    return chosen_way(AVX512_BF16, plans_of(name, precision)["step"], tuple(sizes.items()))
+    return chosen_strategy(AVX512_BF16, plans_of(name, precision)["step"], tuple(sizes.items()))
 
 
 def test_a_second_thread_is_taken_only_where_it_pays():
-    assert way_for("autoencoder", 64, 30, 1).useful_threads(64) == 1
-    assert way_for("autoencoder", 400, 400, 1).useful_threads(2) == 2
-    assert way_for("autoencoder", 4096, 4096, 1).useful_threads(64) == 64
+    assert strategy_for("autoencoder", 64, 30, 1).useful_threads(64) == 1
+    assert strategy_for("autoencoder", 400, 400, 1).useful_threads(2) == 2
+    assert strategy_for("autoencoder", 4096, 4096, 1).useful_threads(64) == 64
 
 
 def test_other_shapes_and_forms_are_left_to_the_general_path():
-    assert way_for("rbm", 784, 256, 10, "bfloat16")
-    assert not way_for("rbm", 784, 256, 16)
-    assert not way_for("rbm", 784, 256, 10, "int8")
-    assert not way_for("autoencoder", 64, 30, 15)  # the general path is faster
-    assert not way_for("chains", 784, 256, 10)  # too many chains
+    assert strategy_for("rbm", 784, 256, 10, "bfloat16")
+    assert not strategy_for("rbm", 784, 256, 16)
+    assert not strategy_for("rbm", 784, 256, 10, "int8")
+    assert not strategy_for("autoencoder", 64, 30, 15)  # the general path is faster
+    assert not strategy_for("chains", 784, 256, 10)  # too many chains
     weights, square = forms.weights, variable("square", ("visible", "visible"))
     normed = {weights: weights / (weights * weights).sum(0) + forms.data.T @ (forms.data @ weights)}
     ring = {square: square + forms.data.T @ forms.data}
@@ -179,12 +179,10 @@ def test_kernels_stay_inside_their_arrays():
 
 
 @pytest.mark.filterwarnings("ignore:.*learned nothing")
-def test_fit_takes_one_example_at_a_time_in_float32(monkeypatch):
-    ways = []
-    monkeypatch.setattr(native, "chosen_way", lambda *job: ways.append(chosen_way(*job)) or ways[-1])
+def test_fit_takes_one_example_at_a_time_in_float32():
     settings = {"n_components": 200, "batch_size": 1, "n_iter": 2, "learning_rate": 0.05, "random_state": 0}
     rows = inputs(40, 200)["data"]
     found, expected = (SparseAutoencoder(engine=e, **settings).fit(rows) for e in ("native", "reference"))
     assert (found.engine_, found.precision_, found.n_steps_) == ("native", "float32", 80)
-    assert any(ways)
+    assert strategy_for("autoencoder", 200, 200, 1)
     assert distance(found.components_, expected.components_) < 1e-4

@@ -9,7 +9,7 @@ from plan_forms import softmax_step, top_k_step
 from deeppre.engines.native.blocking import LONGEST_TASK, Shares
 from deeppre.engines.native.instruction_sets import AVX2, AVX512, AVX512_BF16, NEON_DOT, PORTABLE
 from deeppre.engines.native.ladder import ladder
-from deeppre.engines.native.schedule import make_schedule, runs_of, task_cost, useful_threads
+from deeppre.engines.native.schedule import make_schedule, row_groups_of, task_cost, useful_threads
 from deeppre.engines.native.sharing import pools_of
 from deeppre.models.feedforward import chain_plan
 from deeppre.models.recipe import Recipe, training_plans
@@ -33,7 +33,7 @@ def job(model, visible, hidden, batch, precision="int8"):
 
 
 def schedule_of(plan, sizes, threads, isa=AVX512_BF16, movable=False):
-    return make_schedule(isa, plan, sizes, threads, runs_of(isa, plan, sizes), movable)
+    return make_schedule(isa, plan, sizes, threads, row_groups_of(isa, plan, sizes), movable)
 
 
 def tasks_in(*phases):
@@ -100,7 +100,7 @@ def test_a_small_network_shares_its_gradients_along_a_large_batch(rows, threads)
 
 @pytest.mark.parametrize("shape", STANDARD_JOBS, ids=str)
 def test_large_weights_are_not_split_along_the_batch(shape):
-    assert runs_of(AVX512_BF16, *job(*shape)).share_rows == 0
+    assert row_groups_of(AVX512_BF16, *job(*shape)).share_rows == 0
 
 
 def test_no_pool_of_blocks_has_many_visitors():

@@ -46,7 +46,9 @@ def _operator(on_integers: str, on_floats: str = "", reflected: bool = False) ->
     def method(self: Value, other: Value | float) -> Value:
         if self.type == POINTER:  # pointers count bytes
             return self.code.emit(POINTER, "getelementptr i8, ptr %s, i64 %s", self, self.code.value(other))
-        a, b = self.code.alike(self, other)[:: -1 if reflected else 1]
+        a, b = self.code.alike(self, other)
+        if reflected:
+            a, b = b, a
         operation = f"{on_floats} contract" if _element(a.type) == F32 else on_integers
         return self.code.emit(a.type, f"{operation} {a.type} %s, %s", a, b)
 
@@ -77,7 +79,12 @@ class Value:
 
     def compare(self, relation: str, other: Value | float) -> Value:
         a, b = self.code.alike(self, other)
-        test = "fcmp o" if _element(a.type) == F32 else "icmp " if relation in ("==", "!=") else "icmp s"
+        if _element(a.type) == F32:
+            test = "fcmp o"
+        elif relation in ("==", "!="):
+            test = "icmp "
+        else:
+            test = "icmp s"
         return self.code.emit(a._with(I1), f"{test}{_RELATIONS[relation]} {a.type} %s, %s", a, b)
 
     def choose(self, if_true: Value, if_false: Value | float) -> Value:

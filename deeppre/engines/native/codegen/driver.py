@@ -30,13 +30,13 @@ def _replace(address: Value, old: int, new: int) -> Value:
     return address.code.emit(I64, f"extractvalue {outcome.type} %s, 0", outcome)
 
 
-def _wait_while(code: Code, isa: InstructionSet, give_way: Value, waiting: Callable[[Value], Value]) -> None:
+def _wait_while(code: Code, isa: InstructionSet, sched_yield: Value, waiting: Callable[[Value], Value]) -> None:
     """`waiting` is given the number of waits so far."""
     waits = Cell(code.value(0))
     with code.repeat(lambda: waiting(waits.get())):
         waits.set(waits.get() + 1)
         with code.when(waits.get().compare(">", SPINS)):
-            code.call(give_way, returns=I32)
+            code.call(sched_yield, returns=I32)
         if isa.architecture == "x86_64":
             code.intrinsic("llvm.x86.sse2.pause", VOID)
 
@@ -56,7 +56,7 @@ def _going_on(table: Value) -> Value:
 
 def _barrier(code: Code, isa: InstructionSet, table: Value, thread: Value) -> None:
     """A dissemination barrier: log2(threads) rounds, and no word that more than two threads touch."""
-    threads, give_way = table.word(CALL.index("threads")), table.word(CALL.index("yield"))
+    threads, sched_yield = table.word(CALL.index("threads")), table.word(CALL.index("yield"))
     count = _flag(table, thread, 0).word(0) + 1
     _flag(table, thread, 0).store(count)
     _claims(table, thread, count).store(code.value(0))
@@ -66,7 +66,7 @@ def _barrier(code: Code, isa: InstructionSet, table: Value, thread: Value) -> No
         turn.set(turn.get() + 1)
         _publish(_flag(table, partner, turn.get()), count)
         own = _flag(table, thread, turn.get())
-        _wait_while(code, isa, give_way, lambda _: _read(own).compare("<", count) & _going_on(table))
+        _wait_while(code, isa, sched_yield, lambda _: _read(own).compare("<", count) & _going_on(table))
 
 
 @contextmanager
@@ -149,7 +149,7 @@ def _work(module: Module, isa: InstructionSet) -> None:
 def _serve(module: Module, isa: InstructionSet) -> None:
     """`serve(mailbox, thread, yield)`: a worker runs calls as they are posted, and returns when none has come."""
     code = Code(module, "serve", [POINTER, I64, I64], isa.lanes)
-    mailbox, thread, give_way = code.arguments
+    mailbox, thread, sched_yield = code.arguments
 
     def idle(waits: Value) -> Value:
         with code.when(waits.compare(">", LINGER)):
@@ -158,7 +158,7 @@ def _serve(module: Module, isa: InstructionSet) -> None:
         return state.compare("==", LINGERING) | state.compare("==", CLAIMED)
 
     def posted() -> Value:
-        _wait_while(code, isa, give_way, idle)
+        _wait_while(code, isa, sched_yield, idle)
         return _read(mailbox).compare("==", POSTED)
 
     with code.repeat(posted):
@@ -182,8 +182,8 @@ def _lead(module: Module, isa: InstructionSet) -> None:
             _publish(mailboxes + offset, POSTED)
         code.call("work", table, code.value(0))
         with code.loop(spacing, end, spacing) as offset:
-            give_way = table.word(CALL.index("yield"))
-            _wait_while(code, isa, give_way, lambda _: _read(mailboxes + offset).compare("==", POSTED))
+            sched_yield = table.word(CALL.index("yield"))
+            _wait_while(code, isa, sched_yield, lambda _: _read(mailboxes + offset).compare("==", POSTED))
     code.finish(asleep.get())
 
 

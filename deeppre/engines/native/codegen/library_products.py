@@ -17,16 +17,16 @@ def write_library_product(module: Module, isa: InstructionSet) -> None:
     record, top, bottom, left, right, out, out_stride, *_ = code.arguments
     field = {name: record.word(n) for n, name in enumerate(PRODUCT)}
     depth, left_stride, right_stride = field["depth"], field["left_stride"], field["right_stride"]
-    left_turned, right_turned = 1 - field["left_summed"], field["right_summed"]
+    left_transposed, right_transposed = 1 - field["left_summed"], field["right_summed"]
     sums, no_offset, zero = code.local(I32, LIBRARY_BLOCK**2), code.local(I32), code.value(0, I8)
     no_offset.store(code.value(0, I32))
     threads = code.call(field["set_threads"], code.value(1, I32), returns=I32)
     with code.loop(0, depth, field["chunk"]) as k:
-        left_offset = left_turned.compare("==", 1).choose(k * left_stride + top, top * left_stride + k)
-        right_offset = right_turned.compare("==", 1).choose(left * right_stride + k, k * right_stride + left)
+        left_offset = left_transposed.compare("==", 1).choose(k * left_stride + top, top * left_stride + k)
+        right_offset = right_transposed.compare("==", 1).choose(left * right_stride + k, k * right_stride + left)
         with code.loop(0, field["terms"]) as term:
             a, b = (record.word(term * 2 + len(PRODUCT) + n, POINTER) for n in (0, 1))
-            turns = (turned * (TRANSPOSED - PLAIN) + PLAIN for turned in (left_turned, right_turned))
+            turns = (transposed * (TRANSPOSED - PLAIN) + PLAIN for transposed in (left_transposed, right_transposed))
             flags = (code.value(ROW_MAJOR), *turns, code.value(_ONE_OFFSET))
             code.call(
                 field["gemm"],

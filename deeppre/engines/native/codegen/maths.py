@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from deeppre.engines.native.codegen.builder import F32, I16, I32, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.plan.draws import FRACTION_BITS, LOWEST, unit_bits
 from deeppre.plan.evaluate import SIGMOID_LIMIT
+from deeppre.plan.random_numbers import FRACTION_BITS, LOWEST, unit_bits
 
 ROUNDER = 1.5 * 2**23  # adding this rounds a float to a whole number, which its low bits then hold
 _LOG2_E = 1 / math.log(2)

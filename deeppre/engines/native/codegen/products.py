@@ -4,7 +4,7 @@ from itertools import product
 
 from deeppre.engines.native.codegen.builder import F32, I32, I64, POINTER, Cell, Code, Module, Value
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import pieces
+from deeppre.engines.native.layouts import ceil_div
 from deeppre.engines.native.table import PRODUCT
 
 # The record; the block's top, bottom, left and right; its place and stride; the whole task's bottom and right.
@@ -16,7 +16,7 @@ RIGHT_PARTS = 4  # of each vector's strip
 
 
 def _left_parts(isa: InstructionSet) -> int:
-    return pieces(isa.lanes, isa.tile_rows)
+    return ceil_div(isa.lanes, isa.tile_rows)
 
 
 def _parts_ahead(isa: InstructionSet, row: Value, steps: Value, right_stride: Value) -> tuple[Value, Value]:
@@ -72,7 +72,7 @@ def write_product(module: Module, isa: InstructionSet, precision: str) -> None:
         vectors = ((right - n + (lanes - 1)) // lanes).at_most(isa.tile_vectors)
         rows = (bottom - m).at_most(lanes)
         height = rows
-        for count in range(1, pieces(lanes, most_rows)):  # tiles of even height: 10 rows go as 5 + 5, not 8 + 2
+        for count in range(1, ceil_div(lanes, most_rows)):  # tiles of even height: 10 rows go as 5 + 5, not 8 + 2
             height = rows.compare(">", count * most_rows).choose((rows + count) // (count + 1), height)
         with code.loop(0, rows, height) as i:
             choice = ((rows - i).at_most(height) - 1) * isa.tile_vectors + vectors - 1

@@ -1,4 +1,4 @@
-"""One kernel for each stage: its products a block at a time, and its tail on each tile while that is still in L1."""
+"""One kernel for each stage: its products a block at a time, and its epilogue on each tile while that is in L1."""
 
 from collections.abc import Callable, Hashable, Mapping
 
@@ -7,20 +7,20 @@ from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
 from deeppre.engines.native.codegen.selection import kth_largest
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import BY_COLUMN, PLAIN, ROW_MAJOR, Layout, Layouts
+from deeppre.engines.native.layouts import BY_COLUMN, PLAIN, ROW_MAJOR, Layouts, MatrixLayout
 from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
-from deeppre.plan.draws import row_bits
-from deeppre.plan.graph import DRAWS, REDUCTIONS, SCALAR, Node
+from deeppre.plan.graph import RANDOM_OPS, REDUCTIONS, SCALAR, Node
+from deeppre.plan.random_numbers import row_bits
 from deeppre.plan.stages import Plan, Stage
 
 KERNEL_PARAMETERS = [POINTER, POINTER, POINTER, POINTER, I32, I64]  # table, task, scratch, scalars, key, first row
-ROWS_AT_ONCE = 4  # fills an 8-bit lane, and hides the latency of a tail's long chains
+ROWS_AT_ONCE = 4  # fills an 8-bit lane, and hides the latency of an epilogue's long chains
 
 
 def write_stages(module: Module, isa: InstructionSet, plan: Plan, layouts: Layouts) -> None:
     """Stages that do the same to different arrays, as those of a deep network do, share one body.
 
-    Each calls it with its own links: the places of its records and scalars, and the streams of its draws.
+    Each calls it with its own links: the places of its records and scalars, and the streams of its random numbers.
     """
     starts, _ = record_starts(plan, layouts)
     alike: dict[str, list[_Kernel]] = {}
@@ -43,7 +43,7 @@ def write_stages(module: Module, isa: InstructionSet, plan: Plan, layouts: Layou
 
 
 class _Kernel:
-    """What passes over matrices and over vectors share: the table, the broadcast values and the tail's maths."""
+    """What passes over matrices and over vectors share: the table, the broadcast values and the epilogue's maths."""
 
     def __init__(
         self,
@@ -60,7 +60,9 @@ class _Kernel:
         self.links: list[Value] = []
         self._records: dict[Hashable, Value] = {}
         self.top, self.bottom, self.left, self.right = (task.word(n) for n in range(1, len(TASK)))
-        self.draws = {node: self.link(node.attr).convert("trunc", I32) for node in stage.nodes if node.op in DRAWS}
+        self.random_streams = {
+            node: self.link(node.attr).convert("trunc", I32) for node in stage.nodes if node.op in RANDOM_OPS
+        }
         self.scalars = {}
         for node in stage.loads:
             if node.op == "constant":
@@ -119,7 +121,7 @@ class _VectorKernel(_Kernel):
             for node in self.stage.selections:
                 columns, width = self.panel((node.args[0], BY_COLUMN), column), self.field((node, "selection"), 0)
                 values[node] = kth_largest(columns, width, values[node.args[1]], self.inside(column))
-            for node, stream in self.draws.items():
+            for node, stream in self.random_streams.items():
                 values[node] = draw(node.op, stream, self.key, row_bits(stream, self.key, 0), column)
             self.compute(values)
             for target, value in self.stage.stores.items():
@@ -152,7 +154,7 @@ class _MatrixKernel(_Kernel):
         self.staging: dict[Hashable, Value] = {
             **{node: code.local(code.floats, isa.panel) for node in self.inputs + self.outputs},
             **{node: code.local(code.floats, isa.lanes) for node in self.across},
-            **{node: code.local(code.integers) for node in self.draws},
+            **{node: code.local(code.integers) for node in self.random_streams},
             **{copy: code.local(code.floats, isa.lanes) for copy in self.packed if copy[1].summed == 1},
         }
         height, width, self.partial_shift = (self.field(stage, n) for n in range(len(BLOCKING)))
@@ -183,7 +185,7 @@ class _MatrixKernel(_Kernel):
 
         for node in self.inputs:
             transfer("gather", node)
-        for node, stream in self.draws.items():
+        for node, stream in self.random_streams.items():
             self.staging[node].store(row_bits(stream, self.key, row.convert("trunc", I32) + code.lane_numbers()))
         for node in self.across:
             self._vectors(self.staging[node], lanes).store(code.value(NEUTRAL[node.op], code.floats))
@@ -220,7 +222,7 @@ class _MatrixKernel(_Kernel):
             }
             for node in (node for node in stored if node not in stage.stores):
                 (places[node] + lanes * self.vector_bytes).prefetch()  # the next tile down
-            for node, stream in self.draws.items():
+            for node, stream in self.random_streams.items():
                 of_rows = self._vectors(self.staging[node] + first * 4, ROWS_AT_ONCE, 4).load(I32)
                 values[node] = draw(node.op, stream, self.key, of_rows, column)
             self.compute(values)
@@ -243,9 +245,8 @@ class _MatrixKernel(_Kernel):
             for (target, layout), at in targets.items():
                 lanes_of_rows = self._packed(stage.stores[target], values, layout, inside, height - first)
                 start = at + first // self._group(layout) * self.vector_bytes
-                self._store(
-                    start, lanes_of_rows, None if layout.summed else lanes // self._group(layout) * self.vector_bytes
-                )
+                next_tile = None if layout.summed else lanes // self._group(layout) * self.vector_bytes
+                self._store(start, lanes_of_rows, next_tile)
 
         for node, total in totals.items():
             block = top >> self.partial_shift
@@ -256,9 +257,9 @@ class _MatrixKernel(_Kernel):
         for copy, at in targets.items():
             if copy[1].summed == 1:
                 group = self._group(copy[1])
-                turned = transpose(list(self._vectors(at, lanes // group).load(code.integers)), group)
+                transposed = transpose(list(self._vectors(at, lanes // group).load(code.integers)), group)
                 start = self.panel(copy, top) + column // group * self.vector_bytes
-                self._store(start, code.group(turned), self.field(copy, 1))
+                self._store(start, code.group(transposed), self.field(copy, 1))
 
     def _add_up(self, totals: dict[Node, Cell], values: dict[Node, Value], real_rows: Value | None) -> None:
         """Take these rows, or only the first `real_rows` of them, into the columns' totals."""
@@ -277,7 +278,9 @@ class _MatrixKernel(_Kernel):
         if next_tile is not None:
             (places + next_tile).prefetch(write=True)
 
-    def _packed(self, node: Node, values: dict[Node, Value], layout: Layout, inside: Value, remaining: Value) -> Value:
+    def _packed(
+        self, node: Node, values: dict[Node, Value], layout: MatrixLayout, inside: Value, remaining: Value
+    ) -> Value:
         """These rows as a product reads them, with zeros past the end of the axis that it sums over."""
         group = self._group(layout)
         if group == 1:
@@ -295,7 +298,7 @@ class _MatrixKernel(_Kernel):
             return self._whole_numbers(node.args[0], values) + int(node.args[1].attr)
         return (values[node.args[0] if node.op == "rint" else node] + ROUNDER).view(I32)
 
-    def _group(self, layout: Layout) -> int:
+    def _group(self, layout: MatrixLayout) -> int:
         return self.isa.multipliers[layout.precision].group
 
     def _all_rows(self, value: Value) -> Value:

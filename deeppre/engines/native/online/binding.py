@@ -12,13 +12,13 @@ from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.memory import address, allocate
-from deeppre.engines.native.online.costs import Way
+from deeppre.engines.native.online.costs import Strategy
+from deeppre.engines.native.online.epilogues import write_add, write_copy, write_epilogue, write_fetch, write_rounding
 from deeppre.engines.native.online.kernel import SOURCE, Kernel, table_keys
 from deeppre.engines.native.online.lowering import Lowering
 from deeppre.engines.native.online.memory import Memory
 from deeppre.engines.native.online.sweeps import write_sweep
-from deeppre.engines.native.online.tails import write_add, write_copy, write_fetch, write_rounding, write_tail
-from deeppre.engines.native.online.tasks import Task, Tasks
+from deeppre.engines.native.online.tasks import OnlineTasks, TaskWords
 from deeppre.engines.native.routines import affinity_functions, runtime
 from deeppre.engines.native.table import END, TASK
 from deeppre.engines.native.team import cores_for, run_on_team
@@ -29,7 +29,7 @@ def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hash
     writers: dict[Hashable, Callable[[Kernel], None]] = {"fetch": write_fetch, "add": write_add, "copy": write_copy}
     writers |= {rounding: partial(write_rounding, rounding=rounding) for rounding in lowering.roundings}
     writers |= {sweep: partial(write_sweep, sweep=sweep) for sweep in lowering.sweeps}
-    writers |= {stage: partial(write_tail, stage=stage) for stage in lowering.tails}
+    writers |= {stage: partial(write_epilogue, stage=stage) for stage in lowering.epilogues}
     names = [f"online{n}" for n in range(len(writers))]
 
     def write(module: Module, isa: InstructionSet) -> None:
@@ -46,12 +46,13 @@ def _kernels(isa: InstructionSet, lowering: Lowering, single: bool) -> dict[Hash
 class OnlinePlan:
     """Owns all of a plan's variables and temporaries. Between calls no update is waiting."""
 
-    def __init__(self, way: Way, threads: int, exact_threads: bool, pinned: bool) -> None:
-        self.isa, self.lowering, self.sizes, self.plan = way.isa, way.lowering, way.sizes, way.lowering.plan
-        self.threads = min(threads, way.blocks) if exact_threads else way.useful_threads(threads)
-        self.memory = Memory(self.isa, self.lowering, self.sizes, way.blocks, self.threads)
+    def __init__(self, strategy: Strategy, threads: int, exact_threads: bool, pinned: bool) -> None:
+        self.isa, self.lowering, self.sizes = strategy.isa, strategy.lowering, strategy.sizes
+        self.plan = self.lowering.plan
+        self.threads = min(threads, strategy.blocks) if exact_threads else strategy.useful_threads(threads)
+        self.memory = Memory(self.isa, self.lowering, self.sizes, strategy.blocks, self.threads)
         self.pinned = pinned
-        self.ports = {node.attr: node for node in self.lowering.inputs}
+        self.io_nodes = {node.attr: node for node in self.lowering.inputs}
         self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
         self.calls: dict[int, OnlineCall] = {}
         if self.threads > 1:
@@ -69,9 +70,9 @@ class OnlineCall:
 
     def __init__(self, bound: OnlinePlan, rows: int) -> None:
         memory, lowering, sizes = bound.memory, bound.lowering, {**bound.sizes, ROWS: rows}
-        self.runtime, self.threads, self.ports = runtime(bound.isa), bound.threads, bound.ports
+        self.runtime, self.threads, self.io_nodes = runtime(bound.isa), bound.threads, bound.io_nodes
         single = lowering.precision == "float32" and all(bound.sizes[axis] == 1 for axis in lowering.short)
-        tasks = Tasks(memory, _kernels(bound.isa, lowering, single), sizes)
+        tasks = OnlineTasks(memory, _kernels(bound.isa, lowering, single), sizes)
         self.claiming, self.step, self.ending = (
             _TaskLists([of(thread) for thread in range(self.threads)])
             for of in (tasks.of_claiming, tasks.of_step, tasks.of_ending)
@@ -88,7 +89,7 @@ class OnlineCall:
                 "scratch": memory.base,
                 "scratch_bytes": memory.thread_bytes,
                 "flags": address(self.flags),
-                "yield": self.runtime.give_way,
+                "yield": self.runtime.sched_yield,
                 ("call", "odd_offset"): memory.odd_offset,
                 **{("size", axis): sizes[axis] if axis else 1 for axis in lowering.axes},
                 **{("stride", axis): memory.stride(axis) for axis in lowering.axes},
@@ -96,8 +97,8 @@ class OnlineCall:
                 **{("offset", key): start for key, start in memory.starts.items()},
             }
         )
-        self.cores = np.zeros(self.threads * bound.pinned, np.int64)
-        if bound.pinned:
+        self.cores = np.zeros(self.threads, np.int64) if bound.pinned else None
+        if self.cores is not None:
             self._set({"cores": address(self.cores), **affinity_functions()})
 
     def claim_weights(self) -> None:
@@ -113,7 +114,7 @@ class OnlineCall:
     ) -> None:
         """One step for each key. The arrays have been checked: kernels trust them."""
         rows = (0, first_row, 0) if order is None else (address(order), first_row, len(order) - 1)
-        for name, node in self.ports.items():
+        for name, node in self.io_nodes.items():
             array = arrays[name]
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
@@ -125,7 +126,7 @@ class OnlineCall:
         self._set(
             {"tasks": tasks.address, "first_row": first, "steps": steps, "scalars": scalars, "keys": address(keys)}
         )
-        if len(self.cores):
+        if self.cores is not None:
             self.cores[:] = cores_for(self.threads)
         run_on_team(self.runtime, self.address, self.threads)
 
@@ -135,7 +136,7 @@ class OnlineCall:
 
 
 class _TaskLists:
-    def __init__(self, lists: list[list[Task]]) -> None:
+    def __init__(self, lists: list[list[TaskWords]]) -> None:
         padded = ([(*task, *[0] * (len(TASK) - len(task))) for task in (*tasks, (END,))] for tasks in lists)
         self.lists = [np.array(tasks, np.int64) for tasks in padded]
         self.addresses = np.array([address(tasks) for tasks in self.lists])

@@ -1,4 +1,4 @@
-"""A plan as sweeps over its weights and tails on its rows. No size enters, so one compilation serves every shape.
+"""A plan as sweeps over its weights and epilogues on its rows. One compilation serves every shape.
 
 An axis is *long* if a matrix has it for its columns, and otherwise *short*, as the rows are. A matrix with two long
 axes counts as weights. One of the two is *owned*: each thread has a slice of its units, with all their weights. The
@@ -12,7 +12,7 @@ from itertools import groupby
 
 from deeppre.engines.native.codegen.maths import operations
 from deeppre.engines.native.instruction_sets import PORTABLE
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, SELECTION, Axes, Node
+from deeppre.plan.graph import RANDOM_OPS, REDUCTIONS, ROWS, SELECTION, Axes, Node
 from deeppre.plan.stages import Plan, Stage
 
 MOST_ROWS = 15  # of any short axis
@@ -66,7 +66,7 @@ class Sweep:
 class Level:
     roundings: tuple[Rounding, ...]
     sweeps: tuple[Sweep, ...]
-    tails: tuple[Stage, ...]
+    epilogues: tuple[Stage, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,15 +102,15 @@ class Lowering:
         levels = []
         for _, group in groupby(self.plan.stages, lambda stage: stage.level):
             stages = list(group)
-            tails = tuple(stage for stage in stages if stage not in self._updates)
-            terms = dict.fromkeys(term for stage in tails for node in stage.products for term in terms_of(node))
+            epilogues = tuple(stage for stage in stages if stage not in self._updates)
+            terms = dict.fromkeys(term for stage in epilogues for node in stage.products for term in terms_of(node))
             sweeps = [Sweep(*self.sides(term.weights.axes), late.pop(term, None), term) for term in terms]
             prompt = (stage for stage in stages if stage in self._updates and not self._first_use(stage))
             sweeps += [Sweep(*self.sides(stage.axes), stage, None) for stage in prompt]
             operands = [self.operand(term.rows, 1) for term in terms]
-            operands += [self.operand(node, 0) for stage in stages if stage not in tails for node in stage.operands]
+            operands += [self.operand(node, 0) for stage in stages if stage not in epilogues for node in stage.operands]
             roundings = (operand for operand in dict.fromkeys(operands) if isinstance(operand, Rounding))
-            levels.append(Level(tuple(roundings), tuple(sweeps), tails))
+            levels.append(Level(tuple(roundings), tuple(sweeps), epilogues))
         return levels
 
     @cached_property
@@ -122,8 +122,8 @@ class Lowering:
         return [sweep for level in self.levels for sweep in level.sweeps]
 
     @cached_property
-    def tails(self) -> list[Stage]:
-        return [stage for level in self.levels for stage in level.tails]
+    def epilogues(self) -> list[Stage]:
+        return [stage for level in self.levels for stage in level.epilogues]
 
     @cached_property
     def inputs(self) -> list[Node]:
@@ -137,8 +137,8 @@ class Lowering:
     def private(self) -> dict[Hashable, Axes]:
         """The buffers of which each thread has a copy."""
         found: dict[Hashable, Axes] = {node: node.axes for node in self.plan.arrays if node not in self.weights}
-        found |= {(node, "reduced"): node.axes for stage in self.tails for node in stage.reductions}
-        selections = (node for stage in self.tails for node in stage.selections)
+        found |= {(node, "reduced"): node.axes for stage in self.epilogues for node in stage.reductions}
+        selections = (node for stage in self.epilogues for node in stage.selections)
         found |= {(node, "columns"): node.args[0].axes[::-1] for node in selections}
         found |= {rounding: rounding.node.axes for rounding in self.roundings}
         return found | {sweep.term: sweep.term.axes for sweep in self.sweeps if sweep.term}
@@ -155,7 +155,7 @@ class Lowering:
     @cached_property
     def divisible(self) -> bool:
         """Whether threads can share it: nothing but products looks along an owned axis."""
-        across = (node for stage in self.tails for node in (*stage.reductions, *stage.selections) if node.attr != 0)
+        across = (node for stage in self.epilogues for node in (*stage.reductions, *stage.selections) if node.attr != 0)
         return not any(node.args[0].axes[1] in self.owned for node in across)
 
     @cached_property
@@ -197,8 +197,8 @@ def _all_axes(plan: Plan) -> list[Axes]:
 def _is_known(stage: Stage, long: frozenset[str]) -> bool:
     known = {*operations(PORTABLE), "product"}
     operands = [operand for product in stage.products for operand in product.args]
-    ports = [node for node in (*stage.loads, *stage.stores) if node.op in ("input", "output")]
-    if any(node.op == "output" or node.axes[0] != ROWS for node in ports):
+    io_nodes = [node for node in (*stage.loads, *stage.stores) if node.op in ("input", "output")]
+    if any(node.op == "output" or node.axes[0] != ROWS for node in io_nodes):
         return False
     if any(len(set(node.terms)) < len(node.terms) for node in stage.products):
         return False
@@ -208,7 +208,7 @@ def _is_known(stage: Stage, long: frozenset[str]) -> bool:
     by_weights = all(operand.axes[0] in long for operand in operands[1::2])
     if any(node.args[0].axes[0] in long for node in stage.selections):
         return False
-    known |= {*DRAWS, *REDUCTIONS, SELECTION}
+    known |= {*RANDOM_OPS, *REDUCTIONS, SELECTION}
     return by_weights and all(node.op in known for node in (*stage.nodes, *stage.reductions))
 
 

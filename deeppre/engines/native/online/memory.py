@@ -7,7 +7,7 @@ import numpy as np
 
 from deeppre.engines.base import shape_of
 from deeppre.engines.native.instruction_sets import InstructionSet
-from deeppre.engines.native.layouts import pieces
+from deeppre.engines.native.layouts import ceil_div
 from deeppre.engines.native.memory import ALIGNMENT, address, allocate
 from deeppre.engines.native.online.lowering import Lowering
 from deeppre.plan.graph import Node
@@ -29,20 +29,24 @@ class Memory:
         for key in sorted(lowering.private, key=lambda key: key in lowering.alternating):
             length = self._bytes(key) * (self.spare_slot + blocks.bit_length() if key in partial else 1)
             self.starts[key], end = end, end + length
-            self.odd_offset += length * (key in lowering.alternating)
-        self.thread_bytes = pieces(end + self.odd_offset, PAGE) * PAGE
+            if key in lowering.alternating:
+                self.odd_offset += length
+        self.thread_bytes = ceil_div(end + self.odd_offset, PAGE) * PAGE
         lengths: dict[Hashable, int] = {"threads": threads * self.thread_bytes}
         lengths |= {node: self._strips(node) * isa.tile_rows * self._row_bytes(node) for node in lowering.weights}
         self.buffers = allocate(lengths)
         self.base = address(self.buffers["threads"])
         for node in lowering.plan.arrays:
-            for shift in () if node.is_matrix else {0, self.odd_offset * (node in lowering.alternating)}:
-                self._copies(node, shift)[..., shape_of(node.axes, sizes)[1] :] = 1
+            if not node.is_matrix:  # a vector is padded with ones
+                width = shape_of(node.axes, sizes)[1]
+                self._copies(node)[..., width:] = 1
+                if node in lowering.alternating:
+                    self._copies(node, self.odd_offset)[..., width:] = 1
 
     def stride(self, axis: str | None) -> int:
         """The bytes between rows: an odd number of vectors, so that rows do not compete for cache sets."""
         group = self.isa.multipliers[self.lowering.precision].group  # a sweep takes this many vectors at a time
-        return (pieces(self.sizes[axis] if axis else 1, group * self.isa.lanes) * group | 1) * self.isa.lanes * 4
+        return (ceil_div(self.sizes[axis] if axis else 1, group * self.isa.lanes) * group | 1) * self.isa.lanes * 4
 
     def offset(self, key: Hashable, slot: int = 0) -> int:
         return self.starts[key] + slot * self._bytes(key)
@@ -56,7 +60,7 @@ class Memory:
     def units(self, axis: str, blocks: range) -> tuple[int, int]:
         """The first and the end of these blocks along an owned axis. Blocks are whole vectors, and may be empty."""
         size, lanes = self.sizes[axis], self.isa.lanes
-        first, end = (pieces(size, lanes) * n // self.blocks * lanes for n in (blocks.start, blocks.stop))
+        first, end = (ceil_div(size, lanes) * n // self.blocks * lanes for n in (blocks.start, blocks.stop))
         return first, min(end, size)
 
     def span(self, node: Node, thread: int) -> range:
@@ -69,7 +73,8 @@ class Memory:
         """A thread's blocks as the fewest whole branches of the tree of sums."""
         own, found = self.blocks_of(thread), []
         while own:
-            length = min(own.start & -own.start or self.blocks, 1 << len(own).bit_length() - 1)
+            alignment = own.start & -own.start or self.blocks  # the largest power of two that divides the start
+            length = min(alignment, 1 << (len(own).bit_length() - 1))
             found.append(own[:length])
             own = own[length:]
         return found
@@ -121,10 +126,10 @@ class Memory:
 
     def _bytes(self, key: Hashable) -> int:
         axes = self.lowering.private[key]
-        return pieces(shape_of(axes, self.sizes)[0] * self.stride(axes[1]), ALIGNMENT) * ALIGNMENT
+        return ceil_div(shape_of(axes, self.sizes)[0] * self.stride(axes[1]), ALIGNMENT) * ALIGNMENT
 
     def _strips(self, node: Node) -> int:
-        return pieces(self.sizes[self.lowering.sides(node.axes)[0]], self.isa.tile_rows)
+        return ceil_div(self.sizes[self.lowering.sides(node.axes)[0]], self.isa.tile_rows)
 
     def _row_bytes(self, node: Node) -> int:
         return self.stride(self.lowering.sides(node.axes)[1])

@@ -5,7 +5,7 @@ axis. So a sweep reads memory in order, and one float32 copy serves products in 
 """
 
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 from deeppre.engines.native.codegen.builder import F32, I16, I32, Cell, Value
 from deeppre.engines.native.codegen.packing import reduce_each
@@ -79,12 +79,12 @@ class _SweepWriter:
             with code.loop(done, end, span) as first:
                 if update:
                     part = vectors if len(update.products) == 1 else 1  # their sums must fit in the registers
-                    with (
-                        code.when(self.kernel.step.compare(">", 0)) if term else nullcontext(),
-                        code.loop(first, first + span, part * lanes)
-                        if part * lanes < span
-                        else nullcontext(first) as at,
-                    ):
+                    with ExitStack() as nesting:
+                        if term:
+                            nesting.enter_context(code.when(self.kernel.step.compare(">", 0)))
+                        at = first
+                        if part * lanes < span:
+                            at = nesting.enter_context(code.loop(first, first + span, part * lanes))
                         self._update(update, unit, [at + n * lanes for n in range(part)], factors)
                 if multiply:
                     multiply([first + n for n in range(0, span, lanes)])
@@ -131,8 +131,9 @@ class _SweepWriter:
             """Each row asks for a part of the next tile, which then arrives while this one is multiplied."""
             size = len(columns) * self.units * self.kernel.vector_bytes
             part = self.starts[term.weights] + self._offsets(unit, columns[0])[0] + size + row * (size // ROWS_A_TILE)
-            for line in () if self.kernel.single else range(0, size // ROWS_A_TILE, CACHE_LINE):
-                (part + line).prefetch()
+            if not self.kernel.single:
+                for line in range(0, size // ROWS_A_TILE, CACHE_LINE):
+                    (part + line).prefetch()
 
         def over_shared(columns: list[Value]) -> None:
             tile = weights(columns)

@@ -1,4 +1,4 @@
-"""The counter-based random generator: a draw depends on seed, step, stream, row and unit, and on nothing else.
+"""Counter-based random numbers: each depends on seed, step, stream, row and unit, and on nothing else.
 
 These functions take anything that acts as unsigned 32-bit integers: NumPy arrays, or an engine's symbolic values.
 """
@@ -9,11 +9,11 @@ import numpy as np
 
 GOLDEN = 0x9E3779B9
 FRACTION_BITS = 23
-LOWEST = {"uniform": 0.0, "dither": -0.5}  # a draw is `LOWEST[op] + draw_bits(...) / 2**FRACTION_BITS`
+LOWEST = {"uniform": 0.0, "dither": -0.5}  # a number is `LOWEST[op] + random_bits(...) / 2**FRACTION_BITS`
 
 
 def mix(x: Any) -> Any:
-    """Chris Wellons's "lowbias32" integer hash, less its last shift: a draw uses only the high bits."""
+    """Chris Wellons's "lowbias32" integer hash, less its last shift: only the high bits are used."""
     x = (x ^ (x >> 16)) * 0x7FEB352D
     return (x ^ (x >> 15)) * 0x846CA68B
 
@@ -29,7 +29,7 @@ def _stream_key(stream: Any, key: Any) -> Any:
 
 
 def row_bits(stream: Any, key: Any, row: Any) -> Any:
-    """The part of a draw that a whole row of the batch shares. Adding to the key is the same as adding to the row."""
+    """The part of the hash that a whole row of the batch shares. Adding to the key is the same as adding to the row."""
     return mix(_stream_key(stream, mix(key + row)))
 
 
@@ -40,6 +40,6 @@ def unit_bits(op: str, stream: Any, key: Any, of_row: Any, unit: Any) -> Any:
     return (of_row + mix(mix(_stream_key(stream, key) ^ GOLDEN) + unit)) >> (32 - FRACTION_BITS)
 
 
-def draw_bits(op: str, stream: int, key: Any, row: Any, unit: Any) -> Any:
+def random_bits(op: str, stream: int, key: Any, row: Any, unit: Any) -> Any:
     """`FRACTION_BITS` random bits for each row of the batch and each unit; `row` and `unit` broadcast."""
     return unit_bits(op, stream, key, row_bits(stream, key, row), unit)

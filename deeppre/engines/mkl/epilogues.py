@@ -1,10 +1,10 @@
-"""Cut a stage's tail into numexpr expressions: one for each value that has to reach memory."""
+"""Cut a stage's epilogue into numexpr expressions: one for each value that has to reach memory."""
 
 import math
 from dataclasses import dataclass
 
 from deeppre.plan.evaluate import SIGMOID_LIMIT
-from deeppre.plan.graph import DRAWS, REDUCTIONS, SELECTION, Node, as_node, walk
+from deeppre.plan.graph import EXPENSIVE_OPS, Node, as_node, walk
 from deeppre.plan.stages import Stage
 
 # numexpr widens float32 to float64 at a decimal literal and in its own `minimum` and `maximum`; these forms have none.
@@ -43,13 +43,13 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Tail:
+class Epilogue:
     passes: list[Pass]
     stores: dict[Node, Node]  # those that no pass makes in place
 
 
-def fuse(stage: Stage) -> Tail:
-    ready = {*stage.loads, *(node for node in stage.nodes if node.op in ("product", SELECTION, *REDUCTIONS, *DRAWS))}
+def fuse(stage: Stage) -> Epilogue:
+    ready = {*stage.loads, *(node for node in stage.nodes if node.op in EXPENSIVE_OPS)}
     reduced = {reduction.args[0] for reduction in stage.reductions}
     needed = {*stage.stores.values(), *reduced}
 
@@ -71,7 +71,7 @@ def fuse(stage: Stage) -> Tail:
             del stores[targets[0]]
         text, operands = _expression(value, known)
         passes.append(Pass(places.get(value, value), text, tuple(places.get(node, node) for node in operands)))
-    return Tail(passes, stores)
+    return Epilogue(passes, stores)
 
 
 def _expression(root: Node, known: set[Node]) -> tuple[str, list[Node]]:

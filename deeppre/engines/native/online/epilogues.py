@@ -7,8 +7,8 @@ from deeppre.engines.native.codegen.selection import kth_largest
 from deeppre.engines.native.codegen.transfers import CACHE_LINE, READERS
 from deeppre.engines.native.online.kernel import Kernel
 from deeppre.engines.native.online.lowering import MOST_ROWS, Rounding, terms_of
-from deeppre.plan.draws import row_bits
-from deeppre.plan.graph import DRAWS, REDUCTIONS, ROWS, Node
+from deeppre.plan.graph import RANDOM_OPS, REDUCTIONS, ROWS, Node
+from deeppre.plan.random_numbers import row_bits
 from deeppre.plan.stages import Stage
 
 STEPS_AHEAD = 2  # shuffled rows defeat the hardware's prefetcher, so they are asked for this early
@@ -91,13 +91,12 @@ def _by_column(kernel: Kernel, selection: Node) -> Value:
     with kernel.rows(rows) as row, kernel.code.loop(0, kernel.word("size", columns)) as column:
         value = (source + row * kernel.word("stride", columns) + column * 4).load(F32)
         lane = row % kernel.code.lanes
-        (target + (row - lane) * kernel.word("size", columns) * 4 + column * kernel.vector_bytes + lane * 4).store(
-            value
-        )
+        place = target + (row - lane) * kernel.word("size", columns) * 4 + column * kernel.vector_bytes + lane * 4
+        place.store(value)
     return target
 
 
-def write_tail(kernel: Kernel, stage: Stage) -> None:
+def write_epilogue(kernel: Kernel, stage: Stage) -> None:
     """The task is (first column, end). A thread has all the rows, so each reduction is finished here."""
     code, height = kernel.code, stage.axes[0]
     left, right, stride = kernel.task.word(1), kernel.task.word(2), kernel.word("stride", stage.axes[1])
@@ -108,7 +107,7 @@ def write_tail(kernel: Kernel, stage: Stage) -> None:
     targets = {target: kernel.buffer(target) for target in stage.stores if target.op != "input"}
     results = {node: kernel.buffer((node, "reduced")) for node in stage.reductions}
     across = {node: code.local(code.floats, MOST_ROWS) for node in stage.reductions if node.attr}
-    of_rows = {node: code.local(I32, MOST_ROWS) for node in stage.nodes if node.op in DRAWS}
+    of_rows = {node: code.local(I32, MOST_ROWS) for node in stage.nodes if node.op in RANDOM_OPS}
 
     def load(node: Node, row: Value, column: Value) -> Value:
         if node.op == "transpose":

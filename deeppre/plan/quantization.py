@@ -42,7 +42,7 @@ def _bounds(node: Node) -> tuple[Node, Node] | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QuantizationGrid:
     """The levels of a left operand, `value = low + spacing * (level - first)`, and the state of its running mean."""
 
     low: Node
@@ -54,36 +54,36 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class RoundedWeights:
+class QuantizedWeights:
     """Weights as one product reads them: `a @ weights = (levels of a) @ levels * spacing + correction`."""
 
     weights: Node
-    grid: Grid
+    grid: QuantizationGrid
     levels: Node
     spacing: Node
     correction: Node
     scale: Node  # for the next rounding
 
 
-class EightBits:
+class Quantizer:
     """Rewrites the products of one training step, and remembers the state that they need."""
 
     def __init__(self, step: Program, exact: Rewrite, unsigned_left: bool) -> None:
         self.step, self.exact = step, exact
         self.first = 0 if unsigned_left else -128
-        self.error_grid = Grid(as_node(-128), ONE, ONE, self.first, None, None)
-        self.grids: dict[tuple[str | None, Node, Node], Grid] = {}
+        self.error_grid = QuantizationGrid(as_node(-128), ONE, ONE, self.first, None, None)
+        self.grids: dict[tuple[str | None, Node, Node], QuantizationGrid] = {}
         self.errors: dict[Node, tuple[Node, Node, Node]] = {}  # the variables peak, scale and spacing of each
-        self.weights: dict[tuple[Node, Grid, str | None], RoundedWeights] = {}
+        self.weights: dict[tuple[Node, QuantizationGrid, str | None], QuantizedWeights] = {}
         self.fixed: dict[Node, Node] = {}
 
     def product(self, node: Node, rewrite: Rewrite) -> Node:
         total = ZERO
-        over_batch: dict[tuple[Grid, Node, Node], list[tuple[Node, Node, Node]]] = defaultdict(list)
+        over_batch: dict[tuple[QuantizationGrid, Node, Node], list[tuple[Node, Node, Node]]] = defaultdict(list)
         for left, right in node.terms:
             levels, grid, gain = self._left(left, rewrite)
             if right.op == "variable":
-                rounded = self._rounded_weights(right, grid, node.axes[1])
+                rounded = self._quantized_weights(right, grid, node.axes[1])
                 whole = Node("product", (levels, rounded.levels), node.axes, "int8")
                 total += (whole * rounded.spacing + rounded.correction) * gain
             elif left.axes[0] == right.axes[0]:  # over the batch, or over an RBM's chains
@@ -100,7 +100,7 @@ class EightBits:
             total += centred * (grid.spacing * gain * spacing).T + mean.T * exact_sums
         return total
 
-    def upkeep(self, rewrite: Rewrite) -> Program:
+    def state_updates(self, rewrite: Rewrite) -> Program:
         """What each step must also do: follow the means and maxima, and round the new weights."""
         program = {g.mean: self._running_mean(g, rewrite) for g in self.grids.values() if g.mean}
         for error, (peak, _, _) in self.errors.items():
@@ -125,7 +125,7 @@ class EightBits:
         levels, grid, gain = self._left(operand, rewrite)
         return ((levels - grid.first) * grid.spacing + grid.low) * gain - rewrite(operand)
 
-    def _left(self, operand: Node, rewrite: Rewrite) -> tuple[Node, Grid, Node]:
+    def _left(self, operand: Node, rewrite: Rewrite) -> tuple[Node, QuantizationGrid, Node]:
         """Levels, their grid, and a factor on the whole product."""
         bounds = _bounds(operand)
         if bounds is None:
@@ -139,7 +139,7 @@ class EightBits:
                 self._fix(f"{name}.{part}", value)
                 for part, value in {"low": bounds[0], "spacing": spacing, "scale": 1 / spacing}.items()
             )
-            self.grids[key] = Grid(low, spacing, scale, self.first, mean, operand)
+            self.grids[key] = QuantizationGrid(low, spacing, scale, self.first, mean, operand)
         grid = self.grids[key]
         level = (rewrite(operand) - grid.low) * grid.scale
         if operand.op != "less":  # zeros and ones land on levels as they are
@@ -167,14 +167,16 @@ class EightBits:
         spacing = maximum(peak, TINY) * (ERROR_HEADROOM / 127)
         return dict(zip(self.errors[error], (peak, 1 / spacing, spacing), strict=True))
 
-    def _rounded_weights(self, weights: Node, grid: Grid, outputs: str | None) -> RoundedWeights:
+    def _quantized_weights(self, weights: Node, grid: QuantizationGrid, outputs: str | None) -> QuantizedWeights:
         if (key := (weights, grid, outputs)) not in self.weights:
             name = f"{weights.attr}.rounded{len(self.weights)}"
             vectors = (variable(f"{name}.{part}", (None, outputs)) for part in ("spacing", "correction", "scale"))
-            self.weights[key] = RoundedWeights(weights, grid, variable(name, weights.axes), *vectors)
+            self.weights[key] = QuantizedWeights(weights, grid, variable(name, weights.axes), *vectors)
         return self.weights[key]
 
-    def _weight_state(self, rounded: RoundedWeights, weights: Node, mean: Node, scale: Node | None) -> dict[Node, Node]:
+    def _weight_state(
+        self, rounded: QuantizedWeights, weights: Node, mean: Node, scale: Node | None
+    ) -> dict[Node, Node]:
         """Round `weights` with `scale`, or, when priming, with the scale that their own maxima give."""
         summed = int(weights.axes[0] == rounded.scale.axes[1])
         grid = rounded.grid if scale else self._unfixed(rounded.grid)
@@ -198,12 +200,12 @@ class EightBits:
             rounded.scale: next_scale,
         }
 
-    def _running_mean(self, grid: Grid, rewrite: Rewrite) -> Node:
+    def _running_mean(self, grid: QuantizationGrid, rewrite: Rewrite) -> Node:
         if grid.mean is None or grid.operand is None:
             return ZERO
         return grid.mean * KEEP + rewrite(grid.operand).mean() * (1 - KEEP)
 
-    def _level_of(self, value: Node, grid: Grid) -> Node:
+    def _level_of(self, value: Node, grid: QuantizationGrid) -> Node:
         if grid is self.error_grid:
             return as_node(self.first + 128)
         return (value - grid.low) * grid.scale + grid.first
@@ -215,9 +217,9 @@ class EightBits:
         self.fixed[variable(name, value.axes)] = value
         return variable(name, value.axes)
 
-    def _unfixed(self, grid: Grid) -> Grid:
+    def _unfixed(self, grid: QuantizationGrid) -> QuantizationGrid:
         """The grid in terms of what it is made from, for the program that sets the fixed vectors."""
         if grid is self.error_grid:
             return grid
         low, spacing, scale = (self.fixed.get(part, part) for part in (grid.low, grid.spacing, grid.scale))
-        return Grid(low, spacing, scale, grid.first, grid.mean, grid.operand)
+        return QuantizationGrid(low, spacing, scale, grid.first, grid.mean, grid.operand)

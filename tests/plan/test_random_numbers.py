@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 from deeppre.engines.reference import draw
-from deeppre.plan.draws import LOWEST, step_keys
-from deeppre.plan.graph import DRAWS, Node
+from deeppre.plan.graph import RANDOM_OPS, Node
+from deeppre.plan.random_numbers import LOWEST, step_keys
 
 SIDE = 256
-each_kind = pytest.mark.parametrize("op", DRAWS)
+each_kind = pytest.mark.parametrize("op", RANDOM_OPS)
 
 
 def draws(op, seed=0, step=1, stream=0, first_row=0, shape=(SIDE, SIDE)):
@@ -25,7 +25,7 @@ def assert_unrelated(a, b):
 
 @each_kind
 @pytest.mark.parametrize("seed", [0, 1, 2**40 + 5])
-def test_draws_are_even_over_their_range(op, seed):
+def test_random_numbers_are_even_over_their_range(op, seed):
     values = draws(op, seed)
     assert values.min() >= 0 and values.max() < 1
     assert stats.kstest(values.ravel(), "uniform").pvalue > 1e-4

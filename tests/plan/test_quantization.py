@@ -18,14 +18,14 @@ def session(model, precision, rows, centred=False, unsigned_left=True):
 @pytest.mark.parametrize("centred", [True, False])
 def test_operands_are_whole_numbers_that_fit_a_byte(model, unsigned_left, centred):
     rows = make_rows(300, 40)
-    eight_bits = session(model, "int8", rows, centred, unsigned_left)
-    train(eight_bits, rows * 1.5 - 0.2)  # beyond the ranges that it was given
-    products = [node for stage in eight_bits.job.plans["step"].stages for node in stage.products]
+    quantized = session(model, "int8", rows, centred, unsigned_left)
+    train(quantized, rows * 1.5 - 0.2)  # beyond the ranges that it was given
+    products = [node for stage in quantized.job.plans["step"].stages for node in stage.products]
     assert {node.attr for node in products} == {"int8"}
     levels = np.arange(256) - (0 if unsigned_left else 128), np.arange(-127, 128)
     for term in (term for node in products for term in node.terms):
         for operand, allowed in zip(term, levels, strict=True):
-            assert np.isin(eight_bits.buffers["step"][operand], allowed).all()
+            assert np.isin(quantized.buffers["step"][operand], allowed).all()
 
 
 @pytest.mark.parametrize("model", LESSONS)
@@ -53,9 +53,9 @@ def test_low_contrast_data_is_learnt_as_in_float32():
 @pytest.mark.parametrize("model", LESSONS)
 def test_constant_data_and_zero_weights_stay_finite(model):
     rows = np.zeros((200, 40), np.float32)
-    eight_bits = session(model, "int8", rows)
-    for name in {"weights", "decoder"} & eight_bits.variables.keys():
-        eight_bits.write(name, 0)
-    eight_bits.run("prime", {"data": rows[:50]}, None, Steps(settings=SETTINGS))
-    train(eight_bits, rows)
-    assert [name for name in eight_bits.variables if not np.isfinite(eight_bits.read(name)).all()] == []
+    quantized = session(model, "int8", rows)
+    for name in {"weights", "decoder"} & quantized.variables.keys():
+        quantized.write(name, 0)
+    quantized.run("prime", {"data": rows[:50]}, None, Steps(settings=SETTINGS))
+    train(quantized, rows)
+    assert [name for name in quantized.variables if not np.isfinite(quantized.read(name)).all()] == []
