@@ -82,15 +82,16 @@ def reading(command: Callable[..., None]) -> Any:
     @click.option(
         "--label",
         multiple=True,
-        help="What is no feature but the labels: a column (a name, a position from 0, first or last), an array, "
-        "or a file. Repeat it for several files.",
+        help="The column (a name, a position from 0, first or last), array or file that holds the labels. "
+        "Repeat it for several files.",
     )
     @click.option("--drop", multiple=True, help="Columns of a table to leave out, with commas between.")
     @click.option("--keep", multiple=True, help="Columns that are features although they look like a label or an id.")
     @click.option("--header/--no-header", default=None, help="Whether a text table's first row holds names.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of a text table's numbers.")
     @functools.wraps(command)
     def gathered(label: tuple[str, ...], **options: Any) -> None:
-        chosen = {name: options.pop(name) for name in ("key", "samples", "header")}
+        chosen = {name: options.pop(name) for name in ("key", "samples", "header", "decimal")}
         chosen["label"] = label_of(label)
         for name in "drop", "keep":
             chosen[name] = [column for columns in options.pop(name) for column in columns.split(",")]

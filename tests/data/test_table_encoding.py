@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from deeppre.data import TableEncoding, as_dataset, open_data
@@ -32,9 +33,9 @@ def encoding(tmp_path):
     [
         ("id,size,town,label\n1,3,York,b\n2,4,Rye,a\n", ["b", "a"]),
         ("label,town,extra,size\nb,York,x,3\na,Rye,,4\n", ["b", "a"]),
+        ("Town,SIZE\nYork,3\nRye,4\n", None),
         ("town,size\nYork,3\nRye,4\n", None),
         ("1,3,York,b\n2,4,Rye,a\n", ["b", "a"]),
-        ("1,3,York\n2,4,Rye\n", None),
         ("3,York\n4,Rye\n", None),
     ],
 )
@@ -110,7 +111,7 @@ def test_a_set_has_the_categories_of_all_its_files(tmp_path):
     paths = [written(tmp_path / f"{name}.csv", ["size,town,label", *lines]) for name, lines in rows.items()]
     whole = open_data(written(tmp_path / "whole.csv", ["size,town,label", *rows["a"], *rows["b"], *rows["c"]]))
     with open_data(paths) as parts:
-        assert (parts.encoding, parts.notes) == (whole.encoding, whole.notes)
+        assert (parts.encoding.feature_names, parts.notes) == (whole.encoding.feature_names, whole.notes)
         np.testing.assert_array_equal(parts, whole)
         np.testing.assert_array_equal(parts.labels, whole.labels)
     assert open_data(paths, encoding=open_data(paths[0]).encoding).shape == (5, 2)
@@ -119,10 +120,10 @@ def test_a_set_has_the_categories_of_all_its_files(tmp_path):
 @pytest.mark.parametrize(
     ("lacking", "header", "named"),
     [
-        (0, False, "column 'size'"),
-        (1, False, "one of the columns 'size' to 'town'"),
-        (3, False, "one of the columns 'age' to 'mass'"),
-        (1, True, r"1 column\(s\) used in training, such as 'town'"),
+        (0, False, "column 0: 'Ely' stands where a number is expected"),
+        (1, False, "column 1: '3' stands where training had words"),
+        (3, False, "column 3: 'a' stands where a number is expected"),
+        (1, True, r"lacks 1 column\(s\) used in training, such as 'town'"),
     ],
 )
 def test_a_missing_column_is_named(tmp_path, lacking, header, named):
@@ -134,5 +135,78 @@ def test_a_missing_column_is_named(tmp_path, lacking, header, named):
 
     encoding = open_data(table(rows, 5)).encoding
     assert open_data(table(rows[not header :], 4), encoding=encoding).shape == (6, 4)  # the label may be missing
-    with pytest.raises(UsageError, match=f"lacks? {named}"):
+    with pytest.raises(UsageError, match=named):
         open_data(table(rows[not header :], lacking), encoding=encoding)
+
+
+def test_a_record_without_medians_is_written_back_whole_and_refuses_gaps(tmp_path):
+    record = {"width": 2, "names": ["a", "b"], "features": [0, 1], "categories": {"1": ["1", "?", "x"]}, "label": None}
+    encoding = TableEncoding.from_json(record)
+    assert encoding.to_json() == record
+    later = open_data(written(tmp_path / "t.csv", ["a,b", "2,?", "3,1.0"]), encoding=encoding)
+    assert np.asarray(later).tolist() == [[2, 0, 1, 0], [3, 1, 0, 0]]
+    with pytest.raises(UsageError, match=r"Column 'a' .* 1 missing .* train it again"):
+        open_data(written(tmp_path / "t.csv", ["a,b", ",x"]), encoding=encoding)
+
+
+def random_frame(random, n_rows):
+    frame = pd.DataFrame(
+        {
+            "id": [f"r{n}" for n in range(n_rows)],
+            "size": random.uniform(1, 900, n_rows).round(3),
+            "count": random.integers(0, 4, n_rows).astype(float),
+            "town": random.choice(["Ely", "St Ives", "a, b", "7"], n_rows),
+            "open": random.random(n_rows) < 0.5,
+            "label": random.choice(["1.1", "1.10", "008"], n_rows),
+        }
+    )
+    for name in "size", "count", "town":
+        frame[name] = frame[name].mask(random.random(n_rows) < 0.2)
+    return frame
+
+
+def in_every_format(frame, folder):
+    frame.to_csv(folder / "t.csv", index=False)
+    frame.to_csv(folder / "bare.tsv", sep="\t", index=False, header=False, na_rep="NA")
+    frame.iloc[:, ::-1].to_csv(folder / "german.csv", sep=";", decimal=",")
+    frame.to_parquet(folder / "t.parquet")
+    kinds = ["string", "real", "real", "{Ely,'St Ives','a, b',7}", "{False,True}", "string"]
+    attributes = "".join(f"@attribute {name} {kind}\n" for name, kind in zip(frame, kinds, strict=True))
+    body = frame.to_csv(index=False, header=False, na_rep="?", quotechar="'")
+    (folder / "t.arff").write_text(f"@relation r\n{attributes}@data\n{body}")
+    return [frame, *(folder / name for name in ("t.csv", "bare.tsv", "german.csv", "t.parquet", "t.arff"))]
+
+
+@pytest.mark.parametrize("trained_on", [0, 1, 4, 5], ids=["frame", "csv", "parquet", "arff"])
+def test_a_row_gives_the_same_result_alone_among_others_and_in_any_format(tmp_path, trained_on):
+    random = np.random.default_rng(trained_on)
+    training = as_dataset(in_every_format(random_frame(random, 40), tmp_path)[trained_on])
+    encoding = TableEncoding.from_json(json.loads(json.dumps(training.encoding.to_json())))
+    frame = random_frame(random, 12)
+    expected = np.asarray(as_dataset(frame, encoding))
+    for rows in slice(None), *(slice(row, row + 1) for row in range(4)):
+        for table in in_every_format(frame[rows], tmp_path):
+            dataset = as_dataset(table, encoding)
+            np.testing.assert_array_equal(dataset, expected[rows])
+            assert dataset.labels.tolist() == frame["label"][rows].tolist()
+
+
+def identifiers(dataset):
+    return pa.Table.from_batches(list(dataset.identifiers())).to_pydict()
+
+
+def test_identifiers_come_as_typed(tmp_path):
+    lines = [",id,size,note,label", "0,007,1.5,NA,a", ",,,,", "1,1.10,2.5,,b"]
+    dataset = open_data(written(tmp_path / "t.csv", lines), drop="note")
+    assert identifiers(dataset) == {"index": ["0", "1"], "id": ["007", "1.10"], "note": ["NA", ""]}
+    assert open_data(written(tmp_path / "t.csv", ["a,label", "1.5,x"])).identifiers is None
+
+
+@pytest.mark.parametrize("index", [pd.Index(["p", "q"], name="who"), pd.RangeIndex(5, 9, 2, name="n"), [9, 2**62 + 1]])
+def test_an_index_is_an_identifier(tmp_path, index):
+    frame = pd.DataFrame({"size": [1.5, 2.5]}, index=index)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for dataset in as_dataset(frame), open_data(tmp_path / "t.parquet"):
+        assert dataset.shape == (2, 1)
+        assert identifiers(dataset) == {frame.index.name or "index": list(index)}
+    assert as_dataset(frame.reset_index(drop=True)).identifiers is None

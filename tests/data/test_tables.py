@@ -1,17 +1,13 @@
 """Text tables as people save them: the same numbers as a clean file, or a message."""
 
 import gzip
-import sys
-import tempfile
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas
 import pytest
 
-from deeppre.data import as_dataset, open_data, spool
-from deeppre.data.tables import cells, numbers
+from deeppre.data import open_data, spool
 from deeppre.errors import UsageError
 
 VALUES = [[1.5, -2, 30], [4.25, 5, 6], [0.5, 8e-3, 19]]
@@ -70,6 +66,9 @@ SPELLINGS = {
     "comments": "# made today\n" + CLEAN.replace("\n4", "\n# 7,7,7\n4"),
     "title": "Results\nrun 7, 2020\n\n" + CLEAN,
     "padded title": "Results,,\n,,\n" + CLEAN,
+    "names of groups": "Sizes,,\n" + CLEAN,
+    "dashes for units": "a,b,c\n-,,-\n" + BODY,
+    "padded quotes": CLEAN.replace(",30", ', "30"'),
     "title, no header": "Results\n" + BODY,
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "empty rows": CLEAN.replace("\n", "\n,,\n"),
@@ -95,15 +94,13 @@ FAULTS = {
     "short header": ("a,b\n" + BODY, "Line 1 .* 2 field"),
     "late short row": (LONG + "\n7", "Line 5003 "),
     "open quote": ('a,b\n1,"x"\n2,"y\n3,z\n', "Line 3 .* quote"),
+    "two stray quotes": (LONG + '1,"2\n3,4\n5,"6\n', "Line 5002 .* quote"),
     "cut gzip": (gzip.compress(LONG.encode())[:-6], "truncated"),
     "zero bytes": (LONG + "\0" * 50, "Line 5002 .* zero bytes"),
     "blank": (" \n\n", "no rows"),
     "header alone": ("a,b,c\n", "no rows"),
     "stray word": (CLEAN + "1,oops,3\n", "line 5, column 'b': 'oops'"),
     "late word": (LONG + "\n1,oops\n", "line 5003, column 'b': 'oops'"),
-    "gap": (CLEAN + "1,,3\n", "line 5, column 'b': a gap"),
-    "many gaps": (CLEAN + "1,?,3\n" * 9, r"line 5, column 'b': '\?'"),
-    "gap in the first row": ("NA,2,3\n" + BODY, "line 1, column 0: 'NA'"),
     "word in the first row": ("7,oops,3\n" + BODY, "Line 1 .*--header"),
     "second header": (CLEAN + CLEAN, "line 5, column 'a'"),
     "numbered columns": ("0,1,2\n" + BODY, "Line 1 .*--header"),
@@ -148,7 +145,7 @@ def test_tables_of_words_keep_their_first_row_only_if_it_is_data(read):
 
 
 def test_numbers_and_words_that_come_late_are_categories_with_a_note(read):
-    dataset = read("doors,size\n" + "2,0.5\n" * 300 + "4.0,1.5\n5more,2.5\n" * 100)
+    dataset = read("doors,size\n" + "2,0.5\n" * 300 + "4,1.5\n5more,2.5\n" * 100)
     assert dataset.encoding.feature_names == ["doors=2", "doors=4", "doors=5more", "size"]
     assert np.asarray(dataset).sum(0).tolist() == [300, 100, 100, 550]
     assert "mixes numbers and words" in dataset.notes[0]
@@ -157,7 +154,7 @@ def test_numbers_and_words_that_come_late_are_categories_with_a_note(read):
 def test_what_is_skipped_or_nearly_equal_is_noted(read):
     dataset = read("Towns\ntown,size\nKöln,1.5\n,\nKo\u0308ln,2.5\n# Ely,3\nköln,3.5\n")
     assert np.asarray(dataset).tolist() == [[1, 0, 1.5], [1, 0, 2.5], [0, 1, 3.5]]
-    assert all(part in " ".join(dataset.notes) for part in ("title", "2 line(s), such as line 4", "'Köln' and 'köln'"))
+    assert all(part in " ".join(dataset.notes) for part in ("title", "1 line(s), such as line 4", "'Köln' and 'köln'"))
 
 
 def test_values_that_start_like_comments_are_kept(read):
@@ -221,99 +218,46 @@ def test_a_path_is_only_a_path(read, name):
     assert np.asarray(read(CLEAN, name)).tolist() == VALUES
 
 
-def test_a_large_table_goes_to_a_file_with_no_name(read, monkeypatch, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 50_000)
-    monkeypatch.setattr(cells, "BLOCK_CELLS", 1)
-    with read("a,b,label\n" + "".join(f"{n / 2},{'xyz'[n % 3]},{n}\n" for n in range(7000))) as dataset:
-        expected = np.column_stack([np.arange(7000) / 2, np.eye(3)[np.arange(7000) % 3]])
-        np.testing.assert_array_equal(np.asarray(dataset), expected)
-        np.testing.assert_array_equal(dataset.read(2047, 4100), expected[2047:4100])
-        assert dataset.labels.tolist() == list(range(7000))
-        assert not list(scratch.iterdir())
-    with pytest.raises(ValueError, match="closed file"):
-        dataset.read(0, 1)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there can a file without a name be opened again")
-def test_a_killed_process_would_leave_no_copy(tmp_path, monkeypatch):
-    (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    (path := tmp_path / "t.gz").write_bytes(gzip.compress((CLEAN + "# aside\n").encode()))
-    named = []
-    monkeypatch.setattr("deeppre.data.tables.meaning.counts_rows", lambda _: named.append(list(scratch.glob("*/*"))))
-    np.testing.assert_array_equal(open_data(path), VALUES)
-    assert named == [[]]
-
-
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-def test_a_full_disk_is_not_blamed_on_the_table(read, monkeypatch):
-    monkeypatch.setattr("deeppre.data.tables.database.Database.new_file", lambda _: Path("/dev/full"))
-    with pytest.raises(UsageError, match=r"No space left.*TMPDIR"):
-        read(gzip.compress(CLEAN.encode()))
-
-
-def test_tables_of_numbers_are_read_exactly_and_without_duckdb(tmp_path, monkeypatch):
+def test_tables_of_numbers_are_read_exactly(tmp_path):
     values = np.random.default_rng(0).normal(size=(3000, 2))
     counts = np.arange(3000)[::-1] * 2**24 + 1
     pandas.DataFrame({"a": values[:, 0], "n": counts, "b": values[:, 1]}).to_csv(tmp_path / "t.csv", index=False)
     narrow = values[:, 1].astype(np.float32)
     pandas.DataFrame({"a": values[:, 0], "n": counts, "b": narrow}).to_parquet(tmp_path / "t.parquet")
-    monkeypatch.setattr(numbers, "PIECE_BYTES", 5000)
-    monkeypatch.delattr(duckdb, "connect")
     np.testing.assert_array_equal(open_data(tmp_path / "t.csv"), np.c_[values[:, 0], counts, values[:, 1]])
     np.testing.assert_array_equal(open_data(tmp_path / "t.parquet", drop="a"), np.c_[counts, narrow])
     np.testing.assert_array_equal(open_data(tmp_path / "t.parquet", label="n").labels, counts)
 
 
-def test_a_gap_among_parquets_numbers_is_refused(tmp_path):
-    gappy = pandas.array([5, None, 7, 9], "Int64")
-    pandas.DataFrame({"a": [0.5, 1.5, 2.5, 0.25], "n": gappy}).to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(UsageError, match="ow 1"):
-        open_data(tmp_path / "t.parquet")
+def test_a_table_of_many_pieces_keeps_its_rows_and_line_numbers(read):
+    """It is over 8 MB, with line breaks inside quotes, so it is cut twice between quotes unless that is avoided."""
+    remark = "\n".join(["w" * 99] * 10)
+    content = "id,a,b,label\n" + "".join(f'"{remark}{n}",{n / 2},{"xyz"[n % 3]},{n}\n' for n in range(9000))
+    dataset = read(content)
+    expected = np.column_stack([np.arange(9000) / 2, np.eye(3)[np.arange(9000) % 3]])
+    np.testing.assert_array_equal(dataset, expected)
+    assert dataset.labels.tolist() == list(range(9000))
+    assert [text for batch in dataset.identifiers() for text in batch["id"].to_pylist()][-1] == f"{remark}8999"
+    with pytest.raises(UsageError, match="line 90002, column 'a': 'oops'"):
+        read(content + "r,oops,x,1\n")
 
 
-def test_a_late_quote_sends_numbers_back_to_the_general_reader(read, monkeypatch):
-    monkeypatch.setattr(numbers, "PIECE_BYTES", 500)
-    assert np.asarray(read("0.5,7.25\n" * 400 + '"1.5",2\n')).tolist() == [[0.5, 7.25]] * 400 + [[1.5, 2]]
+def test_a_table_too_large_for_memory_goes_to_a_file(read, monkeypatch):
+    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 50_000)
+    with read("a,b\n" + "".join(f"{n / 2 if n else ''},{'xyz'[n % 3]}\n" for n in range(7000))) as dataset:
+        expected = np.column_stack([[1750, *np.arange(1, 7000) / 2], np.eye(3)[np.arange(7000) % 3]])
+        np.testing.assert_array_equal(dataset, expected)
+        np.testing.assert_array_equal(dataset.read(2047, 4100), expected[2047:4100])
+    with pytest.raises(ValueError, match="closed file"):
+        dataset.read(0, 1)
 
 
-TOWNS = "town,size,n,class\nEly,1.5,2,a\nYork,2,3,b\nEly,4,3,a\n"
-COUNTED = "".join(f"{3 * row},{row % 4}.5,{row % 2}\n" for row in range(2**16))  # fills a block to its end
-NAMED = "name,size\n" + "".join(f"n{row},{row % 4}\n" for row in range(12_000))  # more than a column keeps
+def test_truth_values_are_numbers(read):
+    assert np.asarray(read("a,b\nTrue,\nfalse,TRUE\ntrue,False\n")).tolist() == [[1, 0.5], [0, 1], [1, 0]]
 
 
-@pytest.mark.parametrize(
-    ("clean", "totals"),
-    [
-        (TOWNS, "Total,7.5,8,\n"),
-        (TOWNS, ",,,\nSum:,7.5,,\nMean,2.5,2.67,\n"),
-        ("year,x\n2001,0.33\n2005,0.33\n2002,0.33\n", "TOTAL,0.99\n"),
-        ("year;x\n2001;0,34\n2005;0,34\n2002;0,34\n", "Total;1,01\n"),
-        (",town,x\n0,Ely,1\n1,York,2\n", "2,Total,3\n"),
-        ("id,x,y\n" + COUNTED, "Total,131072,32768\n"),
-        (NAMED, "Average,1.5\n"),
-    ],
-    ids=lambda text: text[:12],
-)
-@pytest.mark.parametrize("resident", [2**28, 0])
-def test_rows_of_totals_are_left_out(read, monkeypatch, clean, totals, resident):
-    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", resident)
-    with read(clean) as expected, read(clean + totals) as found:
-        np.testing.assert_array_equal(found, expected)
-        np.testing.assert_array_equal(found.labels, expected.labels, strict=True)
-        assert found.encoding == expected.encoding and "sums or means of the others" in found.summary()
-        with read(clean + totals, encoding=expected.encoding) as later:
-            np.testing.assert_array_equal(later, expected)
-
-
-def test_a_row_that_is_only_called_a_total_stays(read):
-    wrong, category = read(TOWNS + "Total,7.5,9,b\n"), read("grade,x\naverage,1\ngood,3\naverage,2\n")
-    assert len(wrong) == 4 and "called 'Total', is used" in wrong.summary()
-    assert len(category) == 3 and "last row" not in category.summary()
-    frame = as_dataset(pandas.DataFrame({"town": ["Ely", "York", "Total"], "x": [1, 2, 3]}))
-    assert len(frame) == 3 and "called 'Total', is used" in frame.summary()
+def test_a_row_of_a_word_and_gaps_is_no_title_among_rows_like_it(read):
+    assert len(read("Ely,,\nYork,1.5,2\nEly,2.5,7\n")) == 3
 
 
 def test_no_break_spaces_separate_like_others(read):

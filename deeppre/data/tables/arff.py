@@ -1,35 +1,34 @@
 """The declarations at the top of an ARFF file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from deeppre.data.tables.text import Line
-from deeppre.data.tables.values import category
+from deeppre.data.tables.values import normalized
 from deeppre.errors import UsageError
 
-COMMENT = re.compile(r"\s*%")
+COMMENT = re.compile(r"^[ \t]*%.*", re.MULTILINE)
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|numeric|real|integer|string|date)", re.I)
 _VALUE = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
 
 
-def is_arff(numbered: Iterator[Line]) -> bool:
-    first = next((line for _, line in numbered if line.strip() and not COMMENT.match(line)), "")
+def is_arff(lines: Iterable[str]) -> bool:
+    first = next((line for line in lines if line.strip() and not COMMENT.match(line)), "")
     return first.lstrip().lower().startswith("@relation")
 
 
-def read_declarations(path: Path, numbered: Iterator[Line]) -> tuple[list[str], dict[int, tuple[str, ...]]]:
-    """The names and the nominal columns' categories. `numbered` is left at the first line of data."""
+def read_declarations(path: Path, lines: Iterable[str]) -> tuple[list[str], dict[int, tuple[str, ...]], int]:
+    """The names, the nominal columns' categories, and the number of the line below `@data`."""
     names: list[str] = []
     declared: dict[int, tuple[str, ...]] = {}
-    for count, line in numbered:
+    for count, line in enumerate(lines, 1):
         line = line.strip()
         if line.lower().startswith("@data") and names:
-            return names, declared
+            return names, declared, count + 1
         if attribute := _ATTRIBUTE.match(line):
             if attribute[2] is not None:
-                values = (category(_unquoted(value)) for value in _VALUE.findall(attribute[2]))
+                values = (normalized(_unquoted(value)) for value in _VALUE.findall(attribute[2]))
                 declared[len(names)] = tuple(dict.fromkeys(values))
             names.append(_unquoted(attribute[1]))
         elif line and not line.lower().startswith(("%", "@relation")):

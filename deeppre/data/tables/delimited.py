@@ -1,177 +1,209 @@
-"""Opens a CSV, TSV, whitespace or ARFF table."""
+"""A CSV, TSV, whitespace or ARFF table."""
 
-import csv
 import re
-import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import islice, takewhile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.data.pool import map_ahead
 from deeppre.data.selection import Selection
-from deeppre.data.tables import arff, text
-from deeppre.data.tables.database import Database
-from deeppre.data.tables.dialect import has_decimal_comma, sniff
-from deeppre.data.tables.header import filled_width, names_in_comment, ragged, split_head
-from deeppre.data.tables.numbers import Numbers, text_pieces
-from deeppre.data.tables.table import Table, require_width
-from deeppre.data.tables.text import Dialect, Line, Record
-from deeppre.data.tables.values import NUMBER
+from deeppre.data.tables.arff import COMMENT, is_arff, read_declarations
+from deeppre.data.tables.header import names_in_comment, split_head
+from deeppre.data.tables.source import HEAD_ROWS, TableSource, require_width
+from deeppre.data.tables.text import (
+    WHITESPACE,
+    Piece,
+    TextRow,
+    filled_width,
+    lines,
+    pieces,
+    ragged,
+    sniff,
+    split_rows,
+)
+from deeppre.data.tables.values import GAPS, NUMBER, TRUTHS, NumberFormat
 from deeppre.errors import UsageError
 
-HEAD_LINES = 200
-HEAD_CHARACTERS = 2**15  # Wide tables need fewer lines to show what they are.
+HASH_COMMENT = re.compile(r"^[ \t]*#([ #].*)?$", re.MULTILINE)  # "#ff0000" and "#N/A" are values.
+THOUSANDS = re.compile(r"[-+]?[1-9]\d?\d?[.,]\d\d\d")
+GAP_SPELLINGS = sorted({spell(gap) for gap in GAPS for spell in (str.lower, str.upper, str.title)} | {"NaN"})
+HEAD_CHARACTERS = 2**15
 MIN_HEAD_LINES = 25
 
 
-def open_delimited(path: Path, selection: Selection, database: Database) -> Table:
-    notes: list[str] = []
-    numbered = text.lines(path)
-    is_arff = arff.is_arff(text.lines(path))
-    comment = arff.COMMENT if is_arff else text.HASH_COMMENT
-    names, declared = arff.read_declarations(path, numbered) if is_arff else (None, {})
-    sample = _first_lines(numbered, comment)
-    if not sample:
-        raise _no_rows(path)
-    require_width(str(path), max(len(re.findall(r"[^,;|\s]+", sample[-1][1])), len(names or ())))
-    dialect = sniff([line for _, line in sample], database)
-    if is_arff:
-        selection.refuse(path, "an ARFF file, which declares its columns", "header")
-        if sample[0][1].lstrip().startswith("{"):
-            raise UsageError(f"Line {sample[0][0]} of {path} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
-        dialect = replace(dialect, quote='"' if any('"' in line for _, line in sample) else "'", escape="\\")
-    body = Body(path, dialect, comment, sample[0][0])
-    rows = list(islice(body.records([]), len(sample)))
-    if rows and not is_arff:
-        names, rows = split_head(path, rows, selection, notes)
-    if not rows:
-        raise _no_rows(path)
-    body = replace(body, first_line=rows[0].line)
-    width = filled_width([names] if names else [fields for _, fields in rows if len(fields) == len(rows[0].fields)])
-    require_width(str(path), width)
-    if names:
-        names = [names[0].lstrip("# ") or names[0], *names[1:width]]
-    elif selection.header is not False:
-        above = [
-            line for _, line in takewhile(lambda line: line[0] < body.first_line, text.lines(path)) if line.strip()
-        ]
-        names = names_in_comment(above[-1], width) if above and above[-1].lstrip().startswith("#") else None
-    decimal_comma = has_decimal_comma(path, rows, dialect, notes)
-    readings = body.readings(database, rows, width, decimal_comma, notes)
-    header = tuple(names) if names else None
-    return Table(str(path), width, header, readings, body.place, decimal_comma, declared, notes, from_text=True)
+class TextSource(TableSource):
+    def __init__(self, path: Path, selection: Selection) -> None:
+        self._path, self._first_line = path.absolute(), 1
+        self._skipped: set[int] = set()
+        names, notes = None, list[str]()
+        declared: dict[int, tuple[str, ...]] = {}
+        self._comment = COMMENT if is_arff(lines(path)) else HASH_COMMENT
+        if self._comment is COMMENT:
+            selection.refuse(path, "an ARFF file, which declares its columns", "header")
+            names, declared, self._first_line = read_declarations(path, lines(path))
+        rows = self._read_head(str(path))
+        if rows and names is None:
+            names, rows = split_head(str(path), rows, selection, notes)
+        if not rows:
+            raise UsageError(f"{path} has no rows of data. If it is truncated, copy it again; or give --no-header.")
+        self._head, self._first_line = rows, rows[0].line
 
+        # Separators at the ends of the lines make no columns.
+        width = max(filled_width(names or []), *(filled_width(row.fields) for row in rows))
+        width = min(width, len(names or rows[0].fields))
+        if not names and selection.encoding and len(rows[0].fields) in map(len, selection.encoding.layouts()):
+            width = len(rows[0].fields)
+        if not names and selection.header is not False:
+            names = names_in_comment(list(islice(lines(path), self._first_line - 1)), width)
+        super().__init__(str(path), width, names and names[:width])
+        self._require_full(rows)
+        self.declared, self.notes, self.header = declared, notes, selection.header
+        self.index = {0} if names and not names[0] else set()  # as pandas and R write it
 
-def _first_lines(numbered: Iterator[Line], comment: re.Pattern[str]) -> list[Line]:
-    sample: list[Line] = []
-    characters = 0
-    for count, line in numbered:
-        if line.strip() and not comment.match(line):
-            sample.append((count, line))
-            characters += len(line)
-            if len(sample) >= (HEAD_LINES if characters < HEAD_CHARACTERS else MIN_HEAD_LINES):
-                break
-    return sample
+    def _read_head(self, name: str) -> list[TextRow]:
+        """Also settles the dialect."""
+        numbered = islice(enumerate(lines(self._path), 1), self._first_line - 1, None)
+        first = list(islice(((n, line) for n, line in numbered if self._comment.sub("", line).strip()), MIN_HEAD_LINES))
+        if not first:
+            return []
+        require_width(name, len(re.findall(r"[^,;|\s]+", first[-1][1])))
+        size = max(HEAD_CHARACTERS, sum(len(line) for _, line in first))
+        head = next(pieces(self._path, first[0][0], '"', size))
+        text = self._comment.sub("", head.text)
+        self._dialect = sniff(text)
+        if self._comment is COMMENT:
+            if text.lstrip().startswith("{"):
+                raise UsageError(f"{name} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
+            quote = '"' if re.search(r'(^|,)\s*"', text, re.MULTILINE) else "'"
+            self._dialect = replace(self._dialect, quote=quote, escape="\\")
+        return list(islice(self._rows(self._tidied(head), set()), HEAD_ROWS))
 
+    def find_number_format(self, positions: list[int], selection: Selection) -> NumberFormat | None:
+        stored = selection.encoding.number_format if selection.encoding else None
+        if selection.decimal:
+            return NumberFormat(selection.decimal, has_thousands=True)
+        if stored and stored.has_thousands and stored.decimal != self._dialect.separator:
+            return stored
+        fields = ((row.line, row.fields[position]) for row in self._head for position in positions)
+        marked = [(line, field) for line, field in fields if re.search("[.,]", field) and NUMBER.fullmatch(field)]
+        sure = "".join(field for _, field in marked if not THOUSANDS.fullmatch(field))
+        if sure:
+            return NumberFormat("." if sure.count(".") >= sure.count(",") else ",")
+        # What is left, such as 1,234 or 1.234, could be a whole number with a separator of thousands.
+        usual = "," if self._dialect.separator == ";" else "."
+        if not marked:
+            return NumberFormat(usual) if usual == "," and not stored else stored
+        line, field = marked[0]
+        mark = "," if "," in field else "."
+        columns = self.head(positions).values()
+        may_be_counts = self._dialect.separator == "\t" and any(map(_mixes_small_counts, columns))
+        if (stored and stored.decimal == mark) or (mark == usual and not may_be_counts):
+            return NumberFormat(mark)
+        raise UsageError(
+            f"Line {line} of {self.name} holds {field!r}, whose {mark!r} may mark decimals or thousands. "
+            "Give the decimal mark with --decimal . or --decimal , (decimal= in Python)."
+        )
 
-def _no_rows(path: Path) -> UsageError:
-    return UsageError(f"{path} has no rows of data. If it is truncated, copy it again; or give --no-header.")
-
-
-@dataclass(frozen=True)
-class Body:
-    """The rows of a text table, from `first_line` on."""
-
-    path: Path
-    dialect: Dialect
-    comment: re.Pattern[str]
-    first_line: int
-
-    def records(self, skipped: list[int]) -> Iterator[Record]:
-        """Comments and empty rows are added to `skipped`."""
-
-        def uncommented() -> Iterator[Line]:
-            for count, line in islice(text.lines(self.path), self.first_line - 1, None):
-                if not self.comment.match(line):
-                    yield count, line
-                elif self.comment is not arff.COMMENT:
-                    skipped.append(count)
-
-        return text.records(self.path, uncommented(), self.dialect, skipped)
+    def head(self, positions: Iterable[int]) -> dict[int, set[str]]:
+        return {position: {row.fields[position] for row in self._head} for position in positions}
 
     def place(self, row: int) -> str:
-        return f"line {next(islice(self.records([]), row, None)).line}"
+        parts = map(self._tidied, pieces(self._path, self._first_line, self._dialect.quote))
+        rows = (each for piece in parts for each in self._rows(piece, set()))
+        return f"line {next(islice(rows, row, None)).line}"
 
-    def readings(
-        self, database: Database, head: list[Record], width: int, decimal_comma: bool, notes: list[str]
-    ) -> Iterator[Any]:
-        """The fastest first. None of them skips a row that it cannot read."""
+    def batches(self, positions: list[int], numeric: Collection[int] = ()) -> Iterator[pa.RecordBatch]:
+        names = [str(position) for position in range(self.width)]
+        first_row = self._head[0].fields
+        # Arrow converts no truth values to numbers: such columns stay text, for `NumberFormat.parse`.
+        number_format = self.number_format or NumberFormat()
+        types = dict.fromkeys(names, pa.string())
+        for position in numeric:
+            if first_row[position].lower() not in TRUTHS:
+                types[names[position]] = pa.float64()
+        conversion = csv.ConvertOptions(
+            column_types=types,
+            null_values=GAP_SPELLINGS,
+            decimal_point=number_format.decimal,
+            include_columns=[names[position] for position in positions],
+        )
 
-        @cache
-        def numeric() -> list[bool]:
-            return [all(map(NUMBER.fullmatch, {row[p] for _, row in head if p < len(row)})) for p in range(width)]
+        def parse(piece: Piece) -> pa.RecordBatch:
+            piece = self._tidied(piece)
+            with suppress(pa.ArrowInvalid):
+                if (batch := self._parse_regular(piece.text, names, conversion)) is not None:
+                    return batch
+            rows = list(self._rows(piece, self._skipped))
+            self._require_full(rows)
+            columns = [pa.array([row.fields[position] for row in rows], pa.string()) for position in positions]
+            return pa.record_batch(columns, conversion.include_columns)
 
-        def relation(source: Path, skip: int, dialect: Dialect, typed: bool) -> Any:
-            types = {f"c{p}": "DOUBLE" if typed and is_number else "VARCHAR" for p, is_number in enumerate(numeric())}
-            return database.connection.read_csv(
-                database.address(source),
-                auto_detect=False,
-                header=False,
-                compression="none",
-                strict_mode=True,
-                skiprows=skip,
-                sep=dialect.separator,
-                quotechar=dialect.quote,
-                escapechar=dialect.escape or dialect.quote,
-                decimal="," if decimal_comma else ".",
-                columns=types,
-                force_not_null=list(types),  # so that an empty number is an error
-            )
+        parts = pieces(self._path, self._first_line, self._dialect.quote)
+        yield from filter(len, map_ahead(parse, parts, MAX_PYTHON_THREADS))
 
-        if self.dialect.separator != text.WHITESPACE:
-            source, skip = (self.path, self.first_line - 1) if self._suits_duckdb() else (self._copy(database), 0)
-            if all(map(NUMBER.fullmatch, head[0].fields + head[-1].fields)) and not decimal_comma:
-                yield Numbers(partial(text_pieces, source, skip, self.dialect.separator, width))
-            for typed in (True, False) if any(numeric()) else (False,):
-                rows = relation(source, skip, self.dialect, typed)
-                untidy = ["false" if typed and numeric()[0] else "prefix(ltrim(c0), '#') OR prefix(ltrim(c0), '%')"]
-                if not typed:
-                    untidy.append(f"trim(concat({', '.join(f'c{p}' for p in range(width))})) = ''")
-                yield rows.filter(f"CASE WHEN {' OR '.join(untidy)} THEN error('untidy') ELSE true END")
-            if source != self.path:
-                source.write_bytes(b"")  # to make room for the tidy one
-        tidied = self._tidy(database, width, notes)
-        for typed in True, False:
-            yield relation(tidied, 0, Dialect("\t"), typed)
+    def _parse_regular(self, text: str, names: list[str], conversion: csv.ConvertOptions) -> pa.RecordBatch | None:
+        """Arrow parses a piece that has one full row a line. Python's stricter and slower parser gets the others."""
+        separator, quote = self._dialect.separator, self._dialect.quote
+        has_quotes = quote in text
+        if has_quotes and separator != WHITESPACE and f"{separator} {quote}" in text:
+            return None
+        if len(self._head[0].fields) == self.width + 1:
+            text = text.replace(f"{separator}\n", "\n")
+        content = text.encode()
+        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1)
+        parsing = csv.ParseOptions(delimiter=separator, quote_char=quote, escape_char=self._dialect.escape or False)
+        table = csv.read_csv(pa.py_buffer(content), reading, parsing, conversion)
+        if not len(table) or (has_quotes and len(table) != text.strip().count("\n") + 1):
+            return None
+        batch = table.combine_chunks().to_batches()[0]
+        return None if _may_have_empty_row(batch) else batch
 
-    def _suits_duckdb(self) -> bool:
-        """DuckDB skips records, not lines: a stray quote above the data would take rows with it."""
-        _, top = next(text.lines(self.path))
-        quotes = top.count(self.dialect.quote)
-        is_harmless = not quotes or (quotes % 2 == 0 and "\\" not in top and not self.comment.match(top))
-        return text.is_plain(self.path) and (self.first_line == 1 or (self.first_line == 2 and is_harmless))
+    def _tidied(self, piece: Piece) -> Piece:
+        """Without comments and runs of spaces, but with every line."""
+        text = piece.text
+        if ("%" if self._comment is COMMENT else "#") in text:
+            text = self._comment.sub("", text)
+        if self._dialect.separator == WHITESPACE:
+            text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
+        return Piece(piece.first_line, text)
 
-    def _copy(self, database: Database) -> Path:
-        """As plain UTF-8. Python notices a gzip file that ends early."""
-        path = database.new_file()
-        with text.open_text(self.path) as source, path.open("w", encoding="utf-8") as copy:
-            for _ in range(self.first_line - 1):
-                source.readline()
-            shutil.copyfileobj(source, copy, 2**20)
-        return path
+    def _rows(self, piece: Piece, skipped: set[int]) -> Iterator[TextRow]:
+        for row in split_rows(str(self._path), piece, self._dialect):
+            if "".join(row.fields).strip("-"):
+                yield row
+            else:
+                skipped.add(row.line)
 
-    def _tidy(self, database: Database, width: int, notes: list[str]) -> Path:
-        """Without padding, comments or empty rows. This is where a ragged row is refused."""
-        skipped: list[int] = []
-        path = database.new_file()
-        with path.open("w", encoding="utf-8", newline="") as tidy:
-            writer = csv.writer(tidy, delimiter="\t", lineterminator="\n")
-            for record in self.records(skipped):
-                if len(record.fields) < width or any(record.fields[width:]):
-                    raise ragged(self.path, record, width)
-                writer.writerow(record.fields[:width])
-        if skipped:
-            notes.append(f"Skipped as comments or empty rows: {len(skipped)} line(s), such as line {skipped[0]}.")
-        return path
+    def _require_full(self, rows: list[TextRow]) -> None:
+        for row in rows:
+            if len(row.fields) < self.width or any(row.fields[self.width :]):
+                raise ragged(self.name, row, self.width)
+
+    def closing_notes(self) -> list[str]:
+        if not self._skipped:
+            return []
+        return [f"Skipped as empty rows: {len(self._skipped)} line(s), such as line {min(self._skipped)}."]
+
+
+def _mixes_small_counts(fields: set[str]) -> bool:
+    """As in 987 and 1.235, where only the values past a thousand have a mark."""
+    return any(map(THOUSANDS.fullmatch, fields)) and any(re.fullmatch(r"-?\d\d\d?", field) for field in fields)
+
+
+def _may_have_empty_row(batch: pa.RecordBatch) -> bool:
+    """Whether some row has nothing but spaces and dashes in the columns that were read."""
+    empty = pa.scalar(True)
+    for position in range(batch.num_columns):
+        column = batch[position]
+        is_empty = pc.equal(pc.utf8_trim(column, " \t-"), "") if column.type == pa.string() else column.is_null()
+        empty = pc.and_(empty, is_empty)
+        if not pc.any(empty).as_py():
+            return False
+    return True

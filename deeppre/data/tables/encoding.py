@@ -1,11 +1,10 @@
 """How a table's columns become features, kept so that later tables become the same ones."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+import math
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from deeppre.data.tables.table import Table
-from deeppre.errors import UsageError
+from deeppre.data.tables.values import NumberFormat
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,11 @@ class TableEncoding:
     features : the columns that are used, in order
     categories : for each of those that is one-hot encoded, its categories in order
     label : the column of labels, or None
+    fills : for each numeric feature, the value that a gap gets. Model files of format 1 have none.
+    text_labels : whether the labels are text, even those that look like numbers
+    header : what the user said about the first row, if anything
+    number_format : how that table wrote its numbers, if it was text and showed it
+    filled : the columns in which the dataset that holds this encoding had gaps. It is not stored.
     """
 
     width: int
@@ -26,6 +30,11 @@ class TableEncoding:
     features: tuple[int, ...]
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
     label: int | None = None
+    fills: dict[int, float] = field(default_factory=dict)
+    text_labels: bool = False
+    header: bool | None = field(default=None, compare=False)
+    number_format: NumberFormat | None = field(default=None, compare=False)
+    filled: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def dropped(self) -> tuple[int, ...]:
@@ -44,74 +53,51 @@ class TableEncoding:
     def changes_nothing(self) -> bool:
         return len(self.features) == self.width and not self.categories
 
+    def layouts(self) -> list[list[int]]:
+        """The columns that a later table without names may have: all or the used ones, with or without the label."""
+        everything = list(range(self.width))
+        used = sorted(set(everything) - set(self.dropped))
+        return [everything, [p for p in everything if p != self.label], used, list(self.features)]
+
     def agrees_with(self, other: "TableEncoding") -> bool:
-        """Whether each feature means the same in both."""
+        """Whether a dataset that was encoded by `other` has the features that this would have given it."""
         ours, theirs = ([each.categories.get(position) for position in each.features] for each in (self, other))
-        return ours == theirs and (not (self.names and other.names) or self.feature_names == other.feature_names)
+        if ours != theirs or (self.names and other.names and self.feature_names != other.feature_names):
+            return False
+        own_position = dict(zip(other.features, self.features, strict=True))
+        return all(self.fills.get(own_position[position]) == other.fills[position] for position in other.filled)
 
     def to_json(self) -> dict[str, Any]:
         """Only what `json.dumps` takes and gives back unchanged."""
-        return {
+        record: dict[str, Any] = {
             "width": self.width,
             "names": None if self.names is None else list(self.names),
             "features": list(self.features),
             "categories": {str(position): list(values) for position, values in self.categories.items()},
             "label": self.label,
         }
+        if self.fills:
+            record["fills"] = {str(position): value for position, value in self.fills.items()}
+        if self.text_labels:
+            record["text_labels"] = True
+        if self.header is not None:
+            record["header"] = self.header
+        if self.number_format:
+            record["number_format"] = asdict(self.number_format)
+        return record
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
         """The inverse of `to_json`. Raises KeyError, TypeError or ValueError for a damaged record."""
         names = None if record["names"] is None else tuple(map(str, record["names"]))
         categories = {int(position): tuple(map(str, values)) for position, values in dict(record["categories"]).items()}
+        fills = {int(position): float(value) for position, value in dict(record.get("fills", {})).items()}
+        number_format = NumberFormat(**record["number_format"]) if "number_format" in record else None
         width, features, label = int(record["width"]), tuple(map(int, record["features"])), record["label"]
         in_range = all(position in range(width) for position in (*features, label or 0))
-        if not in_range or (names is not None and len(names) != width) or not set(categories) <= set(features):
+        if not in_range or (names is not None and len(names) != width) or not {*categories, *fills} <= set(features):
             raise ValueError("the table encoding names columns that it does not have")
-        return cls(width, names, features, categories, label)
-
-    def locate(self, table: Table, aside: set[int]) -> tuple[list[int], int | None, list[int]]:
-        """Where `table` has the features and the label, and its other columns. The user has set `aside` some."""
-        found = self._by_name(table) if self.names and table.names else self._by_position(table, aside)
-        features = [found[position] for position in self.features]
-        if needed := aside.intersection(features):
-            raise UsageError(
-                f"Column {table.listing(sorted(needed))} of {table.name} was a feature in training, so it cannot be "
-                "a label or be dropped now. Leave out that option, or train again with it."
-            )
-        label = None if self.label is None else found.get(self.label)
-        return features, label, sorted(set(range(table.width)) - {*features, label})
-
-    def _by_name(self, table: Table) -> dict[int, int]:
-        theirs = {key: position for position, key in enumerate(_numbered(table.names or ()))}
-        ours = _numbered(self.names or ())
-        found = {position: theirs[key] for position, key in enumerate(ours) if key in theirs}
-        if missing := [ours[position][0] for position in self.features if position not in found]:
-            raise UsageError(
-                f"{table.name} lacks {len(missing)} column(s) used in training, such as {missing[0]!r}. "
-                f"It has {table.listing(range(table.width))}. Add or rename them."
-            )
-        return found
-
-    def _by_position(self, table: Table, aside: set[int]) -> dict[int, int]:
-        everything = range(self.width)
-        unlabelled = [position for position in everything if position != self.label]
-        labelled = sorted({*self.features, self.label} - {None})  # type: ignore[type-var]
-        for theirs in range(table.width), [position for position in range(table.width) if position not in aside]:
-            for ours in everything, unlabelled, self.features, labelled:
-                if len(ours) == len(theirs):
-                    return dict(zip(ours, theirs, strict=True))  # type: ignore[arg-type]
-        raise UsageError(
-            f"{table.name} has {table.width} columns, but the training table had {self.width}, of which "
-            f"{len(self.features)} were features. Give the same columns in the same order, with or without the label."
-        )
-
-
-def _numbered(names: tuple[str, ...]) -> list[tuple[str, int]]:
-    """Each name with how often it has come so far, which tells equal names apart."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        seen[name] += 1
-        keys.append((name, seen[name]))
-    return keys
+        if not all(map(math.isfinite, fills.values())) or (number_format and number_format.decimal not in (".", ",")):
+            raise ValueError("the table encoding has a fill value or a decimal mark that cannot be")
+        text_labels, header = bool(record.get("text_labels")), record.get("header")
+        return cls(width, names, features, categories, label, fills, text_labels, header, number_format)

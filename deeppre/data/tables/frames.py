@@ -1,60 +1,68 @@
 """Reads a pandas DataFrame by the same rules as a file."""
 
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from deeppre.data.dataset import NUMERIC_KINDS, ArrayDataset, Dataset
 from deeppre.data.selection import Selection
-from deeppre.data.tables.convert import convert
-from deeppre.data.tables.database import Database
 from deeppre.data.tables.encoding import TableEncoding
-from deeppre.data.tables.meaning import is_identifier_name, label_columns
-from deeppre.data.tables.table import Table, require_width
-from deeppre.data.tables.values import category
-from deeppre.errors import UsageError
+from deeppre.data.tables.reading import read_table
+from deeppre.data.tables.source import TableSource, batch_rows
+from deeppre.data.tables.values import normalized
+
+NESTED = list | dict | bytes | np.ndarray
 
 
 def read_frame(frame: Any, encoding: TableEncoding | None) -> Dataset:
-    """A frame of numbers alone keeps all its columns, and is not copied where pandas can avoid it."""
-    names = tuple(frame.columns.tolist())
-    table = Table("X", len(names), names if all(isinstance(name, str) for name in names) else None, [])
-    kinds = [dtype.kind for dtype in frame.dtypes]
-    if "c" in kinds or 0 in frame.shape:
-        return ArrayDataset(frame.to_numpy(complex if "c" in kinds else np.float64), "X")  # which refuses both
-    if set(kinds) <= set(NUMERIC_KINDS) and not (encoding and encoding.categories):
-        return _numbers(frame, table, encoding)
-    import pyarrow
-
-    require_width("X", table.width)
-    columns = {}
-    for position, (_, column) in enumerate(frame.items()):
-        if column.dtype.name == "category":
-            table.declared[position] = tuple(dict.fromkeys(category(str(c).strip()) for c in column.cat.categories))
-        if column.dtype.kind in NUMERIC_KINDS:
-            columns[f"c{position}"] = pyarrow.array(column.to_numpy(np.float64, na_value=np.nan))
-        else:
-            if column.dtype == object and column.map(lambda value: isinstance(value, list | dict | np.ndarray)).any():
-                raise UsageError(f"Column {table.column(position)} of X holds lists. Give each value its own column.")
-            columns[f"c{position}"] = pyarrow.array(column.astype("string"))
-    with Database() as database:
-        table.readings = [database.connection.from_arrow(pyarrow.table(columns))]
-        return convert(table, Selection(encoding=encoding))
+    is_complex = any(dtype.kind == "c" for dtype in frame.dtypes)
+    if is_complex or 0 in frame.shape:
+        return ArrayDataset(frame.to_numpy(complex if is_complex else np.float64), "X")  # which refuses both
+    return read_table(FrameSource(frame), Selection(encoding=encoding))
 
 
-def _numbers(frame: Any, table: Table, encoding: TableEncoding | None) -> Dataset:
-    labels = None
-    if encoding is None:
-        encoding = TableEncoding(table.width, table.names, tuple(range(table.width)))
-        identifiers = [p for p, name in enumerate(table.names or ()) if is_identifier_name(name)]
-        if suspects := sorted(label_columns(table) + identifiers):
-            table.notes.append(f"Used as features, though named like a label or identifier: {table.listing(suspects)}.")
-    else:
-        features, label, _ = encoding.locate(table, set())
-        labels = None if label is None else frame.iloc[:, label].to_numpy()
-        frame = frame if features == list(range(table.width)) else frame.iloc[:, features]
-    dtypes = set(frame.dtypes)
-    is_uniform = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
-    dataset = ArrayDataset(frame.to_numpy() if is_uniform else frame.to_numpy(np.float64, na_value=np.nan), "X")
-    dataset.labels, dataset.notes, dataset.encoding = labels, table.notes, encoding
-    return dataset
+class FrameSource(TableSource):
+    def __init__(self, frame: Any) -> None:
+        names = frame.columns.tolist()
+        super().__init__("X", len(names), names if all(isinstance(name, str) for name in names) else None)
+        self._frame, self._dtypes = frame, frame.dtypes.tolist()
+        self.numeric = {position for position, dtype in enumerate(self._dtypes) if dtype.kind in NUMERIC_KINDS}
+        self.keeps_every_column = len(self.numeric) == self.width
+        for position, dtype in enumerate(self._dtypes):
+            if dtype == "category":
+                categories = _to_arrow(dtype.categories).cast(pa.string()).to_pylist()
+                self.declared[position] = tuple(dict.fromkeys(map(normalized, categories)))
+            elif dtype.kind == "O" and any(isinstance(x, NESTED) for x in frame.iloc[:, position]):
+                self.nested.add(position)
+        index = frame.index
+        if index.names != [None] or not np.array_equal(index, np.arange(len(frame))):
+            for level, name in enumerate(index.names):
+                unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+                self.row_names[unnamed if name is None else str(name)] = _to_arrow(index.get_level_values(level))
+
+    def batches(self, positions: list[int], numeric: Collection[int] = ()) -> Iterator[pa.RecordBatch]:
+        step = batch_rows(len(positions))
+        for start in range(0, len(self._frame), step):
+            part = self._frame.iloc[start : start + step, positions]
+            yield pa.record_batch([_to_arrow(column) for _, column in part.items()], list(map(str, positions)))
+
+    def array(self, positions: list[int]) -> np.ndarray | None:
+        if not self.numeric.issuperset(positions):
+            return None
+        dtypes = {self._dtypes[position] for position in positions}
+        chosen = self._frame if positions == list(range(self.width)) else self._frame.iloc[:, positions]
+        if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
+            return np.asarray(chosen.to_numpy())  # without a copy, where pandas can avoid one
+        return np.asarray(chosen.to_numpy(np.float64, na_value=np.nan))
+
+
+def _to_arrow(values: Any) -> pa.Array:
+    """Numbers and times keep their type. The rest, which may mix types, becomes text."""
+    if values.dtype == "category":
+        return _to_arrow(values.dtype.categories).take(pa.array(values.array.codes, mask=values.array.codes < 0))
+    if hasattr(values.array, "to_dense"):
+        return pa.array(values.array.to_dense())
+    array = pa.array(values if values.dtype.kind in NUMERIC_KINDS + "M" else values.astype("string"))
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,18 +1,20 @@
-"""Opens a Parquet table."""
+"""A Parquet file, read by Arrow."""
 
 import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
 from deeppre.data.selection import Selection
-from deeppre.data.tables.database import Database, cause
-from deeppre.data.tables.numbers import Numbers
-from deeppre.data.tables.table import Table, require_width
+from deeppre.data.tables.source import TableSource, batch_rows, require_width
+from deeppre.data.tables.values import holds_numbers, holds_objects
 from deeppre.errors import UsageError
 
-BATCH_CELLS = 2**23
-NESTED = {"list", "array", "struct", "map", "union", "blob"}
+BUFFER_BYTES = 2**16  # a column; without a buffer Arrow reads whole row groups
 
 
 def is_parquet(file: BufferedReader) -> bool:
@@ -20,50 +22,39 @@ def is_parquet(file: BufferedReader) -> bool:
     return start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable()  # not a column "PAR1"
 
 
-def open_parquet(path: Path, selection: Selection, database: Database) -> Table:
-    selection.refuse(path, "a Parquet file, which names its columns", "header")
-    return _open_numbers(path, database) or _open_any(path, selection, database)
+class ParquetSource(TableSource):
+    def __init__(self, path: Path, selection: Selection) -> None:
+        selection.refuse(path, "a Parquet file, which names its columns and stores numbers", "header", "decimal")
+        self._path = path.absolute()
+        with self._open() as file:
+            schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        super().__init__(str(path), len(schema), schema.names)
+        require_width(self.name, self.width)
+        if not n_rows:
+            raise UsageError(f"{path} has no rows of data.")
+        if len(set(schema.names)) < len(schema):
+            raise UsageError(f"{path} has several columns of one name. Write it again with different names.")
+        self._names = schema.names
+        self.numeric = {p for p, kind in enumerate(schema.types) if holds_numbers(kind)}
+        self.nested = {p for p, kind in enumerate(schema.types) if holds_objects(kind)}
+        for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+            if index in schema.names:
+                self.index.add(schema.names.index(index))
+            elif isinstance(index, dict):  # pandas keeps an evenly spaced index in the metadata alone.
+                rows = range(index["start"], index["stop"], index["step"])
+                if len(rows) == n_rows and (index["name"] is not None or rows != range(n_rows)):
+                    self.row_names = {str(index["name"] or "index"): rows}
 
+    @contextmanager
+    def _open(self) -> Iterator[ParquetFile]:
+        try:
+            with pa.OSFile(os.fsencode(self._path)) as file:
+                yield ParquetFile(file, pre_buffer=False, buffer_size=BUFFER_BYTES)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise UsageError(f"{self._path} is truncated or damaged ({error}). Copy or write it again.") from error
 
-def _open_numbers(path: Path, database: Database) -> Table | None:
-    """If Arrow can open it, and finds numbers alone."""
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        file = ParquetFile(database.enter_context(pyarrow.OSFile(os.fsencode(path))), pre_buffer=False)
-        schema = file.schema_arrow
-        names, kinds = tuple(schema.names), set(schema.types)
-    except (OSError, ValueError, pyarrow.ArrowException):
-        return None
-    if not all(pyarrow.types.is_integer(kind) or kind in (pyarrow.float32(), pyarrow.float64()) for kind in kinds):
-        return None
-    require_width(str(path), len(names))
-    batch_rows = max(1, BATCH_CELLS // max(1, len(names)))
-    numbers = Numbers(lambda: ([batch] for batch in file.iter_batches(batch_rows)))
-    return Table(str(path), len(names), names, [numbers], n_rows=file.metadata.num_rows)
-
-
-def _open_any(path: Path, selection: Selection, database: Database) -> Table:
-    import duckdb
-
-    try:
-        stored = database.connection.read_parquet(database.address(path), hive_partitioning=False)
-    except duckdb.Error as error:
-        raise UsageError(f"{path} is truncated or damaged ({cause(error)}). Copy or write it again.") from error
-    require_width(str(path), len(stored.columns))
-    columns = (f"CAST(#{p + 1} AS {_read_as(kind)}) AS c{p}" for p, kind in enumerate(stored.types))
-    table = Table(str(path), len(stored.columns), tuple(stored.columns), [stored.project(", ".join(columns))])
-    dropped = {table.find(column, "drop") for column in selection.drop}
-    dropped |= set(selection.encoding.locate(table, dropped)[2] if selection.encoding else ())
-    if nested := [p for p, kind in enumerate(stored.types) if kind.id in NESTED and p not in dropped]:
-        raise UsageError(
-            f"{path} holds lists, records or bytes in column {table.listing(nested)}. "
-            "Give each value a column of its own, or leave it out with --drop (drop= in Python)."
-        )
-    return table
-
-
-def _read_as(kind: Any) -> str:
-    is_number = kind.id in ("float", "double", "decimal", "boolean") or kind.id.endswith(("int", "integer"))
-    return "DOUBLE" if is_number else "VARCHAR"
+    def batches(self, positions: list[int], numeric: Collection[int] = ()) -> Iterator[pa.RecordBatch]:
+        names = [self._names[position] for position in positions]
+        with self._open() as file:
+            for batch in file.iter_batches(batch_rows(len(names)), columns=names):
+                yield batch.select(names)

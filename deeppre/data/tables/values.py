@@ -1,41 +1,77 @@
-"""What the text of one field is: a number, a gap or a word."""
+"""What a field holds: a number, a gap or a word."""
 
 import re
 import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property, lru_cache
 
-TRUTHS = {"true": 1.0, "false": 0.0}
-GAPS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n"})
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+GAPS = MISSING | {"-", "--", ".", "none", "missing"}  # These are gaps among numbers, but categories among words.
+TRUTHS = {"true": "1", "false": "0"}
+NUMBER = re.compile(r"[-+]?(\d+[.,]\d+|\d+\.?|[.,]\d+)(e[-+]?\d{1,4})?|[-+]?inf(inity)?", re.IGNORECASE | re.ASCII)
 # Thousands separators, currencies, percentages, accountants' brackets, a typographer's minus, Fortran's exponent.
-DRESSED_NUMBER = re.compile(r"[-+\u2212(\s$€£¥']*[.,]?\d[\d\s.,'\u2019]*([dDeE][-+\u2212]?\d+)?[-)%\s$€£¥]*")
-DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])(\d\d?|[A-Za-z]{3})\3(\d\d|\d{4})|\d\d?:\d\d(:\d\d)?)([T ].*)?"
-)
+FORMATTED_NUMBER = re.compile(r"[-+\u2212(\s$€£¥']*[.,]?\d[\d\s.,'\u2019]*([dDeE][-+\u2212]?\d+)?[-)%\s$€£¥]*")
 
 
-def number(field: str) -> float | None:
-    """The value of a field with either decimal mark, or None."""
-    return float(field.replace(",", ".")) if NUMBER.fullmatch(field) else TRUTHS.get(field.lower())
-
-
-def is_gap(field: str) -> bool:
-    return field.lower() in GAPS
+@lru_cache(maxsize=4096)
+def number(field: str) -> Decimal | None:
+    """The exact value of a field with either decimal mark, or None."""
+    field = TRUTHS.get(field.lower(), field)
+    return Decimal(field.replace(",", ".")) if NUMBER.fullmatch(field) else None
 
 
 def is_word(field: str) -> bool:
-    return number(field) is None and not is_gap(field)
+    return number(field) is None and field.lower() not in GAPS
 
 
-def spelling(value: float) -> str:
-    """A number as the name of a category: 2 and 2.0 are the same one."""
-    return repr(value + 0.0).removesuffix(".0")
+def normalized(field: str) -> str:
+    """Without padding, and with each accent and space written in one way."""
+    return unicodedata.normalize("NFC", field.strip()).replace("\u00a0", " ")
 
 
-def word(field: str) -> str:
-    """Without padding, and with each accent written in one way."""
-    return unicodedata.normalize("NFC", field.strip())
+def holds_numbers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind))
 
 
-def category(field: str) -> str:
-    value = None if "," in field else number(field)
-    return word(field) if value is None else spelling(value)
+def holds_objects(kind: pa.DataType) -> bool:
+    """Whether a column's values are lists, records or bytes, which have no text."""
+    return bool(pa.types.is_nested(kind)) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType)
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """A table's decimal mark. The other mark separates thousands only if the user has named this one."""
+
+    decimal: str = "."
+    has_thousands: bool = False
+
+    @property
+    def other_mark(self) -> str:
+        return "," if self.decimal == "." else "."
+
+    @cached_property
+    def _pattern(self) -> str:
+        whole = rf"(\d+|[1-9]\d?\d?([{self.other_mark}]\d\d\d)+)" if self.has_thousands else r"\d+"
+        return rf"^[-+]?(({whole}([{self.decimal}]\d*)?|[{self.decimal}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+    def parse(self, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """A column's numbers as float64, with null for the rest; and the words among that rest."""
+        if holds_numbers(column.type):
+            return column.cast(pa.float64(), safe=False), pa.nulls(0)
+        typed = as_text(column)
+        text = pc.utf8_lower(typed)
+        for truth, digit in TRUTHS.items():
+            text = pc.if_else(pc.equal(text, truth), digit, text)
+        is_number = pc.match_substring_regex(text, self._pattern)
+        is_gap = pc.is_in(text, pa.array(list(GAPS)))
+        digits = pc.replace_substring(pc.if_else(is_number, text, None), self.other_mark, "")
+        numbers = pc.replace_substring(digits, self.decimal, ".").cast(pa.float64())
+        return numbers, typed.filter(pc.invert(pc.or_(is_number, is_gap)))
