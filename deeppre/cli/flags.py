@@ -79,6 +79,7 @@ def reading(command: Callable[..., None]) -> Any:
     """The flags that say how data is read. The command gets them as `reading`, keywords for `open_data`."""
 
     @array_choice
+    @click.option("--index-base", type=click.IntRange(0, 1), help="The index of the first feature in a libsvm file.")
     @click.option(
         "--label",
         multiple=True,
@@ -95,6 +96,7 @@ def reading(command: Callable[..., None]) -> Any:
         chosen["label"] = label_of(label)
         for name in "drop", "keep":
             chosen[name] = [column for columns in options.pop(name) for column in columns.split(",")]
+        chosen["index_base"] = options.pop("index_base")
         command(reading=chosen, **options)
 
     return gathered

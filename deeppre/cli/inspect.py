@@ -29,10 +29,9 @@ def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> N
 
 
 def _is_model(path: Path) -> bool:
-    """h5py is imported only for an HDF5 file."""
-    from deeppre.data.formats import hdf5, known
+    import h5py
 
-    if not (os.path.isfile(path) and os.access(path, os.R_OK) and known.format_of(path, [hdf5.FORMAT])):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK) and h5py.is_hdf5(path)):
         return False
     from deeppre.store.model_file import is_model
 

@@ -154,7 +154,7 @@ class Model(CommonOptions):
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
         streams = len(dataset) > window_rows(dataset.shape[1])
         if streams and Ranks(self.comm).size == 1:
-            return unpacked_if_it_pays(dataset, thread_count(self.n_jobs), self._buffer_bytes)
+            return unpacked_if_it_pays(dataset, self._buffer_bytes)
         return nullcontext(dataset)
 
     def _training_data(self, X: Any, seed: int) -> Dataset:

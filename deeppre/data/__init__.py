@@ -5,7 +5,8 @@ from deeppre.data.codes import CodeStore, code_budget
 from deeppre.data.dataset import Dataset
 from deeppre.data.loader import Chunk, Loader, blocks
 from deeppre.data.patches.photos import photo_patches
-from deeppre.data.patches.preparation import PatchPreparation, PreparedDataset
+from deeppre.data.patches.prepared import PreparedDataset
+from deeppre.data.preparation import PatchPreparation
 from deeppre.data.readers import as_dataset, open_data
 from deeppre.data.scaling import Scaling, choose_scaling
 from deeppre.data.schema import InputSchema

@@ -1,11 +1,11 @@
-"""Finds the value that a message about bad data has to name."""
+"""Refuses bad values and columns, and finds the one that the message has to name."""
 
 import numpy as np
 
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
 SCAN_VALUES = 2**20
 
 
@@ -45,3 +45,16 @@ def first_outside(dataset: Dataset, low: float, high: float, start: int = 0) -> 
 
 def changed_error(name: str) -> UsageError:
     return UsageError(f"{name} changed while it was being read. Run again when nothing is writing to it.")
+
+
+def require_same_columns(dataset: Dataset, names: tuple[str, ...] | None, owner: str) -> None:
+    """Tools name genes in different ways, so only a name that both have, in different places, is a conflict."""
+    own = dataset.metadata.column_names
+    if not own or not names or own == names:
+        return
+    in_place = {name for name, other in zip(own, names, strict=False) if name == other}
+    if moved := set(own).intersection(names) - in_place:
+        raise UsageError(
+            f"{dataset.name} has {len(moved)} column(s) in other places than {owner}, such as {min(moved)!r}. "
+            "Save it with the same columns in the same order."
+        )

@@ -4,20 +4,35 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from deeppre.data.patches.preparation import PatchPreparation
     from deeppre.data.tables.encoding import TableEncoding
 
 NUMERIC_KINDS = "buif"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """How stored values became samples. None means that a question did not arise."""
+
+    encoding: "TableEncoding | None" = None  # how a table's columns became features
+    preparation: PatchPreparation | None = None  # what has been done to these patches already
+    samples: str | None = None  # "first" or "last": the axis along which they lay
+    key: str | None = None  # the array's name in its file
+    index_base: int | None = None  # of a libsvm file
+    index_base_is_inferred: bool = False
+    pixel_max: int | None = None  # the value of white in images: 255, 65535 or 1
+    column_names: tuple[str, ...] | None = None  # of an array's features, such as genes
 
 
 class Dataset(ABC):
@@ -27,32 +42,30 @@ class Dataset(ABC):
     ----------
     shape : (samples, features)
     sample_shape : the shape of one sample before it was flattened
-    dtype : the type of the stored values
+    dtype : the type of the stored values; float32 for bfloat16 and the like
     row_dtype : the type in which engines get them: uint8, float32 or float64
     name : what messages call the data
     labels : one label a sample, or None
     identifiers : None, or a function that reads the columns that name the rows, such as ids or file names. It yields
         record batches of any lengths, which together have one row a sample, in order.
     notes : what the user should be told about how the data was read
-    encoding : how a table's columns became features, or None
-    preparation : what has been done to these patches already, or None
+    metadata : what a model must remember of that; `encoding` and `preparation` are parts of it
     codes_of_whitened : whether these are codes that go back to whitened patches
     rows_stored_together : how many rows have to be decoded in order to read one
     reads_in_parallel : whether several threads read it faster than one
     """
 
     def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
-        _require_table(stored_shape, dtype, name)
+        self.dtype = numpy_dtype(dtype)
+        _require_table(stored_shape, self.dtype, name)
         self.sample_shape = tuple(stored_shape[1:])
         self.shape = (stored_shape[0], math.prod(self.sample_shape))
-        self.dtype = dtype
-        self.row_dtype = _row_dtype(dtype)
+        self.row_dtype = _row_dtype(self.dtype)
         self.name = name
         self.labels: np.ndarray | None = None
         self.identifiers: Callable[[], Iterator[pyarrow.RecordBatch]] | None = None
         self.notes: list[str] = []
-        self.encoding: TableEncoding | None = None
-        self.preparation: PatchPreparation | None = None
+        self.metadata = Metadata()
         self.codes_of_whitened = False
         self.reads_in_parallel = False
         self.rows_stored_together = 1
@@ -61,6 +74,28 @@ class Dataset(ABC):
     @abstractmethod
     def read_into(self, out: np.ndarray, start: int) -> None:
         """Fill the C-contiguous `out`, in its own type, with rows that exist, from `start` on. Safe on any thread."""
+
+    @property
+    def encoding(self) -> "TableEncoding | None":
+        return self.metadata.encoding
+
+    @encoding.setter
+    def encoding(self, encoding: "TableEncoding | None") -> None:
+        self.metadata = replace(self.metadata, encoding=encoding)
+
+    @property
+    def preparation(self) -> PatchPreparation | None:
+        return self.metadata.preparation
+
+    @preparation.setter
+    def preparation(self, preparation: PatchPreparation | None) -> None:
+        self.metadata = replace(self.metadata, preparation=preparation)
+
+    def described_as(self, other: "Dataset") -> Self:
+        """Take over all that is known about the rows of `other`, which these stand for."""
+        self.name, self.metadata, self.notes = other.name, other.metadata, list(other.notes)
+        self.labels, self.identifiers = other.labels, other.identifiers
+        return self
 
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The array in memory that engines can use as it is, with the indices of our rows in it (None for all)."""
@@ -96,7 +131,7 @@ class Dataset(ABC):
 
     def summary(self) -> str:
         """Its size, and then its notes, a line each."""
-        samples = f"{len(self)} sample{'s' * (len(self) > 1)}"
+        samples = "1 sample" if len(self) == 1 else f"{len(self)} samples"
         return "\n".join([f"{self.name}: {samples} x {self.shape[1]} features", *self.notes])
 
     def borrowed(self) -> Self:
@@ -130,6 +165,19 @@ class Dataset(ABC):
         return f"<{self.name}: {self.shape[0]} samples x {self.shape[1]} features, {self.dtype}>"
 
 
+class DatasetView(Dataset):
+    """Rows that are made from those of `source` as they are read."""
+
+    def __init__(self, source: Dataset, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        super().__init__(shape, dtype, source.name)
+        self.source = source
+        self.described_as(source)
+        self.rows_stored_together, self.reads_in_parallel = source.rows_stored_together, source.reads_in_parallel
+
+    def source_row(self, row: int) -> int:
+        return self.source.source_row(row)
+
+
 class ArrayDataset(Dataset):
     """A NumPy array or memory map, in any layout."""
 
@@ -138,12 +186,9 @@ class ArrayDataset(Dataset):
         self._array = np.asarray(array)
         self._rows: np.ndarray | None = None
         # A memory map goes through the loader's thread, so that training never waits for a page.
-        if array.flags.c_contiguous and array.flags.aligned and not isinstance(array, np.memmap):
-            rows = self._array.reshape(self.shape)
-            if array.dtype == bool:
-                self._rows = rows.view(np.uint8)
-            elif array.dtype == self.row_dtype:
-                self._rows = rows
+        is_plain = array.flags.c_contiguous and array.flags.aligned and not isinstance(array, np.memmap)
+        if is_plain and array.dtype in (bool, self.row_dtype):
+            self._rows = self._array.reshape(self.shape).view(self.row_dtype)
 
     def in_place(self) -> tuple[np.ndarray, None] | None:
         return None if self._rows is None else (self._rows, None)
@@ -152,18 +197,24 @@ class ArrayDataset(Dataset):
         out.reshape(len(out), *self.sample_shape)[...] = self._array[start : start + len(out)]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._array.reshape(self.shape), dtype=dtype, copy=copy)
+        return np.array(self._array.reshape(self.shape), self.dtype if dtype is None else dtype, copy=copy)
 
 
 class SparseDataset(Dataset):
-    """A SciPy sparse matrix, made dense a block at a time."""
+    """Made dense a block at a time. Slicing `matrix` gives SciPy's CSR rows, from memory or from a file."""
 
     def __init__(self, matrix: Any, name: str) -> None:
         super().__init__(matrix.shape, matrix.dtype, name)
-        self._matrix = matrix.reshape(self.shape).tocsr()
+        self.matrix = matrix.reshape(self.shape).tocsr() if hasattr(matrix, "tocsr") else matrix
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        self._matrix[start : start + len(out)].astype(out.dtype, copy=False).toarray(out=out)
+        self.matrix[start : start + len(out)].astype(out.dtype, copy=False).toarray(out=out)
+
+
+def numpy_dtype(stored: np.dtype) -> np.dtype:
+    """float32 holds every value of bfloat16 and of the other short types of ml_dtypes."""
+    is_short = stored.type.__module__ == "ml_dtypes" and np.can_cast(stored, np.float32)
+    return np.dtype(np.float32) if is_short else stored
 
 
 def _row_dtype(stored: np.dtype) -> np.dtype:

@@ -1,33 +1,33 @@
-"""Finds pictures, and decodes them to the pixels that a viewer would show."""
+"""Decodes images to the pixels that a viewer would show."""
 
 import os
-import re
-import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
+import PIL.Image
+import tifffile
 
 from deeppre.data.checks import changed_error, is_finite
-from deeppre.data.listing import visible_files
 from deeppre.errors import UsageError
 
-# Pillow also claims files that are not pictures, such as HDF5, and runs Ghostscript for some.
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP", "JPEG2000")
+# Pillow also claims files that are not images, such as HDF5, and runs Ghostscript for some.
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "JPEG2000")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".webp", ".jp2")
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-ORIENTATION, QUARTER_TURNS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap height and width
-BITS, PLANES = 258, 284  # TIFF's tags; the second is 2 where each channel is stored apart
-# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
-DEEP_COLOR = re.compile(r"RGB[AX]?;16[BLN]")
-OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+ORIENTATION = 0x0112  # the tag of EXIF and TIFF, whose values from 5 on swap height and width
+FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}  # by its value, after any swap
 
 
 @dataclass(slots=True)
-class Picture:
+class LazyImage:
     """What is known without decoding. `decode` gives (height, width) or (height, width, channels), alpha last."""
 
     name: str
@@ -36,176 +36,160 @@ class Picture:
     dtype: np.dtype
     decode: Callable[[], np.ndarray]
     path: str | Path | None = None
-    loses_bits: bool = False  # stored with 16, and decoded to 8
 
-    def pixels(self, channels: int, dtype: np.dtype) -> np.ndarray:
-        """(height, width, 1 or 3), laid over white, and stretched to the range of `dtype`."""
-        pixels = self.decode()
-        pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    @property
+    def white(self) -> int | None:
+        """Only unsigned numbers of 8 or 16 bits have a known scale."""
+        return 256**self.dtype.itemsize - 1 if self.dtype.kind == "u" and self.dtype.itemsize <= 2 else None
+
+    def pixels(self, channels: int, white: int | None) -> np.ndarray:
+        """(height, width, 1 or 3), laid over white. If both scales are known, white then has the value `white`."""
+        try:
+            pixels = np.atleast_3d(self.decode())
+        except UsageError:
+            raise
+        except Exception as error:  # The decoders raise errors of many kinds.
+            raise _unreadable(self.name, error) from error
         if pixels.shape[:2] != self.shape:
             raise changed_error(self.name)
         if not is_finite(pixels):
             raise UsageError(f"{self.name} has pixels that are NaN or infinite. Replace them, or leave it out.")
-        if (pixels.shape[2], pixels.dtype) == (channels, dtype):
-            return pixels
-        white = _white(self.dtype)
         if pixels.shape[2] in (2, 4):
-            opacity = pixels[..., -1:] / np.float32(white)
-            pixels = pixels[..., :-1] * opacity + white * (1 - opacity)
+            opacity = pixels[..., -1:] / np.float32(self.white or 1)
+            pixels = pixels[..., :-1] * opacity + (self.white or 1) * (1 - opacity)
         if pixels.shape[2] > channels:
             pixels = np.einsum("ijk,k->ij", pixels, LUMA)[..., None]
-        if white != _white(dtype):
-            pixels = pixels * np.float32(_white(dtype) / white)
-        if pixels.dtype.kind == "f" and dtype.kind == "u":
+        if pixels.dtype.kind == "f" and self.dtype.kind != "f":
             pixels = pixels.round()
-        return np.broadcast_to(pixels.astype(dtype, copy=False), (*self.shape, channels))
+        if white and self.white and white != self.white:
+            pixels = pixels * np.float32(white / self.white)
+        return pixels if pixels.shape[2] == channels else pixels.repeat(channels, axis=2)
 
 
-def _white(dtype: np.dtype) -> int:
-    return 256**dtype.itemsize - 1 if dtype.kind == "u" and dtype.itemsize <= 2 else 1
+def common_white(images: Sequence[LazyImage]) -> int | None:
+    """For training: 8 bits among 16 become 16, and either among other numbers becomes [0, 1]."""
+    whites = {image.white for image in images}
+    if len(whites) == 1:
+        return whites.pop()
+    return 1 if None in whites else 2**16 - 1
 
 
-def common_dtype(pictures: Sequence[Picture]) -> np.dtype:
-    """8 bits among 16 become 16, and either among other numbers becomes [0, 1]."""
-    dtypes = {picture.dtype for picture in pictures}
-    return np.result_type(*dtypes, np.float32 if 1 in map(_white, dtypes) else np.uint8)
+def common_dtype(images: Sequence[LazyImage], white: int | None) -> np.dtype:
+    """That holds the pixels of all, on the scale of `white`."""
+    dtypes = {image.dtype for image in images}
+    if white and any(image.white not in (None, white) for image in images):
+        dtypes.add(np.dtype(np.uint16 if white == 2**16 - 1 else np.float32))
+    return np.result_type(*dtypes)
 
 
-def lost_bits_note(names: Sequence[str]) -> str:
-    return (
-        f"{len(names)} image(s) of 16 bits are read at 8, such as {names[0]}. To keep all 16, save them as RGB PNG or "
-        "as arrays."
-    )
-
-
-def is_image_shape(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
-
-
-def array_picture(array: np.ndarray, name: str) -> Picture:
-    return Picture(name, (array.shape[0], array.shape[1]), array.shape[2:] >= (3,), array.dtype, lambda: array)
-
-
-def folder_pictures(folder: Path) -> list[Picture]:
-    return [picture for path in folder_files(folder) for picture in file_pictures(path)]
-
-
-def folder_files(folder: Path) -> list[str]:
-    """As `visible_files`. At least one is an image."""
-    paths = visible_files(folder, SUFFIXES)
-    if not any(map(file_pictures, paths)):
-        raise UsageError(f"{folder} is a folder with no images ({', '.join(FORMATS)}). Give the files in it instead.")
-    return paths
-
-
-def file_pictures(path: str | Path) -> list[Picture]:
-    """One, or a TIFF's pages, or none if this is no image file. Each opens the file again to be decoded."""
-    pages = enumerate(open_pictures(str(path))) if os.path.isfile(path) else ()
-    return [replace(picture, decode=partial(_decode_again, str(path), page)) for page, picture in pages]
-
-
-def _decode_again(path: str, page: int) -> np.ndarray:
-    for picture in open_pictures(path, page):
-        return picture.decode()
-    raise changed_error(path)
+def array_image(array: np.ndarray, name: str) -> LazyImage:
+    return LazyImage(name, (array.shape[0], array.shape[1]), array.shape[2:] >= (3,), array.dtype, lambda: array)
 
 
 def has_image_suffix(path: str | Path) -> bool:
     return os.fspath(path).lower().endswith(SUFFIXES)
 
 
-def open_pictures(path: str, only_page: int | None = None) -> Iterator[Picture]:
-    """Like `file_pictures`, from one opening of the file: each can be decoded only until the next is asked for."""
-    import PIL.Image
+def file_images(path: str | Path) -> list[LazyImage]:
+    """One, or a TIFF's pages, or none if this is no image file. Each opens the file again to be decoded."""
+    pages = enumerate(open_images(str(path))) if os.path.isfile(path) else ()
+    return [replace(image, decode=partial(_decode_again, str(path), page)) for page, image in pages]
 
+
+def _decode_again(path: str, page: int) -> np.ndarray:
+    for image in open_images(path, page):
+        return image.decode()
+    raise changed_error(path)
+
+
+def open_images(path: str, only_page: int | None = None) -> Iterator[LazyImage]:
+    """Like `file_images`, from one opening of the file: each can be decoded only until the next is asked for."""
     try:
-        with open(path, "rb", 2**16) as file:
-            image: Any = PIL.Image.open(file, formats=FORMATS)
-            if image.format != "TIFF" or not image.is_animated:
-                yield _describe(image, path, path)
-                return
-            for page in range(image.n_frames) if only_page is None else [only_page]:
-                image.seek(page)
-                yield _describe(image, path, f"page {page + 1} of {path}")
+        with open(path, "rb") as file:
+            if file.peek(4).startswith(TIFF_MAGIC):
+                yield from _tiff_pages(file, path, only_page)
+            else:
+                yield _by_pillow(PIL.Image.open(file, formats=FORMATS), path, path)
     except PIL.UnidentifiedImageError as error:
         if has_image_suffix(path):
             raise _unreadable(path, f"cannot identify image file {path!r}") from error
     except UsageError:
         raise
-    except Exception as error:  # Pillow raises errors of many kinds.
-        raise _unreadable(path, error) from error
-
-
-def _describe(image: Any, path: str, name: str) -> Picture:
-    (width, height), mode = image.size, image.mode
-    if _turned_by_exif(image) and image.getexif().get(ORIENTATION) in QUARTER_TURNS:
-        width, height = height, width
-    loses_bits = False
-    if mode.startswith("I;16") or (mode, image.format) == ("I", "PPM"):
-        dtype = "uint16"
-    elif mode in ("I", "F"):
-        dtype = "float32"
-    elif (loses_bits := _has_16_bits(image)) and _can_keep_16_bits(image, name):
-        return Picture(name, (height, width), True, np.dtype("uint16"), partial(_decode_deep, image, path), path)
-    else:
-        mode, dtype = ("L" if _is_grey(image) else "RGB") + "A" * image.has_transparency_data, "uint8"
-    decode = partial(_decode, image, path, mode, dtype)
-    return Picture(name, (height, width), "RGB" in mode, np.dtype(dtype), decode, path, loses_bits)
-
-
-def _turned_by_exif(image: Any) -> bool:
-    """Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF that is not in its header."""
-    return image.format != "TIFF" and "exif" in image.info
-
-
-def _is_grey(image: Any) -> bool:
-    if image.mode == "P":
-        return not np.ptp(np.reshape(image.getpalette(), (-1, 3)), axis=1).any()
-    return image.mode in ("1", "L", "LA")
-
-
-def _decode(image: Any, path: str, mode: str, dtype: str) -> np.ndarray:
-    try:
-        if _turned_by_exif(image):
-            from PIL import ImageOps
-
-            ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(image if image.mode == mode else image.convert(mode)).astype(dtype, copy=False)
     except Exception as error:
         raise _unreadable(path, error) from error
 
 
-def _has_16_bits(image: Any) -> bool:
-    if image.format == "TIFF":
-        return 16 in image.tag_v2.get(BITS, ())
-    if image.format == "PPM" and image.mode == "RGB":
-        return image.tile[0].codec_name != "raw" and image.tile[0].args[1] > 255
-    return image.format == "PNG" and ";16" in image.tile[0].args
+def _by_pillow(image: Any, path: str, name: str) -> LazyImage:
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        dtype, mode = "uint16", image.mode
+    elif image.mode == "F":
+        dtype, mode = "float32", image.mode
+    else:
+        is_grey = image.mode in ("1", "L", "LA")
+        if image.mode == "P":
+            is_grey = not np.ptp(np.reshape(image.getpalette(), (-1, 3)), axis=1).any()
+        dtype, mode = "uint8", "L" if is_grey else "RGB"
+        mode += "A" if image.has_transparency_data else ""
+
+    def decode() -> np.ndarray:
+        return np.asarray(image if image.mode == mode else image.convert(mode), dtype)
+
+    # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF that is not in its header.
+    orientation = image.getexif().get(ORIENTATION, 1) if image.format != "TIFF" and "exif" in image.info else 1
+    described = LazyImage(name, image.size[::-1], "RGB" in mode, np.dtype(dtype), decode, path)
+    # Pillow keeps only 8 bits of a channel where there are several.
+    if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        described.dtype, described.color = np.dtype(np.uint16), "RGB" in image.tile[0].args
+        described.decode = lambda: imagecodecs.png_decode(Path(path).read_bytes())
+    if image.format == "PPM" and mode == "RGB" and image.tile[0].codec_name != "raw" and image.tile[0].args[1] > 255:
+        warnings.warn("Colour PPM files of 16 bits are read at 8. To keep all 16, use PNG or TIFF.", stacklevel=1)
+    return _upright(described, orientation)
 
 
-def _can_keep_16_bits(image: Any, name: str) -> bool:
-    codec, _, _, args = image.tile[0]
-    if image.format == "TIFF" and image.tag_v2.get(PLANES) == 2:
-        if codec == "raw":  # Pillow would take each byte for a pixel.
-            raise UsageError(
-                f"{name} stores 16-bit channels one after another, which cannot be read. Save it with the channels "
-                "interleaved (planarconfig='contig' in tifffile), or as an array."
-            )
-        return False
-    return bool(DEEP_COLOR.fullmatch(args if isinstance(args, str) else args[0]))
+def _tiff_pages(file: BinaryIO, path: str, only_page: int | None) -> Iterator[LazyImage]:
+    """Pillow knows the palettes and colour spaces of 8-bit pages, and tifffile the values of all others."""
+    with ExitStack() as files:
+        tiff, shallow = files.enter_context(tifffile.TiffFile(file)), None
+        if only_page is None:  # tifffile takes a link to a page that was cut off for the end.
+            file.seek(tiff.pages.next_page_offset or 0)
+            if any(file.read(tiff.tiff.offsetsize)):
+                raise ValueError("its last pages are missing")
+        for number in range(len(tiff.pages)) if only_page is None else [only_page]:
+            page: Any = tiff.pages[number]
+            name = f"page {number + 1} of {path}" if tiff.pages.is_multipage else path
+            if page.dtype in (np.uint8, bool):
+                shallow = shallow or files.enter_context(PIL.Image.open(path, formats=["TIFF"]))
+                shallow.seek(number)
+                yield _by_pillow(shallow, path, name)
+            else:
+                yield _by_tifffile(page, path, name)
 
 
-def _decode_deep(image: Any, path: str) -> np.ndarray:
-    import PIL.Image
+def _by_tifffile(page: Any, path: str, name: str) -> LazyImage:
+    channels = {tifffile.PHOTOMETRIC.MINISBLACK: 1, tifffile.PHOTOMETRIC.RGB: 3}.get(page.photometric)
+    alphas = page.extrasamples.count(tifffile.EXTRASAMPLE.UNASSALPHA)
+    if channels != page.samplesperpixel - alphas or page.imagedepth > 1 or page.dtype.kind == "c":
+        raise UsageError(
+            f"{name} has {page.samplesperpixel} channel(s) of {page.dtype} as {page.photometric.name}. Beyond 8 bits, "
+            "only real MINISBLACK and RGB values are read. Convert it, or save tifffile.imread's array with numpy.save."
+        )
 
-    def swapped(args: Any) -> Any:
-        return args[:-1] + OTHER_ORDER[args[-1]] if isinstance(args, str) else (swapped(args[0]), *args[1:])
+    def decode() -> np.ndarray:
+        return np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
 
-    twin: Any
-    with PIL.Image.open(path, formats=FORMATS) as twin:
-        twin.seek(image.tell())
-        twin.tile = [tile._replace(args=swapped(tile.args)) for tile in twin.tile]
-        return _decode(image, path, image.mode, "uint16") << 8 | _decode(twin, path, twin.mode, "uint16")
+    described = LazyImage(name, (page.imagelength, page.imagewidth), channels == 3, page.dtype, decode, path)
+    return _upright(described, page.tags.valueof(ORIENTATION, 1))
+
+
+def _upright(image: LazyImage, orientation: int) -> LazyImage:
+    if orientation not in range(2, 9):
+        return image
+    swaps = orientation >= 5
+
+    def decode() -> np.ndarray:
+        return np.flip(image.decode().swapaxes(0, 1) if swaps else image.decode(), FLIPPED_AXES.get(orientation, ()))
+
+    return replace(image, shape=image.shape[::-1] if swaps else image.shape, decode=decode)
 
 
 def _unreadable(path: str, cause: object) -> UsageError:

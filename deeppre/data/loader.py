@@ -135,7 +135,7 @@ class Loader:
             if self._order.shuffle:
                 is_tall = self._dataset.rows_stored_together > 2 * self._order.block_rows
                 unpack = Unpacked if is_tall else unpacked_if_it_pays
-                self._dataset = self._files.enter_context(unpack(self._dataset, available_cpus(), self._memory, stop))
+                self._dataset = self._files.enter_context(unpack(self._dataset, self._memory, stop))
             self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
         buffers = itertools.cycle(self._buffers)
         for epoch, window in self._order.windows(self._seed, epochs):
@@ -146,7 +146,9 @@ class Loader:
 
     def _read_blocks(self, window: Window, out: np.ndarray, stop: threading.Event) -> None:
         places = np.column_stack([window.starts, window.lengths, window.lengths.cumsum()])[window.lengths > 0].tolist()
-        readers = max(1, min(available_cpus() // CPUS_PER_READER, MAX_READERS) * self._dataset.reads_in_parallel)
+        readers = (
+            max(1, min(available_cpus() // CPUS_PER_READER, MAX_READERS)) if self._dataset.reads_in_parallel else 1
+        )
 
         def read(share: list[list[int]]) -> None:
             for start, count, end in share:
@@ -163,7 +165,9 @@ def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, 
     A caller that may stop early wraps this in `contextlib.closing`, which joins the reading thread. `memory` caps the
     bytes of the two buffers.
     """
-    resident, step = dataset.in_place(), _piece_rows(dataset, memory)
+    resident, step = dataset.in_place(), min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
+    if memory is not None:
+        step = min(step, _rows_within(memory, dataset, 1))
     if len(dataset) <= step or (resident is not None and resident[1] is None):
         return _pieces(dataset, step)
     return _prefetched(lambda _: _pieces(dataset, step))
@@ -181,11 +185,6 @@ def _rows_within(memory: int, dataset: Dataset, least: int) -> int:
             f"capped at {memory:,}. They get half of --memory: raise that, or use smaller batches."
         )
     return memory // (2 * _row_bytes(dataset))
-
-
-def _piece_rows(dataset: Dataset, memory: int | None) -> int:
-    rows = min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
-    return rows if memory is None else min(rows, _rows_within(memory, dataset, 1))
 
 
 def _pieces(dataset: Dataset, step: int) -> Generator[tuple[int, np.ndarray], None, None]:

@@ -26,9 +26,8 @@ MAX_BLOCK_ROWS = 4096
 BLOCKS_PER_WINDOW = 256  # also the most lanes
 WINDOW_VALUES = 2**24  # bounds the window of very wide data
 FEW_BATCHES, EVEN_ROWS = 64, 4  # a short batch with this many rows for each lane draws evenly enough
-EPOCH_DRAWS = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance between epochs in the generator's period: PCG64's jump
 
-Random: TypeAlias = "np.random.Generator | None"  # None where rows keep their order
+Random: TypeAlias = np.random.Generator | None  # None where rows keep their order
 
 
 class Window(NamedTuple):
@@ -41,12 +40,8 @@ class Window(NamedTuple):
     @property
     def numbers(self) -> np.ndarray:
         """Of its rows, as they are laid."""
-        return row_numbers(self.starts, self.lengths)
-
-
-def row_numbers(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    ends = lengths.cumsum()
-    return np.arange(ends[-1]) + (starts + lengths - ends).repeat(lengths)
+        ends = self.lengths.cumsum()
+        return np.arange(ends[-1]) + (self.starts + self.lengths - ends).repeat(self.lengths)
 
 
 def window_rows(width: int) -> int:
@@ -105,35 +100,19 @@ class RowOrder:
 
     def windows(self, seed: int, epochs: range) -> Iterator[tuple[int, Window]]:
         """Each with its epoch."""
-        for epoch, random in zip(epochs, self._generators(seed, epochs), strict=True):
-            for window in self._windows(random):
+        for epoch in epochs:
+            for window in self._windows(self._generator(seed, epoch)):
                 yield epoch, window
 
     def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
         """Each epoch's sequence as row numbers, for data that is all in memory."""
-        for random in self._generators(seed, epochs):
-            whole = np.zeros(self._full * self._size + self._rest, np.int64)
-            if self._n_windows == 1 or random is None:
-                self._arrange(whole, random)
-            elif self._stretches == 1:  # a lane has one block, so moving its runs there spares a look-up for each row
-                gaps = self._deal(random) - (self._lengths.cumsum(0) - self._lengths)
-                for n, order in enumerate(np.split(whole, self._window_starts[1:-1])):
-                    self._arrange(order, random, gaps[:, n])
-            else:
-                np.concatenate([window.numbers.take(window.order) for window in self._windows(random)], out=whole)
-            yield whole
-
-    def _generators(self, seed: int, epochs: range) -> Iterator[Random]:
-        """Moving one generator to each epoch's place is several times faster than seeding another."""
-        if not self.shuffle:
-            yield from (None for _ in epochs)
-            return
-        bits = np.random.PCG64(seed)
-        random, seeded = np.random.Generator(bits), bits.state
         for epoch in epochs:
-            bits.state = seeded
-            bits.advance((epoch + 1) * EPOCH_DRAWS)  # the first weights are drawn from the start
-            yield random
+            windows = self._windows(self._generator(seed, epoch))
+            yield np.concatenate([window.numbers.take(window.order) for window in windows])
+
+    def _generator(self, seed: int, epoch: int) -> Random:
+        """The seed's own stream, before any jump, is left to the first weights."""
+        return np.random.Generator(np.random.PCG64(seed).jumped(epoch + 1)) if self.shuffle else None
 
     def _windows(self, random: Random) -> Iterator[Window]:
         starts = self._deal(random)
@@ -144,8 +123,8 @@ class RowOrder:
             else:  # a short batch with nothing in this part, so any row will do
                 yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), order)
 
-    def _arrange(self, order: np.ndarray, random: Random, gaps: np.ndarray | int = 0) -> None:
-        """Fill a window's `order`, with each lane's rows numbered higher by its gap. All parts draw alike."""
+    def _arrange(self, order: np.ndarray, random: Random) -> None:
+        """Fill a window's `order`. All parts draw alike."""
         if self._plain and random:
             order[...] = random.permutation(len(order))
             return
@@ -159,10 +138,8 @@ class RowOrder:
         runs = np.arange(whole.shape[1]) * batches  # where each place's begins
         if rest:  # a lane's rows for the short batch lie after its runs
             wide, narrow = self._widths
-            short[...] = np.arange(len(short)) + (wide.cumsum() * batches + gaps).repeat(narrow)
-            gaps = gaps + narrow.cumsum() - narrow
-        if isinstance(gaps, np.ndarray):
-            runs += gaps.repeat(self._widths[0])
+            short[...] = np.arange(len(short)) + (wide.cumsum() * batches).repeat(narrow)
+            runs += (narrow.cumsum() - narrow).repeat(wide)
         if batches > 1:
             cycle = random.permutation(batches)
             entries = random.bit_generator.random_raw(self._size)[self._places[0]] % batches
@@ -173,7 +150,7 @@ class RowOrder:
         if rest:
             self._exchange(random, whole, short)
 
-    def _exchange(self, random: "np.random.Generator", whole: np.ndarray, short: np.ndarray) -> None:
+    def _exchange(self, random: np.random.Generator, whole: np.ndarray, short: np.ndarray) -> None:
         """Swap the short batch's rows with others of their lanes, or it would have the same ones in every epoch."""
         wide, narrow = self._widths
         draws = (random.random(self._n_lanes)[self._lanes] * (counts := wide * len(whole) + narrow)).astype(np.int64)

@@ -1,8 +1,9 @@
-"""Work in NumPy, zlib or Pillow, shared among threads."""
+"""Work in NumPy or Pillow, shared among threads."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import length_hint
 from typing import TypeVar
 
 from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
@@ -11,24 +12,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def mapped(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
-    """As `map`. No thread is started where there is work for only one, and an error cancels what has not begun."""
-    if min(threads, len(items)) <= 1:
+def mapped(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
+    """As `map`, but a few items ahead of its reader. Closing it waits for the threads."""
+    if min(threads, length_hint(items, threads)) <= 1:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(threads, "deeppre-loader") as pool:
-        yield from pool.map(function, items)
-
-
-def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], most_threads: int
-) -> Generator[Result, None, None]:
-    """Like `mapped`, but only a few items ahead of its reader, for large results. Closing it waits for the threads."""
-    threads = min(most_threads, MAX_PYTHON_THREADS, available_cpus()) if most_threads > 1 else 1
-    if threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads, "deeppre-readers") as pool:
         started: deque[Future[Result]] = deque()
         for item in items:
             started.append(pool.submit(function, item))
@@ -36,3 +25,8 @@ def map_ahead(
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], most: int) -> Generator[Result, None, None]:
+    """On at `most` so many threads, and no more than can be kept busy."""
+    return mapped(function, items, min(most, MAX_PYTHON_THREADS, available_cpus()))

@@ -6,6 +6,7 @@ from typing import IO
 
 import numpy as np
 
+from deeppre.data.checks import changed_error
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
 
@@ -17,25 +18,44 @@ class RawDataset(Dataset):
 
     def __init__(self, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
         super().__init__(shape, dtype, name)
-        self.file = file
-        self.offset = offset
+        self.file, self.offset, self.stored_dtype = file, offset, dtype
         self.reads_in_parallel = True
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        stored = out if out.dtype == self.dtype else np.empty(out.shape, self.dtype)
+        self._read_from(self.file, out, start)
+
+    def _read_from(self, file: IO[bytes], out: np.ndarray, start: int) -> None:
+        stored = out if out.dtype == self.stored_dtype else np.empty(out.shape, self.stored_dtype)
         remaining = stored.reshape(-1).view(np.uint8).data
-        position = self.offset + start * self.shape[1] * self.dtype.itemsize
+        position = self.offset + start * self.shape[1] * self.stored_dtype.itemsize
         while remaining:
-            count = self._read_at(remaining[: 2**30], position)
+            count = _read_at(file, remaining[: 2**30], position)
             if count == 0:
                 raise UsageError(f"{self.name} was cut short while it was being read. Restore it and run again.")
             remaining, position = remaining[count:], position + count
-        if stored is not out:
-            out[...] = stored
+        out[...] = stored  # NumPy skips the copy when they are one
 
-    def _read_at(self, target: memoryview, position: int) -> int:
-        if hasattr(os, "preadv"):  # Threads and forked children then share no file position.
-            return os.preadv(self.file.fileno(), [target], position)
-        with _seek_lock:
-            self.file.seek(position)
-            return self.file.readinto(target)  # type: ignore[attr-defined]
+
+class ReopenedDataset(RawDataset):
+    """The rows of `rows`, whose file may be closed: it is opened for each read, so that a set can have any number."""
+
+    def __init__(self, rows: RawDataset) -> None:
+        super().__init__(rows.file, rows.offset, (len(rows), *rows.sample_shape), rows.stored_dtype, rows.name)
+        self._path, self._modified = os.path.abspath(rows.file.name), os.fstat(rows.file.fileno()).st_mtime_ns
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_mtime_ns != self._modified:
+                    raise changed_error(self.name)
+                self._read_from(file, out, start)
+        except FileNotFoundError as error:
+            raise changed_error(self.name) from error
+
+
+def _read_at(file: IO[bytes], target: memoryview, position: int) -> int:
+    if hasattr(os, "preadv"):  # Threads and forked children then share no file position.
+        return os.preadv(file.fileno(), [target], position)
+    with _seek_lock:
+        file.seek(position)
+        return file.readinto(target)  # type: ignore[attr-defined]

@@ -1,32 +1,22 @@
 """Turns whatever the user gives as data into a Dataset."""
 
 import os
-import stat
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
+import scipy.sparse
 
-from deeppre.data import tables
-from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
-from deeppre.data.formats import hdf5, libsvm
-from deeppre.data.formats.known import ARRAY_FORMATS, format_of
-from deeppre.data.formats.refusals import is_a_model
+from deeppre.data.dataset import ArrayDataset, Dataset, Metadata, SparseDataset
+from deeppre.data.formats.binary import short_float
+from deeppre.data.formats.hdf5_arrays import Hdf5Dataset
 from deeppre.data.selection import Selection
 from deeppre.data.sets import is_paths, open_set
 from deeppre.data.tables.encoding import TableEncoding
-from deeppre.data.temporary import FULL, no_room
+from deeppre.data.tables.frames import read_frame
 from deeppre.errors import UsageError
-
-# A format is a module with `recognises(path, file)`, which looks at the content, and `read(path, selection)`.
-# They are tried in order. Tables come last, because any text might be one.
-FORMATS: dict[str, Any] = {
-    **ARRAY_FORMATS,
-    "libsvm": libsvm,
-    "CSV, TSV, ARFF or Parquet": tables,
-}
 
 
 class NotNumbersError(UsageError, TypeError):
@@ -43,14 +33,16 @@ def open_data(
     keep: str | int | Iterable[str | int] | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    index_base: int | None = None,
     width: int | None = None,
     encoding: TableEncoding | None = None,
+    metadata: Metadata | None = None,
 ) -> Dataset:
     """Open a file of arrays or a table.
 
     Parameters
     ----------
-    path : the file, whose format is recognised by its content; a folder of images; or a list of those, as one set
+    path : the file, whose format is recognised by its content; a folder of images or shards; or a list of those
     key : the array to use, where the file holds several
     label : the array or column that becomes `.labels`. A column is a name, a position, "first" or "last".
         Or a file of labels, or a list of such files.
@@ -59,8 +51,10 @@ def open_data(
     keep : the columns of a table that are features although they look like a label or an identifier
     header : whether a text table's first row holds names, where its content does not tell
     decimal : "." or ",", a text table's decimal mark, where its content does not tell
+    index_base : 0 or 1, the index of the first feature in a libsvm file
     width : the number of features expected, which can settle the axis of the samples
     encoding : the `.encoding` of an earlier table, to turn this one's columns into the same features
+    metadata : the `.metadata` of earlier data, to repeat its array, sample axis, index base and pixel depth
 
     Examples
     --------
@@ -68,8 +62,10 @@ def open_data(
     ...     digits.sample_shape
     (28, 28)
     """
-    selection = Selection(key, label, _columns(drop), samples, header, width, encoding, _columns(keep), decimal)
-    return open_set(path, selection, _open_file)
+    drop, keep = _columns(drop), _columns(keep)
+    return open_set(
+        path, Selection(key, label, drop, samples, header, width, encoding, keep, decimal, index_base, metadata)
+    )
 
 
 def _columns(given: Any) -> tuple[str | int, ...]:
@@ -78,32 +74,8 @@ def _columns(given: Any) -> tuple[str | int, ...]:
     return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
 
 
-def _open_file(path: Path, selection: Selection) -> Dataset:
-    known = " or ".join(FORMATS)
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise UsageError(f"{path} is a folder, pipe or device. Give the path of a {known} file.")
-        if status.st_size == 0:
-            raise UsageError(f"{path} is empty. Copy or write it again.")
-        if path.suffix.lower() in (".onnx", ".safetensors"):
-            raise is_a_model(path, is_ours=False)
-        if reader := format_of(path, FORMATS.values()):
-            return reader.read(path, selection)
-    except FileNotFoundError as error:
-        raise UsageError(f"{path} does not exist. Check the path.") from error
-    except OSError as error:
-        if error.errno in FULL:
-            raise no_room(f"writing failed ({error.strerror})", str(path)) from error
-        raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
-    raise UsageError(
-        f"{path} is not a {known} file. Convert it to one, for example with numpy.save. "
-        "If it is a table, remove its zero bytes and control characters, and save it as UTF-8."
-    )
-
-
 def as_dataset(X: Any, encoding: TableEncoding | None = None, width: int | None = None) -> Dataset:
-    """Wrap an array, memory map, list, DataFrame, sparse matrix, h5py dataset, path or Dataset.
+    """Wrap an array, memory map, list, tensor, DataFrame, sparse matrix, h5py dataset, path or Dataset.
 
     `encoding` applies to a DataFrame or a table's path; anything else is taken as features already. `width`
     applies to a path, as in `open_data`.
@@ -113,19 +85,21 @@ def as_dataset(X: Any, encoding: TableEncoding | None = None, width: int | None 
         return X.borrowed()
     if is_paths(X):
         return open_data(X, width=width, encoding=encoding)
-    # A library that was never imported cannot have made X.
-    if (h5py := sys.modules.get("h5py")) and isinstance(X, h5py.HLObject):
-        if not isinstance(X, h5py.Dataset):
-            raise UsageError("X is an HDF5 file or group. Give one of its arrays, or the file's path.")
-        return hdf5.Hdf5Dataset(X)
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+    if isinstance(X, h5py.Dataset):
+        return Hdf5Dataset(X)
+    if isinstance(X, h5py.HLObject):
+        raise UsageError("X is an HDF5 file or group. Give one of its arrays, or the file's path.")
+    if scipy.sparse.issparse(X):
         return SparseDataset(X, "X")
-    if (masked := sys.modules.get("numpy.ma")) and isinstance(X, masked.MaskedArray) and masked.is_masked(X):
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise UsageError("X has masked values. Fill them in or drop their rows.")
+    # A library that was never imported cannot have made X.
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
-        from deeppre.data.tables.frames import read_frame
-
         return read_frame(X, encoding)
+    if (torch := sys.modules.get("torch")) and isinstance(X, torch.Tensor):
+        X = X.detach().cpu()
+        if X.dtype == torch.bfloat16:  # which torch does not hand to NumPy
+            X = X.view(torch.int16).numpy().view(short_float("bfloat16"))
     return ArrayDataset(_as_array(X), "X")
 
 

@@ -1,61 +1,21 @@
-"""The affine map that brings the user's values into the units' range: [0, 1], or about 0 for units without bounds."""
-
-from dataclasses import dataclass
+"""Chooses the scaling of training data: into [0, 1], or to about 0 for units without bounds."""
 
 import numpy as np
 
+from deeppre.data.affine import PIXEL_MAX, Scaling
 from deeppre.data.checks import first_outside
 from deeppre.data.dataset import Dataset
 from deeppre.data.statistics import Statistics
 from deeppre.errors import UsageError
 
 RANGE_TOLERANCE = 1e-6
-PIXEL_MAX = 255
-# Outliers get this far from the units' range, but most rows do only if their unit is another.
-FAR_OUTSIDE = 10
 # A column that spans only this many steps of its own type holds rounding noise, which must not be magnified.
 NOISE_STEPS = 4
 # Keeps every factor within float32.
 MIN_SPAN = 1e-30
 # A deviation within this factor of the one wanted is as good.
 NEAR = 1.5
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """`scaled = x * factor + offset`, with one float64 factor and offset a column."""
-
-    factor: np.ndarray
-    offset: np.ndarray
-
-    @classmethod
-    def identity(cls, width: int) -> "Scaling":
-        return cls(np.ones(width), np.zeros(width))
-
-    @property
-    def is_identity(self) -> bool:
-        return bool((self.factor == 1).all() and not self.offset.any())
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        """From the user's units, in float64."""
-        return x * self.factor + self.offset
-
-    def invert(self, scaled: np.ndarray) -> np.ndarray:
-        """Back to the user's units, in float64."""
-        return (scaled - self.offset) / self.factor
-
-    def doubt_about(self, rows: np.ndarray, largest: float = 1.0) -> str | None:
-        """Why `rows` seem to be in other units than the data that this was chosen for, if they do.
-
-        `largest` is the size that the scaled training data reached.
-        """
-        if not np.isfinite(rows).all():
-            return None  # They are refused, which says more.
-        if (reach := np.sort(np.abs(self.apply(rows)).max(1))[(len(rows) - 1) // 2]) > FAR_OUTSIDE * largest:
-            return f"has rows that scale to about {reach:.3g}, but the model learned from values up to {largest:.3g}"
-        if (self.factor == 1 / PIXEL_MAX).all() and rows.min() >= 0 and rows.max() <= 1 and (rows % 1).any():
-            return f"has fractions of 1, but the model learned from 0 to {PIXEL_MAX} and divides by {PIXEL_MAX} itself"
-        return None
+FEWEST_PIXELS, BRIGHT = 64, 240  # of a flattened image; a value that is close to white
 
 
 def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:
@@ -71,10 +31,10 @@ def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scali
             "Scale the data yourself, or set scaling to 'auto'."
         )
     if shares_a_unit(dataset, statistics):
-        return Scaling(np.full(len(low), 1 / PIXEL_MAX), np.zeros(len(low)))
+        low, high = np.minimum(low, 0), np.maximum(high, PIXEL_MAX)
     span = high - low
     factor = 1 / np.where(span > _noise(dataset, statistics), span, np.maximum(span, 1))
-    return Scaling(factor, -low * factor)
+    return Scaling(factor, 0 - low * factor)
 
 
 def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: float, shared: bool) -> Scaling:
@@ -86,8 +46,6 @@ def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: f
     varies = span > _noise(dataset, statistics)
     if not varies.any():
         return Scaling(np.ones(len(span)), -statistics.mean)
-    # Large data's variance is taken from some of the rows, which may miss the only ones that differ.
-    found = np.maximum(found, span / np.sqrt(2 * statistics.count))
     found = np.full(len(span), np.sqrt(np.mean(found**2))) if shared else np.where(varies, found, deviation)
     if np.abs(np.log(found / deviation)).max() < np.log(NEAR) and np.abs(statistics.mean).max() < deviation:
         return Scaling.identity(len(span))
@@ -108,14 +66,16 @@ def _noise(dataset: Dataset, statistics: Statistics) -> np.ndarray:
 
 def shares_a_unit(dataset: Dataset, statistics: Statistics) -> bool:
     """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
-    return _are_fractions(statistics) or dataset.row_dtype == np.uint8 or _looks_like_pixels(statistics)
+    return _are_fractions(statistics) or dataset.row_dtype == np.uint8 or _looks_like_pixels(dataset, statistics)
 
 
 def _are_fractions(statistics: Statistics) -> bool:
     return bool(statistics.low.min() >= -RANGE_TOLERANCE and statistics.high.max() <= 1 + RANGE_TOLERANCE)
 
 
-def _looks_like_pixels(statistics: Statistics) -> bool:
-    """8-bit images held in a wider type. Their columns share a unit, so a dim corner must stay dim."""
-    high = statistics.high
-    return bool(statistics.low.min() >= 0 and high.max() == PIXEL_MAX and np.median(high) > PIXEL_MAX / 2)
+def _looks_like_pixels(dataset: Dataset, statistics: Statistics) -> bool:
+    """8-bit images in a wider type: many columns, of which nearly all stay within a byte and a quarter reach white."""
+    if len(dataset.sample_shape) == 1 and dataset.shape[1] < FEWEST_PIXELS:
+        return False
+    within = (statistics.low >= 0) & (statistics.high <= PIXEL_MAX)
+    return bool(within.mean() >= 0.98 and (within & (statistics.high >= BRIGHT)).mean() >= 0.25)

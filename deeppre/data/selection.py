@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from deeppre.data.dataset import Metadata
 from deeppre.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Selection:
     encoding: "TableEncoding | None" = None
     keep: tuple[str | int, ...] = ()
     decimal: str | None = None
+    index_base: int | None = None
+    earlier: Metadata | None = None  # of the training data, or of the first file of a set
     adds_categories: bool = False  # to `encoding`, which is that of the earlier files of the same set
 
     def __post_init__(self) -> None:
@@ -36,6 +39,8 @@ class Selection:
             raise UsageError(f"header must be True or False, not {self.header!r}.")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.index_base not in (None, 0, 1):
+            raise UsageError(f"index_base must be 0 or 1, not {self.index_base!r}.")
 
     def refuse(self, path: Path, kind: str, *options: str) -> None:
         """Stop if any of `options`, which mean nothing for this `kind` of file, was given."""

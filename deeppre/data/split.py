@@ -1,71 +1,32 @@
 """Some of a dataset's rows, without a copy: those that are not held out, or those of one rank."""
 
 import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
+import pyarrow
 
 from deeppre.data.checks import is_finite, not_finite_error
-from deeppre.data.dataset import Dataset
-from deeppre.data.raw import RawDataset
+from deeppre.data.dataset import Dataset, DatasetView
 from deeppre.errors import UsageError
 
-# Stretches of a plain file that are this long on average are read faster one by one than together and copied.
-LONG_STRETCH_BYTES = 2**15
+LONG_RUN_BYTES = 2**15  # Runs of rows that are this long on average are read faster one by one than together.
+MOST_SPAN = 16  # So are rows that are spread over more than this many times their number.
 
 
-class RemainingRows(Dataset):
-    """A dataset without the rows `held` (ascending). Closing it leaves the source open."""
+class SomeRows(DatasetView):
+    """`count` rows of a dataset, whose ascending numbers there `in_source` gives. Closing it leaves the source open."""
 
-    def __init__(self, source: Dataset, held: np.ndarray) -> None:
-        super().__init__((len(source) - len(held), *source.sample_shape), source.dtype, source.name)
-        self.labels = None if source.labels is None else np.delete(source.labels, held, axis=0)
-        self.rows_stored_together = source.rows_stored_together
-        self.preparation, self.reads_in_parallel = source.preparation, source.reads_in_parallel
-        self.encoding, self.notes = source.encoding, source.notes
-        self._source, self.held = source, held
-        self._rows_before_gap = held - np.arange(len(held))
-        self._resident = None
-        if (resident := source.in_place()) is not None:
-            rows, kept = resident
-            self._resident = rows, np.delete(np.arange(len(source)) if kept is None else kept, held)
-
-    def in_place(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return self._resident
-
-    def source_row(self, row: int) -> int:
-        return self._source.source_row(int(self._in_source(np.array(row))))
-
-    def read_into(self, out: np.ndarray, start: int) -> None:
-        before, until = self._rows_before_gap.searchsorted((start, start + len(out) - 1), side="right").tolist()
-        first, stop, gaps = start + before, start + len(out) + until, until - before
-        if not gaps or (isinstance(self._source, RawDataset) and out.nbytes >= gaps * LONG_STRETCH_BYTES):
-            edges = [0, *(self._rows_before_gap[before:until] - start).tolist(), len(out)]
-            for skipped, (low, high) in enumerate(itertools.pairwise(edges)):
-                if low < high:
-                    self._source.read_into(out[low:high], first + low + skipped)
-            return
-        indices = self._in_source(np.arange(start, start + len(out)))
-        if out.dtype == self.row_dtype:
-            # One read across the gaps is cheaper than a read between each two. "clip" spares `take` a buffer.
-            self._source.read(first, stop).take(indices - first, axis=0, out=out, mode="clip")
-        else:
-            span = np.empty((stop - first, self.shape[1]), out.dtype)
-            self._source.read_into(span, first)
-            out[...] = span[indices - first]
-
-    def _in_source(self, rows: np.ndarray) -> np.ndarray:
-        return rows + self._rows_before_gap.searchsorted(rows, side="right")
-
-
-class ChosenRows(Dataset):
-    """The rows `numbers` (ascending) of a dataset. Closing it leaves the source open."""
-
-    def __init__(self, source: Dataset, numbers: np.ndarray) -> None:
-        super().__init__((len(numbers), *source.sample_shape), source.dtype, source.name)
-        self.rows_stored_together, self.reads_in_parallel = source.rows_stored_together, source.reads_in_parallel
-        self._source, self._numbers, self._resident = source, numbers, source.in_place()
+    def __init__(self, source: Dataset, count: int, in_source: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(source, (count, *source.sample_shape), source.dtype)
+        self.in_source, self._resident = in_source, source.in_place()
+        if source.labels is not None:
+            self.labels = source.labels[in_source(np.arange(count))]
+        if source.identifiers is not None:
+            self.identifiers = partial(self._identifiers, source.identifiers)
         if self._resident is not None:
-            rows, kept = self._resident
+            (rows, kept), numbers = self._resident, in_source(np.arange(count))
             kept = numbers if kept is None else kept[numbers]
             in_a_row = kept[-1] - kept[0] + 1 == len(kept)
             self._resident = (rows[kept[0] : kept[-1] + 1], None) if in_a_row else (rows, kept)
@@ -74,18 +35,51 @@ class ChosenRows(Dataset):
         return self._resident
 
     def source_row(self, row: int) -> int:
-        return self._source.source_row(int(self._numbers[row]))
+        return self.source.source_row(int(self.in_source(np.array(row))))
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        numbers = self._numbers[start : start + len(out)]
-        for low, high in itertools.pairwise([0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(out)]):
-            self._source.read_into(out[low:high], int(numbers[low]))
+        numbers = self.in_source(np.arange(start, start + len(out)))
+        first, span = int(numbers[0]), int(numbers[-1] - numbers[0]) + 1
+        gaps = (np.flatnonzero(np.diff(numbers) != 1) + 1).tolist()
+        if out.nbytes >= len(gaps) * LONG_RUN_BYTES or span > MOST_SPAN * len(out):
+            for low, high in itertools.pairwise([0, *gaps, len(out)]):
+                self.source.read_into(out[low:high], int(numbers[low]))
+        else:
+            rows = np.empty((span, self.shape[1]), out.dtype)
+            self.source.read_into(rows, first)
+            rows.take(numbers - first, axis=0, out=out, mode="clip")  # "clip" spares `take` a buffer
+
+    def _identifiers(self, of_source: Callable[[], Iterator[pyarrow.RecordBatch]]) -> Iterator[pyarrow.RecordBatch]:
+        numbers, start = self.in_source(np.arange(len(self))), 0
+        for batch in of_source():
+            low, high = numbers.searchsorted([start, start + len(batch)])
+            yield batch.take(numbers[low:high] - start)
+            start += len(batch)
+
+
+class RemainingRows(SomeRows):
+    """All but the rows `held` (ascending), with no list of the others in memory."""
+
+    def __init__(self, source: Dataset, held: np.ndarray) -> None:
+        self.held = held
+        super().__init__(source, len(source) - len(held), partial(_skipping, held - np.arange(len(held))))
+
+
+class ChosenRows(SomeRows):
+    """The rows `numbers` (ascending)."""
+
+    def __init__(self, source: Dataset, numbers: np.ndarray) -> None:
+        super().__init__(source, len(numbers), numbers.take)
+
+
+def _skipping(rows_before_gap: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return rows + rows_before_gap.searchsorted(rows, side="right")
 
 
 def chosen_rows(dataset: Dataset, numbers: np.ndarray) -> Dataset:
     """The rows `numbers` (ascending), to be read many times."""
     if isinstance(dataset, RemainingRows):
-        return chosen_rows(dataset._source, dataset._in_source(numbers))
+        return chosen_rows(dataset.source, dataset.in_source(numbers))
     own_way = getattr(dataset, "chosen", None)  # codes that each rank has made a share of
     return own_way(numbers) if own_way else ChosenRows(dataset, numbers)
 

@@ -1,7 +1,5 @@
 """Files with no name in TMPDIR, which the system removes however the process ends."""
 
-import errno
-import math
 import os
 import shutil
 import tempfile
@@ -9,59 +7,40 @@ from contextlib import suppress
 from typing import IO
 
 import numpy as np
+import psutil
 
 from deeppre.data.memory import available_memory, fits_in_memory
-from deeppre.data.raw import RawDataset
 from deeppre.errors import UsageError
-
-FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # which only writing can meet
 
 
 class NoRoomError(UsageError):
     """A temporary file cannot be made, or cannot grow."""
 
 
-class TemporaryDataset(RawDataset):
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
-        super().__init__(temporary_file(math.prod(shape) * dtype.itemsize, name), 0, shape, dtype, name)
-        self.on_close = self.file.close
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        """Store `rows` from row `start` on."""
-        write_at(self.file, start * self.shape[1] * self.dtype.itemsize, rows.astype(self.dtype, copy=False), self.name)
-
-
 def temporary_file(n_bytes: int, name: str) -> IO[bytes]:
     """An empty one, if there is room for `n_bytes`."""
     try:
-        require_room(n_bytes, name)
+        free = shutil.disk_usage(tempfile.gettempdir()).free
+        # A file system in memory may offer more than a container can have, and filling it gets the process killed.
+        if not fits_in_memory(n_bytes) and is_in_memory():
+            free = min(free, available_memory())
+        if n_bytes > free:
+            raise no_room(f"it takes {n_bytes / 1e6:,.0f} MB and only {free / 1e6:,.0f} MB are free", name)
         return tempfile.TemporaryFile(buffering=0)
     except OSError as error:
         raise no_room(f"none can be made ({error.strerror})", name) from error
 
 
-def write_at(file: IO[bytes], offset: int, values: np.ndarray, name: str) -> None:
+def write_values(file: IO[bytes], values: np.ndarray, name: str) -> None:
     remaining = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
     try:
-        file.seek(offset)
         while remaining:
             remaining = remaining[file.write(remaining) :]
     except OSError as error:
         raise no_room(f"writing failed ({error.strerror})", name) from error
 
 
-def require_room(n_bytes: int, name: str) -> None:
-    """A file system in memory may offer more than a container can have, and filling it gets the process killed."""
-    free = shutil.disk_usage(tempfile.gettempdir()).free
-    if not fits_in_memory(n_bytes) and is_in_memory():
-        free = min(free, available_memory())
-    if n_bytes > free:
-        raise no_room(f"it takes {n_bytes / 1e6:,.0f} MB and only {free / 1e6:,.0f} MB are free", name)
-
-
 def is_in_memory() -> bool:
-    import psutil
-
     for mount in psutil.disk_partitions(all=True):
         with suppress(OSError):  # another user's
             if mount.fstype == "tmpfs" and os.stat(mount.mountpoint).st_dev == os.stat(tempfile.gettempdir()).st_dev:

@@ -33,9 +33,9 @@ def require_same_data(dataset: Dataset, ranks: Ranks) -> None:
 
 
 def statistics_of(dataset: Dataset, options: TrainingOptions) -> Statistics:
-    """Of all the rows, estimated where they are many. Each rank reads its share."""
+    """Of all the rows. Each rank reads its share."""
     ranks = Ranks(options.comm)
-    own = ranks.each(lambda: measure_part(dataset, thread_count(options.n_jobs), True, ranks.part))
+    own = ranks.each(lambda: measure_part(dataset, thread_count(options.n_jobs), ranks.part))
     return functools.reduce(Statistics.merge, filter(None, own))
 
 

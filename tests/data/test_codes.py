@@ -4,7 +4,6 @@ import tempfile
 import numpy as np
 import pytest
 
-from deeppre import cgroups
 from deeppre.data import CodeStore, as_dataset, code_budget, memory
 from deeppre.errors import UsageError
 
@@ -34,14 +33,14 @@ def test_a_disk_that_is_too_small_is_refused_at_once():
 
 @pytest.mark.parametrize(("line", "controller"), [("0::/job/step", ""), ("5:memory:/job/step", "memory")])
 def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch, line, controller):
-    limit, used, droppable = memory.CGROUP_NAMES[1 if controller else 2]
+    limit, used, prefix = memory.CGROUP_NAMES[controller]
     for group, value in ("job", "10000"), ("job/step", "max"):
         folder = tmp_path / controller / group
         folder.mkdir(parents=True)
         (folder / limit).write_text(f"{value}\n")
         (folder / used).write_text("9000\n")
-        (folder / "memory.stat").write_text(f"anon 6000\n{droppable} 3000\n")
+        (folder / "memory.stat").write_text(f"anon 6000\n{prefix}inactive_file 2000\n{prefix}active_file 1000\n")
     (tmp_path / "membership").write_text(f"3:cpu:/other\n{line}\n")
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
     assert code_budget(as_dataset(CODES)) == (10_000 - 9000 + 3000) // 4

@@ -1,9 +1,6 @@
 import gzip
 import os
 import struct
-import subprocess
-import sys
-import threading
 import zlib
 
 import h5py
@@ -11,12 +8,12 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from PIL import Image
+import tifffile
+from PIL import Image, ImageOps
 
 import deeppre
-from deeppre.data import as_dataset, open_data, pool, spool
-from deeppre.data.formats import binary, folder
-from deeppre.data.patches.for_layer import unless_cut
+from deeppre.data import as_dataset, open_data, spool
+from deeppre.data.formats import binary
 from deeppre.errors import UsageError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (11, 5, 6), np.uint8)
@@ -87,7 +84,6 @@ def check(path, expected, labels=None, **options):
 @pytest.fixture(params=["in memory", "through a temporary file"])
 def any_size(request, monkeypatch):
     if request.param != "in memory":
-        monkeypatch.setattr(binary, "SMALL_BYTES", 0)
         monkeypatch.setattr(binary, "PIECE_BYTES", 100)
         monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 100)
 
@@ -159,7 +155,7 @@ def test_a_folder_of_images_is_labelled_by_its_folders(tmp_path, any_size):
     assert check(tmp_path, IMAGES, "aaaaabbbbbb").dtype == np.uint8
     check(sorted(tmp_path.glob("a/*")), IMAGES[:5])
     Image.fromarray(IMAGES[0].T).save(tmp_path / "odd.png")
-    with pytest.raises(UsageError, match=r"odd\.png is 6 by 5.*deeppre patches"):
+    with pytest.raises(UsageError, match=r"odd\.png has \(6, 5\).*deeppre patches"):
         open_data(tmp_path)
 
 
@@ -195,19 +191,15 @@ def test_a_subfolder_that_cannot_be_read_is_refused(tmp_path, monkeypatch):
             open_data(tmp_path)
 
 
-def test_images_that_are_samples_are_opened_once(tmp_path, monkeypatch):
-    def samples(width):
-        return unless_cut(tmp_path, width, lambda: open_data(tmp_path, width=width))
+def test_images_are_samples_if_they_all_fit_the_first_width(tmp_path):
+    def trained_on(width):
+        stack = deeppre.Stack([width, 2], max_steps=1, engine="reference").fit(tmp_path)
+        return "patches" if stack.preparation_ else stack.sample_shape_
 
     save_images(tmp_path, *(f"{number}.png" for number in range(5)))
-    opened, real = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file.name) or real(file, **options))
-    assert samples(30).shape == (5, 30) and opened.count(str(tmp_path / "4.png")) == 1
-    assert samples(16) is samples(90) is None
+    assert [trained_on(30), trained_on(16)] == [(5, 6), "patches"]
     Image.fromarray(IMAGES[0]).convert("RGB").save(tmp_path / "5.png")
-    assert samples(30) is None and samples(90).shape == samples(None).shape == (6, 90)
-    Image.fromarray(IMAGES[0].T).save(tmp_path / "6.png")
-    assert samples(90) is samples(None) is None
+    assert trained_on(90) == trained_on(None) == (5, 6, 3)
 
 
 DEEP = np.random.default_rng(0).integers(0, 2**16, (2, 5, 6, 3), np.uint16)
@@ -220,39 +212,54 @@ def deep_png(pixels):
     return b"\x89PNG\r\n\x1a\n" + b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
 
 
-def deep_tiff(pixels, deflate=False, planes=1):
-    values = zlib.compress(pixels.astype("<u2").tobytes()) if deflate else pixels.astype("<u2").tobytes()
-    tags = {256: 6, 257: 5, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3, 279: len(values), 284: planes}
-    fields = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
-    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + fields + bytes(4) + values
+DEEP_FORMATS = {
+    "png": lambda path, pixels: path.write_bytes(deep_png(pixels)),
+    "tiff": tifffile.imwrite,
+    "deflated": lambda path, pixels: tifffile.imwrite(path, pixels, compression="zlib"),
+    "planar": lambda path, pixels: tifffile.imwrite(path, pixels.transpose(2, 0, 1), photometric="rgb", planarconfig=2),
+}
 
 
-@pytest.mark.parametrize("encode", [deep_png, deep_tiff, lambda pixels: deep_tiff(pixels, deflate=True)])
-def test_colour_keeps_its_16_bits(tmp_path, encode):
+@pytest.mark.parametrize("kind", DEEP_FORMATS)
+def test_colour_keeps_its_16_bits(tmp_path, kind):
     for number, pixels in enumerate(DEEP):
-        (tmp_path / str(number)).write_bytes(encode(pixels))
+        DEEP_FORMATS[kind](tmp_path / str(number), pixels)
     assert check(tmp_path, DEEP).dtype == np.uint16
 
 
-def test_16_bits_that_cannot_be_kept_are_noted_or_refused(tmp_path, caplog):
+def test_16_bits_that_cannot_be_kept_get_a_warning(tmp_path):
     for number, pixels in enumerate(DEEP):
         (tmp_path / f"{number}.ppm").write_bytes(b"P6 6 5 65535\n" + pixels.astype(">u2").tobytes())
-    deeppre.patches(tmp_path, size=2, count=10)
-    assert all("2 image(s) of 16 bits are read at 8" in text for text in (open_data(tmp_path).summary(), caplog.text))
-    (tmp_path / "2.tif").write_bytes(deep_tiff(DEEP[0], planes=2))
-    with pytest.raises(UsageError, match="interleaved"):
-        open_data(tmp_path)
+    with pytest.warns(UserWarning, match="16 bits are read at 8"):
+        check(tmp_path, np.rint(DEEP / 257))
 
 
-@pytest.fixture(params=[1, 3], ids="{} threads".format)
-def any_threads(request, monkeypatch):
-    monkeypatch.setattr(folder, "FILE_BYTES_PER_THREAD", 1)
-    monkeypatch.setattr(pool, "available_cpus", lambda: request.param)
-    yield
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("deeppre-readers")]
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deep_images_are_turned_as_pillow_turns_others(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(IMAGES[0]).save(tmp_path / "0.png", exif=exif)
+    tifffile.imwrite(tmp_path / "1.tif", IMAGES[0] * np.uint16(257), extratags=[(0x0112, "H", 1, orientation)])
+    with Image.open(tmp_path / "0.png") as image:
+        check(tmp_path, np.stack([ImageOps.exif_transpose(image)] * 2) * np.uint16(257))
 
 
-def test_later_images_may_bring_pages_colour_and_depth(tmp_path, any_size, any_threads):
+def test_a_tiff_without_its_last_pages_is_refused(tmp_path):
+    tifffile.imwrite(path := tmp_path / "stack.tif", IMAGES.astype("f4"))
+    check(path, IMAGES)
+    path.write_bytes(path.read_bytes()[:-600])
+    with pytest.raises(UsageError, match=r"stack\.tif cannot be read"):
+        open_data(path)
+
+
+def test_large_images_keep_their_order_on_several_threads(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (12, 150, 150), np.uint8)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"{number:02}.png")
+    check(tmp_path, images)
+
+
+def test_later_images_may_bring_pages_colour_and_depth(tmp_path, any_size):
     grey = list(map(Image.fromarray, IMAGES))
     for number in range(3):
         grey[number].save(tmp_path / f"{number}.png")
@@ -265,7 +272,7 @@ def test_later_images_may_bring_pages_colour_and_depth(tmp_path, any_size, any_t
 
 
 @pytest.mark.parametrize("length", [0, 20, 60])
-def test_a_damaged_image_among_many_is_named(tmp_path, any_threads, length):
+def test_a_damaged_image_among_many_is_named(tmp_path, length):
     for number, image in enumerate(IMAGES):
         Image.fromarray(image).save(tmp_path / f"{number:02}.png")
     (tmp_path / "04.png").write_bytes((tmp_path / "04.png").read_bytes()[:length])
@@ -280,12 +287,6 @@ def test_hdf5_is_recognised_behind_a_users_text(tmp_path, block):
     with (tmp_path / "x").open("r+b") as file:
         file.write(b"1,2\n" * (block // 4))
     check(tmp_path / "x", IMAGES)
-
-
-def test_other_formats_do_not_import_h5py(tmp_path):
-    (tmp_path / "x").write_bytes(idx_bytes(IMAGES))
-    code = "import sys, deeppre; deeppre.open_data(sys.argv[1]); sys.exit('h5py' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, tmp_path / "x"], check=True)
 
 
 def test_an_exported_model_is_not_taken_for_data(tmp_path):
@@ -357,7 +358,7 @@ def test_gzipped_chunks_that_were_never_written_hold_the_fill_value(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", IMAGES.shape, "u1", chunks=(4, 5, 6), compression="gzip", fillvalue=7)[4:] = IMAGES[4:]
     dataset = check(tmp_path / "x.h5", np.concatenate([np.full((4, 5, 6), 7), IMAGES[4:]]))
-    assert dataset.reads_in_parallel and "1 of the 3 chunks" in dataset.notes[0]
+    assert "1 of the 3 chunks" in dataset.notes[0]
 
 
 @pytest.mark.parametrize("end", ["\r", "\r\n"])

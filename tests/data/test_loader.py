@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from deeppre import Stack
 from deeppre.cpus import Seat, seated
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
-from deeppre.data.formats.hdf5 import DeflatedRows, Hdf5Dataset
 from deeppre.data.order import RowOrder
 from deeppre.errors import UsageError
 from deeppre.parts import Part
@@ -190,14 +189,13 @@ def test_rows_stored_together_are_decoded_once_for_all_epochs(small_pieces):
 def decoded_rows(monkeypatch):
     """The first row of each band of HDF5 chunks, as often as it is decoded."""
     firsts = []
-    for kind in Hdf5Dataset, DeflatedRows:
 
-        def decode(self, out, start, real=kind._decode):
-            height = self.rows_stored_together
-            firsts.extend(range(start - start % height, start + len(out), height))
-            real(self, out, start)
+    def read_direct(array, out, span, real=h5py.Dataset.read_direct):
+        height = array.chunks[0]
+        firsts.extend(range(span.start - span.start % height, span.stop, height))
+        real(array, out, span)
 
-        monkeypatch.setattr(kind, "_decode", decode)
+    monkeypatch.setattr(h5py.Dataset, "read_direct", read_direct)
     return firsts
 
 
@@ -206,8 +204,7 @@ def decoded_rows(monkeypatch):
 def test_each_gzip_chunk_is_inflated_once_in_a_run(tmp_path, monkeypatch, decoded_rows, chunks, batch_size, held):
     monkeypatch.setattr("deeppre.data.order.WINDOW_VALUES", 4 * 600)
     monkeypatch.setattr("deeppre.data.order.BLOCKS_PER_WINDOW", 12)
-    monkeypatch.setattr("deeppre.data.loader.available_cpus", lambda: 4)
-    monkeypatch.setattr(unpacking, "PIECE_VALUES", 4 * 70)
+    monkeypatch.setattr(unpacking, "PIECE_BYTES", 16 * 70)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         height = file.create_dataset("x", data=numbered(2003), chunks=chunks, compression="gzip").chunks[0]
     expected = visited(split_rows(as_dataset(numbered(2003)), held, 0)[0], batch_size)
@@ -245,7 +242,7 @@ def test_small_chunks_without_filters_are_not_copied(tmp_path):
 
 
 def is_copied(dataset, memory=None):
-    with unpacking.unpacked_if_it_pays(dataset, 1, memory) as result:
+    with unpacking.unpacked_if_it_pays(dataset, memory) as result:
         np.testing.assert_array_equal(result, dataset)
         return isinstance(result, unpacking.Unpacked)
 
@@ -258,7 +255,6 @@ def packed():
 
 
 def test_a_copy_in_memory_keeps_to_what_is_available_and_is_not_made_under_a_cap(packed, monkeypatch):
-    monkeypatch.setattr("deeppre.data.memory.SURELY_FITS", 0)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=free))
     for kind, free, memory, copied in [
         ("ext4", 3000, 1000, True),
@@ -335,7 +331,7 @@ def test_a_damaged_compressed_chunk_is_named(small_pieces, tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         array = file.create_dataset("x", data=numbered(103), chunks=(2, 4), compression="gzip")
         array.id.write_direct_chunk((100, 0), b"not gzip")
-    with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows 10[01] to 10[012] of .*x\.h5"):
+    with open_data(tmp_path / "x.h5") as dataset, pytest.raises(UsageError, match=r"Rows \d+ to 10[012] of .*x\.h5"):
         visited(dataset, 10)
     assert not loader_threads()
 

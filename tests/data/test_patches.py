@@ -11,15 +11,17 @@ from PIL import Image
 import deeppre
 from deeppre.cli import main
 from deeppre.data import PatchPreparation, open_data, photo_patches, split_rows
-from deeppre.data.patches import cutting, fused
+from deeppre.data.patches import cutting
 from deeppre.data.patches import photos as bundled
 from deeppre.errors import UsageError
 
 
-def test_patches_follow_the_recipe(monkeypatch):
+def test_patches_follow_the_recipe(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     photos = [(random.random(shape) ** 12 * 255).astype(np.uint8) for shape in [(9, 14), (12, 8), (3, 30)]]
-    monkeypatch.setattr(bundled, "_load_photos", lambda: photos)
+    for number, photo in enumerate(photos):
+        Image.fromarray(photo).save(tmp_path / f"{number}.png")
+    monkeypatch.setattr(bundled, "PHOTOS", tmp_path)
     expected = np.vstack([sliding_window_view(photo, (4, 4)).reshape(-1, 16) for photo in photos[:2]]).astype(float)
     expected -= expected.mean(1, keepdims=True)
     expected = 0.5 + 0.4 * np.clip(expected / (3 * expected.std()), -1, 1)
@@ -29,17 +31,15 @@ def test_patches_follow_the_recipe(monkeypatch):
     assert max(distances.min(0).max(), distances.min(1).max()) <= 0.501 / 255
 
 
-def test_bundled_patches_depend_on_the_seed_and_not_on_threads(monkeypatch, compiled):
-    def cut(seed, threads):
-        monkeypatch.setattr(bundled, "available_cpus", lambda: threads)
+def test_bundled_patches_depend_on_the_seed():
+    def cut(seed):
         dataset = photo_patches(32, 10_000, seed)
         assert (dataset.shape, dataset.sample_shape, dataset.dtype) == ((10_000, 1024), (32, 32), np.uint8)
         return np.asarray(dataset)
 
-    first = cut(0, 1)
+    first = cut(0)
     assert (first.min(), first.max()) == (26, 229)
-    assert np.array_equal(first, cut(0, 3))
-    assert not np.array_equal(first, cut(1, 3))
+    assert np.array_equal(first, cut(0)) and not np.array_equal(first, cut(1))
 
 
 @pytest.mark.parametrize(("side", "count"), [(1, 10), (513, 10), (32, 0), (32, 10**12)])
@@ -134,27 +134,6 @@ def test_the_file_depends_on_the_seed_and_not_on_threads(tmp_path, whiten):
     assert np.array_equal(first, cut(0, 3)) and not np.array_equal(first, cut(1, 3))
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    """Even a few patches take the compiled loop."""
-    monkeypatch.setattr(fused, "FEWEST_VALUES", 0)
-
-
-def test_only_many_patches_are_worth_compiling_for():
-    kinds = [type(deeppre.patches(CAMERA, 32, count)).__name__ for count in (10_000, 20_000)]
-    assert kinds == ["PreparedDataset", "FusedPatches"]
-
-
-@pytest.mark.parametrize(("size", "color", "dtype"), [(2, False, "uint8"), (5, True, "float32"), (32, False, "uint8")])
-def test_the_compiled_loop_gives_numpys_values(compiled, size, color, dtype):
-    images = [CAMERA, RANDOM.integers(0, 256, (300, 77, 3), np.uint8)]
-    dataset = deeppre.patches(images, size, 3001, color=color, dtype=dtype, random_state=0)
-    assert isinstance(dataset, fused.FusedPatches)
-    expected = dataset.preparation.apply(raw(images, size, 3001, color=color).astype(np.uint8))
-    np.testing.assert_array_equal(np.asarray(dataset), expected, strict=True)
-    np.testing.assert_array_equal(np.asarray(dataset, np.float64), expected)
-
-
 def test_the_squash_takes_three_deviations():
     centred = raw(CAMERA, 8, 5000).astype(float)
     centred -= centred.mean(1, keepdims=True)
@@ -244,12 +223,3 @@ def test_faint_detail_on_a_large_offset_survives_when_means_are_kept(whiten):
         for image in (noise, 1e6 + noise)
     )
     np.testing.assert_allclose(far, near, atol=1e-5)
-
-
-@pytest.mark.parametrize("side, color", [(2, False), (7, True), (16, False), (19, False), (33, False)])
-@pytest.mark.parametrize("options", [{}, {"dtype": "uint8"}, {"remove_mean": False, "squash": False}])
-def test_the_compiled_loop_gives_numpys_bits_for_any_length_of_line(compiled, side, color, options):
-    image = np.random.default_rng(0).integers(0, 256, (40, 45, 3)[: 2 + color], np.uint8)
-    dataset = deeppre.patches(image, side, 50, color=color, random_state=0, **options)
-    assert type(dataset).__name__ == "FusedPatches"
-    np.testing.assert_array_equal(np.asarray(dataset), dataset.preparation.apply(np.asarray(dataset._raw)))

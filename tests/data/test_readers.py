@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import h5py
 import numpy as np
@@ -172,8 +170,3 @@ def test_npy_reads_on_systems_without_preadv(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", TABLE)
     with open_data(tmp_path / "x.npy") as dataset:
         np.testing.assert_array_equal(dataset.read(2, 5), TABLE[2:5])
-
-
-def test_arrays_need_no_heavy_import():
-    script = "import sys, deeppre.data as d; d.as_dataset([[1]]); print({'h5py', 'scipy', 'PIL'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

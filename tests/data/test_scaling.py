@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -25,9 +27,13 @@ def test_bytes_are_divided_by_255(stored):
         np.testing.assert_allclose(scaling.apply(pixels), pixels / 255)
 
 
-def test_pixels_in_a_wider_type_keep_their_dim_columns_dim():
-    pixels = np.column_stack([PIXELS, [0, 3, 1]]).astype(np.float32)
-    np.testing.assert_allclose(scaling_of(pixels).apply(pixels), pixels / 255, rtol=1e-6)
+@pytest.mark.parametrize("count", [20, 500])
+@pytest.mark.parametrize("brightest", [254, 255, 256])
+def test_pixels_in_a_wider_type_keep_their_dim_columns_dim(count, brightest):
+    with np.load(Path(__file__).parents[2] / "data/mnist-500.npz") as mnist:
+        pixels = np.minimum(mnist["images"][:count].reshape(count, -1), 254.0)
+    pixels[0, 400] = brightest
+    np.testing.assert_allclose(scaling_of(pixels).apply(pixels), pixels / 255, rtol=0.005)
 
 
 def test_other_data_is_scaled_by_column_and_comes_back():

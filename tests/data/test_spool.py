@@ -10,8 +10,7 @@ from deeppre.errors import UsageError
 @pytest.mark.parametrize("expected", [0, 7, 30, 500])
 @pytest.mark.parametrize("counts", [[3], [1] * 30, [3, 0, 9, 20], [1] * 100, [5, 90, 2, 90, 1]])
 def test_rows_come_back_whatever_was_expected(monkeypatch, expected, counts):
-    monkeypatch.setattr(spool, "SURELY_FITS", 10 * 16)
-    monkeypatch.setattr(spool, "available_memory", lambda: 4 * 40 * 16)
+    monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 40 * 16)
     rows = np.arange(2.0 * sum(counts)).reshape(-1, 2)
     with closing(spool.Spool("x", (2,), float, expected)) as collected:
         for piece in np.split(rows, np.cumsum(counts)[:-1]):

@@ -61,12 +61,7 @@ def test_a_piece_can_be_checked_alone():
         require_finite(as_dataset(array), 1, array[1:])
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_an_estimate_of_large_sorted_data_is_close_and_its_range_exact(dtype):
-    rows = np.random.default_rng(0).integers(1, 100, (2**14, 2**10), np.uint8).astype(dtype)
-    rows[2**13 :] += 50
-    rows[-1, :2] = 0, 255
-    exact, rough = measure(as_dataset(rows)), measure(as_dataset(rows), 2, estimate=True)
-    assert (rough.low == exact.low).all() and (rough.high == exact.high).all() and (rough.mean != exact.mean).any()
-    np.testing.assert_allclose(rough.mean, exact.mean, rtol=0.03)
-    np.testing.assert_allclose(rough.variance, exact.variance, rtol=0.1)
+def test_large_data_whose_classes_alternate_is_measured_exactly():
+    rows = np.random.default_rng(0).integers(1, 100, (20_000, 1024), np.uint8)
+    rows[np.arange(20_000) // 512 % 2 == 1] += 150
+    assert_describes(measure(as_dataset(rows), 2), rows)

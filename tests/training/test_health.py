@@ -109,6 +109,5 @@ def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model,
 def test_so_is_its_fine_tuning(monkeypatch):
     stack = Stack([64, 16], n_iter=40, **EXACT).fit(X)
     monkeypatch.setattr(memory, "available_memory", lambda: 2**15)
-    monkeypatch.setattr(memory, "SURELY_FITS", 0)
     with pytest.raises(UsageError, match="of memory to train"):
         stack.finetune(X)

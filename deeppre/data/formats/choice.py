@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from io import BufferedReader
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
-from deeppre.data.formats.refusals import DamageReport, is_a_model, require_memory, require_possible_width
+from deeppre.data.formats.refusals import is_a_model
+from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
 
@@ -30,6 +31,11 @@ class Entry:
     open: Callable[[bool], Dataset]
     load: Callable[[], np.ndarray]
     matlab: bool = False
+    # What the formats of single-cell data declare:
+    is_default: bool = False
+    samples: str | None = None
+    row_names: Callable[[], Any] | None = None
+    column_names: Callable[[], Any] | None = None
 
 
 def loaded_dataset(values: Any, name: str, samples_last: bool) -> Dataset:
@@ -41,71 +47,55 @@ def loaded_dataset(values: Any, name: str, samples_last: bool) -> Dataset:
     return SparseDataset(values.T if samples_last else values, name)
 
 
-@dataclass(frozen=True)
-class ArrayFormat:
-    """A format for `open_data`, from a module's two functions. What `entries` opens, it leaves to the ExitStack."""
-
-    title: str
-    recognises: Callable[[Path, BufferedReader], bool]
-    entries: Callable[[Path, ExitStack], list[Entry]]
-
-    def read(self, path: Path, selection: Selection) -> Dataset:
-        selection.refuse(path, f"in {self.title} format, which has no named columns", "drop", "keep", "header")
-        with ExitStack() as files, DamageReport(path, self.title):
-            dataset = _choose(path, self.entries(path, files), selection, files)
-            dataset.on_close = files.pop_all().close
-        return dataset
-
-    def read_labels(self, path: Path) -> np.ndarray:
-        """The one array of a file of labels."""
-        with ExitStack() as files, DamageReport(path, self.title):
-            entries = self.entries(path, files)
-            if len(entries) != 1:
-                raise UsageError(f"{path} holds {_listing(entries)}. Give a file with one array, of labels.")
-            return _loaded(entries[0], path)
-
-
-def _choose(path: Path, entries: list[Entry], selection: Selection, files: ExitStack) -> Dataset:
+def chosen_dataset(path: Path, entries: list[Entry], selection: Selection, files: ExitStack) -> Dataset:
+    """It stays open as long as `files`."""
     names = {entry.name for entry in entries}
-    if names >= EXPORTED_ARRAYS and selection.key is None:
-        raise is_a_model(path)
+    if selection.key is None and (names >= EXPORTED_ARRAYS or any(name.endswith(".weight") for name in names)):
+        raise is_a_model(path, is_ours=names >= EXPORTED_ARRAYS)
     if names == {""}:
         if selection.label is not None:
             raise UsageError(
                 f"{path} holds one unnamed array, and there is no file {selection.label}. Give a file of labels."
             )
         selection.refuse(path, "a file of one unnamed array", "key")
-        table, labels = entries[0], None
-    else:
-        labels = None if selection.label is None else _named(path, entries, str(selection.label), "label")
-        if selection.key is None:
-            table = _only_table(path, entries, labels, selection.width)
-        else:
-            table = _named(path, entries, selection.key, "key")
+    labels = None if selection.label is None else _named(path, entries, str(selection.label), "label")
+    table = entries[0] if names == {""} else _table(path, entries, labels, selection)
     if len(table.shape) == 1 and table.numeric:
         raise UsageError(
             f"{path} holds one list of {table.shape[0]} numbers, but a 2-D array of samples by features is needed. "
             "If they are labels, give the file of samples as the data and this one with --label."
         )
-    reason = _why_samples_last(table, labels, selection.width) if selection.samples is None else None
-    dataset = files.enter_context(table.open(selection.samples == "last" or reason is not None)).borrowed()
-    require_possible_width(dataset)
+    axis = selection.samples or table.samples
+    reason = None if axis else _why_samples_last(path, table, labels, selection)
+    axis = axis or ("last" if reason else "first")
+    dataset = files.enter_context(table.open(axis == "last")).borrowed()
+    # An axis that the format declares says nothing about later files of other formats.
+    dataset.metadata = replace(dataset.metadata, key=table.name or None, samples="first" if table.samples else axis)
+    if axis == table.samples:
+        _attach_names(dataset, table)
     if reason:
         dataset.notes.append(f"The samples of {dataset.name} are taken along its last axis, because {reason}.")
-    elif selection.samples is selection.width is labels is None and _looks_transposed(dataset):
+    elif selection.samples is selection.width is labels is table.samples is None and _looks_transposed(dataset):
         dataset.notes.append("That is far more features than samples. If the samples are columns, give --samples last.")
     if labels is not None:
-        attach_labels(dataset, _loaded(labels, path), labels.name)
+        attach_labels(dataset, load_entry(labels, path), labels.name)
     return dataset
+
+
+def _attach_names(dataset: Dataset, table: Entry) -> None:
+    if row_names := table.row_names:
+        dataset.identifiers = lambda: iter([pyarrow.record_batch({"cell": row_names()})])
+    if table.column_names:
+        dataset.metadata = replace(dataset.metadata, column_names=tuple(map(str, table.column_names())))
 
 
 def _looks_transposed(dataset: Dataset) -> bool:
     return len(dataset.sample_shape) == 1 and dataset.shape[1] >= 20 * len(dataset) > 20
 
 
-def _loaded(entry: Entry, path: Path) -> np.ndarray:
+def load_entry(entry: Entry, path: Path) -> np.ndarray:
     require_memory(8 * math.prod(entry.shape), f"{path} {entry.name}".strip())
-    return entry.load()
+    return np.atleast_1d(entry.load())
 
 
 def attach_labels(dataset: Dataset, labels: np.ndarray, name: str) -> None:
@@ -120,11 +110,21 @@ def attach_labels(dataset: Dataset, labels: np.ndarray, name: str) -> None:
         )
 
 
-def _why_samples_last(table: Entry, labels: Entry | None, width: int | None) -> str | None:
-    shape = table.shape
-    if len(shape) < 2 or math.prod(shape[1:]) == width:
+def _why_samples_last(path: Path, table: Entry, labels: Entry | None, selection: Selection) -> str | None:
+    shape, width, earlier = table.shape, selection.width, selection.earlier and selection.earlier.samples
+    if len(shape) < 2:
         return None
-    if math.prod(shape[:-1]) == width:
+    first_fits, last_fits = math.prod(shape[1:]) == width, math.prod(shape[:-1]) == width
+    if earlier == "first" and last_fits and not first_fits:
+        raise UsageError(
+            f"{path} has shape {shape}, but {width} features are expected. If its samples lie along the last axis, "
+            'unlike the earlier ones, give --samples last (samples="last" in open_data).'
+        )
+    if earlier:
+        return "the earlier ones were" if earlier == "last" and (last_fits or width is None) else None
+    if first_fits:
+        return None
+    if last_fits:
         return f"{width} features are expected"
     if labels is not None and shape[0] in labels.shape:
         return None
@@ -135,7 +135,7 @@ def _why_samples_last(table: Entry, labels: Entry | None, width: int | None) -> 
     return None
 
 
-def _listing(entries: list[Entry]) -> str:
+def listing(entries: list[Entry]) -> str:
     shown = [f"{entry.name} {entry.shape} {entry.kind}" for entry in entries[:MAX_ARRAYS_LISTED]]
     if len(entries) > MAX_ARRAYS_LISTED:
         shown.append(f"and {len(entries) - MAX_ARRAYS_LISTED} more")
@@ -143,25 +143,34 @@ def _listing(entries: list[Entry]) -> str:
 
 
 def _named(path: Path, entries: list[Entry], name: str, option: str) -> Entry:
-    for entry in entries:
-        if entry.name == name.lstrip("/"):
-            return entry
+    by_name = {entry.name: entry for entry in entries}
+    if entry := by_name.get(name.lstrip("/")) or by_name.get(f"obs/{name}"):  # where AnnData describes its samples
+        return entry
     raise UsageError(
-        f"{path} has no array named {name!r}. It holds {_listing(entries)}. "
+        f"{path} has no array named {name!r}. It holds {listing(entries)}. "
         f"Name one with --{option} ({option}= in Python)."
     )
 
 
-def _only_table(path: Path, entries: list[Entry], labels: Entry | None, width: int | None) -> Entry:
+def _table(path: Path, entries: list[Entry], labels: Entry | None, selection: Selection) -> Entry:
+    """The one that is asked for, or else that of the earlier data, the format's own, or the only one that fits."""
+    if selection.key is not None:
+        return _named(path, entries, selection.key, "key")
+    earlier = (selection.earlier and selection.earlier.key) or ""
     tables = [entry for entry in entries if entry.numeric and len(entry.shape) > 1 and entry is not labels]
+    if any(table.name == earlier for table in tables):
+        return _named(path, entries, earlier, "key")
+    if any(table.samples for table in tables):  # The other arrays of a single-cell file never stand in for each other.
+        default = next((table.name for table in tables if table.is_default), "X")
+        return _named(path, entries, earlier if earlier.startswith(("layers/", "raw/", "obsm/")) else default, "key")
     # Beside a real table, a single row or column is a vector of labels or the like.
     tables = [table for table in tables if math.prod(table.shape) > max(table.shape)] or tables
-    tables = [t for t in tables if width in (math.prod(t.shape[1:]), math.prod(t.shape[:-1]))] or tables
+    tables = [t for t in tables if selection.width in (math.prod(t.shape[1:]), math.prod(t.shape[:-1]))] or tables
     if not tables:
         raise UsageError(
-            f"{path} has no array of numbers with samples and features. It holds {_listing(entries)}. "
+            f"{path} has no array of numbers with samples and features. It holds {listing(entries)}. "
             "Save the data as a 2-D array."
         )
     if len(tables) > 1:
-        raise UsageError(f"{path} holds several arrays: {_listing(tables)}. Pick one with --key (key= in Python).")
+        raise UsageError(f"{path} holds several arrays: {listing(tables)}. Pick one with --key (key= in Python).")
     return tables[0]

@@ -1,5 +1,6 @@
 """Images of one size, each of them a sample."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,9 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 
-from deeppre.data.dataset import Dataset
-from deeppre.data.images import Picture, common_dtype, file_pictures, has_image_suffix, lost_bits_note, open_pictures
+from deeppre.data.dataset import Dataset, Metadata
+from deeppre.data.images import LazyImage, common_dtype, common_white, file_images, has_image_suffix, open_images
 from deeppre.data.pool import map_ahead
 from deeppre.data.selection import Selection
 from deeppre.data.spool import Spool
@@ -23,62 +25,58 @@ class MixedSizesError(UsageError):
     """The images cannot be the samples of one set."""
 
 
-class _Richer(Exception):
-    """A picture has colour or depth for which the earlier ones left no room."""
+class _NewKind(Exception):
+    """An image has colour or depth unlike the earlier ones."""
 
 
-def read_pictures(paths: list[str], name: str, selection: Selection) -> Dataset:
+def read_images(paths: list[str], name: str, selection: Selection) -> Dataset:
     """Those of `paths` that are images, of which there are some. If they lie in several folders, those are labels."""
-    selection.refuse(
-        Path(name), "a set of images, labelled by their folders or a file", "key", "label", "drop", "keep", "header"
-    )
-    examples = list(islice(chain.from_iterable(map(file_pictures, paths)), 2))
+    kind = "a set of images, labelled by their folders or a file"
+    selection.refuse(Path(name), kind, "key", "label", "drop", "keep", "header")
+    examples = list(islice(chain.from_iterable(map(file_images, paths)), 2))
     if len(examples) == 1 and selection.width is None:
         raise UsageError(f"{name} is a single image. Cut patches from it with `deeppre patches`.")
-    while True:  # Starting again, at most three times, costs less than opening every file of every set twice.
+    while True:  # Starting again for each new kind costs less than opening every file of every set twice.
         try:
-            return _read_like(examples, paths, name)
-        except _Richer as richer:
-            examples += richer.args
+            return _read_like(examples, paths, name, selection)
+        except _NewKind as found:
+            examples += found.args
 
 
-def _read_like(examples: list[Picture], paths: list[str], name: str) -> Dataset:
-    first, color, dtype = examples[0], any(picture.color for picture in examples), common_dtype(examples)
-    shape = (*first.shape, *[3] * color)
-    shallow: list[str] = []
+def _read_like(examples: list[LazyImage], paths: list[str], name: str, selection: Selection) -> Dataset:
+    first, color, white = examples[0], any(image.color for image in examples), common_white(examples)
+    if selection.earlier:  # Then no image has a say in how another is read.
+        white = selection.earlier.pixel_max
+        color = selection.width != math.prod(first.shape) if selection.width else color
+    dtypes = {image.dtype for image in examples}
 
-    def pixels(picture: Picture) -> np.ndarray:
-        if picture.shape != first.shape:
-            raise _other_size(first, picture)
-        if picture.color > color or (picture.dtype != dtype and common_dtype([*examples, picture]) != dtype):
-            raise _Richer(picture)
-        if picture.loses_bits:
-            shallow.append(picture.name)
-        return picture.pixels(3 if color else 1, dtype)
+    def decode(image: LazyImage) -> tuple[str, np.ndarray]:
+        if image.shape != first.shape:
+            raise MixedSizesError(
+                f"{first.name} has the height and width {first.shape}, but {image.name} has {image.shape}. Bring the "
+                "images to one size, or cut patches from them with `deeppre patches`."
+            )
+        if image.dtype not in dtypes or (image.color and not any(example.color for example in examples)):
+            raise _NewKind(image)
+        return image.name, image.pixels(3 if color else 1, white)
 
-    def begin(path: str) -> Iterator[np.ndarray]:
+    def begin(path: str) -> Iterator[tuple[str, np.ndarray]]:
         """Most files end before a second page. A long TIFF's others are decoded as they are asked for."""
-        pages = map(pixels, open_pictures(path))
+        pages = map(decode, open_images(path))
         return chain(list(islice(pages, 2)), pages)
 
-    folders = []
-    spool = Spool(name, shape, dtype, expected=sum(map(has_image_suffix, paths)))
-    files = map_ahead(begin, paths, os.path.getsize(str(first.path)) // FILE_BYTES_PER_THREAD)
-    with closing(spool), closing(files):
+    names, folders = [], []
+    shape = (*first.shape, 3) if color else first.shape
+    spool = Spool(name, shape, common_dtype(examples, white), expected=sum(map(has_image_suffix, paths)))
+    threads = os.path.getsize(str(first.path)) // FILE_BYTES_PER_THREAD
+    with closing(spool), closing(map_ahead(begin, paths, threads)) as files:
         for path, pages in zip(paths, files, strict=True):
-            for page in pages:
-                spool.extend(1)[0] = page if color else page[..., 0]
-                folders.append(path.rpartition(os.sep)[0])
+            for page_name, pixels in pages:
+                spool.extend(1)[0] = pixels.reshape(shape)
+                names.append(page_name)
+                folders.append(os.path.basename(os.path.dirname(path)))
         dataset = spool.dataset()
-    labels = {folder: Path(folder).name for folder in set(folders)}
-    dataset.labels = np.array([labels[folder] for folder in folders]) if len(set(labels.values())) > 1 else None
-    if shallow:
-        dataset.notes.append(lost_bits_note(sorted(shallow)))
+    dataset.metadata = Metadata(pixel_max=white)
+    dataset.labels = np.array(folders) if len(set(folders)) > 1 else None
+    dataset.identifiers = lambda: iter([pyarrow.record_batch({"image": names})])
     return dataset
-
-
-def _other_size(first: Picture, other: Picture) -> MixedSizesError:
-    return MixedSizesError(
-        f"{first.name} is {first.shape[0]} high and {first.shape[1]} wide, but {other.name} is {other.shape[0]} "
-        f"by {other.shape[1]}. Bring the images to one size, or cut patches from them with `deeppre patches`."
-    )

@@ -4,22 +4,18 @@ import gzip
 import math
 import struct
 from contextlib import ExitStack
-from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 
-from deeppre.data.formats.binary import MOST_DEFLATED, binary_entry, require_bytes, spooled, unzipped
-from deeppre.data.formats.choice import ArrayFormat, Entry
-from deeppre.data.formats.refusals import DamageReport
+from deeppre.data.formats.binary import MOST_DEFLATED, binary_entry, inflated, require_bytes, unzipped
+from deeppre.data.formats.choice import Entry
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def recognises(path: Path, file: BufferedReader) -> bool:
-    with DamageReport(path, "gzip"):
-        magic = unzipped(file).read(4)
-    return len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in DTYPES and magic[3] > 0
+def recognises(path: Path, head: bytes) -> bool:
+    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in DTYPES and head[3] > 0
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
@@ -29,8 +25,5 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
     n_bytes, offset, size = math.prod(shape) * dtype.itemsize, file.tell(), path.stat().st_size
     zipped = isinstance(file, gzip.GzipFile)
     require_bytes(n_bytes, size * MOST_DEFLATED if zipped else size - offset)
-    location = spooled(file, n_bytes, str(path), files) if zipped else (file, offset)
+    location = inflated(file, n_bytes, str(path), files) if zipped else (file, offset)
     return [binary_entry("", str(path), shape, dtype, False, lambda: location)]
-
-
-FORMAT = ArrayFormat("IDX", recognises, entries)

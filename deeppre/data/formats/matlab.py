@@ -1,59 +1,58 @@
 """MATLAB files up to v7, which SciPy reads an array at a time. v7.3 is HDF5."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
-from deeppre.data.formats.binary import MOST_DEFLATED, converted, piece_rows, require_bytes
-from deeppre.data.formats.choice import ArrayFormat, Entry, loaded_dataset
-from deeppre.data.formats.refusals import require_memory
+from deeppre.data.formats.binary import HEAD_BYTES, MOST_DEFLATED, PIECE_BYTES, require_bytes
+from deeppre.data.formats.choice import Entry, loaded_dataset
+from deeppre.data.memory import require_memory
+from deeppre.data.spool import collected
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {name: name for name in INTEGERS}
 
 
-def recognises(path: Path, file: BufferedReader) -> bool:
-    head = file.read(128)
-    return head.startswith(b"MATLAB 5.0") or head[124:] in (b"\x00\x01IM", b"\x01\x00MI")
+def recognises(path: Path, head: bytes) -> bool:
+    return head.startswith(b"MATLAB 5.0") or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI")
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
-    from scipy.io import whosmat
-
-    with path.open("rb") as file:
-        _require_whole(file, path.stat().st_size)
-        listed = whosmat(file)
     found: list[Entry] = []
-    for key, shape, kind in listed:
+    for key, shape, kind in _variables(path):
         if kind == "struct" and shape == (1, 1):
             found += _fields(path, key, _load(path, key), _load(path, key, as_declared=True))
-        else:
+        elif key != "__function_workspace__":  # the contents of objects
             opener, loader = partial(_open, path, key, shape, kind), partial(_labels, path, key, kind)
             found.append(Entry(key, shape, kind, kind in DTYPES or kind == "sparse", opener, loader, matlab=True))
     return found
 
 
-def _require_whole(file: BufferedReader, size: int) -> None:
-    """SciPy would list the arrays before a cut as if they were all. Each begins with its type and its length."""
-    little = file.read(128).endswith(b"IM")
-    while tag := file.read(8):
-        length = int.from_bytes(tag[4:], "little" if little else "big")
-        require_bytes(length, size - file.tell())
-        file.seek(length, 1)
+def _variables(path: Path) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    """One by one, since `whosmat` overlooks a cut and fails at an object. Each begins with its type and length."""
+    with path.open("rb") as file:
+        header = file.read(128)
+        while tag := file.read(8):
+            start, length = file.tell(), int.from_bytes(tag[4:], "little" if header.endswith(b"IM") else "big")
+            require_bytes(length, path.stat().st_size - start)
+            try:
+                yield from scipy.io.whosmat(io.BytesIO(header + tag + file.read(min(length, HEAD_BYTES))))
+            except TypeError:
+                yield "a MATLAB object", (), "that only MATLAB can read"
+            file.seek(start + length)
 
 
 def _load(path: Path, key: str, as_declared: bool = False) -> Any:
     """MATLAB stores whole numbers in the smallest type that holds them, whatever their declared class."""
-    from scipy.io import loadmat
-
-    return loadmat(path, appendmat=False, variable_names=[key], mat_dtype=as_declared)[key]
+    return scipy.io.loadmat(path, appendmat=False, variable_names=[key], mat_dtype=as_declared)[key]
 
 
 def _open(path: Path, key: str, shape: tuple[int, ...], kind: str, samples_last: bool) -> Dataset:
@@ -66,8 +65,8 @@ def _open(path: Path, key: str, shape: tuple[int, ...], kind: str, samples_last:
     if not isinstance(values, np.ndarray):
         return dataset
     samples, dtype = np.moveaxis(values, -1, 0) if samples_last else values, np.dtype(DTYPES[kind])
-    step = piece_rows(samples.shape, dtype)
-    return converted(samples.shape, dtype, name, (samples[at : at + step] for at in range(0, len(samples), step)))
+    step = max(1, PIECE_BYTES // samples[0].nbytes)
+    return collected((samples[at : at + step] for at in range(0, len(samples), step)), samples.shape, dtype, name)
 
 
 def _labels(path: Path, key: str, kind: str) -> np.ndarray:
@@ -79,13 +78,10 @@ def _labels(path: Path, key: str, kind: str) -> np.ndarray:
 
 def _fields(path: Path, key: str, stored: Any, declared: Any) -> Iterator[Entry]:
     """A structure's arrays, named as in v7.3."""
-    if stored.dtype.names and stored.size == 1:
+    if type(stored) is np.ndarray and stored.dtype.names and stored.size == 1:  # Objects are of subclasses.
         for field in stored.dtype.names:
             yield from _fields(path, f"{key}/{field}", stored[field].item(), declared[field].item())
     else:
         values = declared if stored.dtype.kind in "iu" else stored
         opener, numeric = partial(loaded_dataset, values, f"{path}:{key}"), values.dtype.kind in NUMERIC_KINDS
         yield Entry(key, values.shape, values.dtype, numeric, opener, lambda: values, matlab=True)
-
-
-FORMAT = ArrayFormat("MATLAB", recognises, entries)

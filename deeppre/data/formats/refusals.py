@@ -1,48 +1,63 @@
-"""Files that any format refuses: damaged ones, models, and those that claim more than memory holds."""
+"""Files that are refused by name: models, damaged ones, and those in a format that cannot be read."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from deeppre.data.dataset import Dataset
-from deeppre.data.memory import available_memory, fits_in_memory
 from deeppre.errors import UsageError
 
-# A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
-BYTES_PER_FEATURE, WIDE = 256, 2**20
+AS_TABLE, AS_ARRAY = "and save it with to_parquet or to_csv", "and save the array with numpy.save"
+# By what their content begins with, after any gzip: a name, and the way to convert them.
+FOREIGN_FORMATS = {
+    rb"PK\x03\x04.*(\[Content_Types\]\.xml|xl/|spreadsheet)": ("an Excel or OpenDocument file", "Save it as CSV"),
+    rb"\xd0\xcf\x11\xe0": ("an Excel 97 file", "Save it as CSV"),
+    rb"PK\x03\x04.*data\.pkl|\x80\x02\x8a\x0al\xfc": (
+        "a PyTorch file",
+        "Save its tensor with safetensors.torch.save_file",
+    ),
+    rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": (
+        "a zip, 7z, rar or tar archive",
+        "Unpack it, and give its files",
+    ),
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18": ("compressed by bzip2, xz, zstd or lz4", "Unpack it"),
+    rb"\x80[\x02-\x05]|\([dl]p\d+\n|c(numpy|copy_reg)[\w.]*\n": ("a pickle", f"If you trust it, load it {AS_ARRAY}"),
+    rb"ARROW1\0|FEA1|\xff{4}..\0\0": ("a Feather or Arrow file", f"Load it with pandas.read_feather {AS_TABLE}"),
+    rb"SQLite format 3|.{8}DUCK@": ("an SQLite or DuckDB database", "Export the table as CSV or Parquet"),
+    rb'\s*(\{\s*"|\[\s*[\[{])': ("JSON", f"Load it with pandas.read_json {AS_TABLE}"),
+    rb"(?i:\s*<(\?xml|!doctype|html))": ("XML or HTML", "If it is the right file, save its table as CSV"),
+    rb"\$FL[23]@|<stata_dta>|ORC\n|Obj\x01": ("an SPSS, Stata, ORC or Avro file", f"Load it with pandas {AS_TABLE}"),
+    rb"X\n\0\0\0|RD[AX][23]\n": ("an R data file", "Save it from R with write.csv or Matrix::writeMM"),
+    rb"CDF[\x01\x02\x05]": ("a netCDF-3 file", "Convert it with `nccopy -k nc4`"),
+    rb"SIMPLE  = ": ("a FITS file", f"Load it with astropy.io.fits {AS_ARRAY}"),
+    rb".{128}DICM|.{344}n\+1\0": ("a DICOM or NIfTI image", f"Load it with pydicom or nibabel {AS_ARRAY}"),
+    rb"# Created by Octave": ("an Octave text file", "Save it with `save -v7`"),
+    rb"RIFF....WAVE|fLaC\0": ("a sound file", f"Cut it into frames {AS_ARRAY}"),
+    rb">[^\n]*\n[-.A-Za-z*]{8,}\r?\n": ("a FASTA file", f"Encode its letters as numbers {AS_ARRAY}"),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
+}
+
+
+def refuse_foreign(path: Path, head: bytes) -> None:
+    for magic, (name, remedy) in FOREIGN_FORMATS.items():
+        if re.match(magic, head, re.DOTALL):
+            raise UsageError(f"{path} is {name}, which cannot be read. {remedy}.")
 
 
 def is_a_model(path: Path, is_ours: bool = True) -> UsageError:
-    return UsageError(
-        f"{path} is a {'deeppre ' * is_ours}model, not data. Give a file of samples; MODEL comes before DATA."
-    )
+    kind = "deeppre model" if is_ours else "model"
+    return UsageError(f"{path} is a {kind}, not data. Give a file of samples; MODEL comes before DATA.")
 
 
-def require_memory(n_bytes: int, name: str) -> None:
-    if not fits_in_memory(n_bytes):
-        raise UsageError(
-            f"{name} claims {n_bytes / 1e6:,.0f} MB of memory, but {available_memory() / 1e6:,.0f} MB are free. "
-            "If it is not damaged, save it in parts or with fewer features."
-        )
-
-
-def require_possible_width(dataset: Dataset) -> None:
-    if dataset.shape[1] > WIDE:
-        require_memory(BYTES_PER_FEATURE * dataset.shape[1], f"{dataset.name}, with {dataset.shape[1]:,} features,")
-
-
-@dataclass
-class DamageReport:
+@contextmanager
+def reporting_damage(path: Path | str, title: str) -> Iterator[None]:
     """Names the file in whatever error a library's parser raises within the block."""
-
-    path: Path
-    title: str
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and not isinstance(error, UsageError):
-            raise UsageError(
-                f"{self.path} cannot be read as {self.title} ({error}). If it is truncated or damaged, copy or write "
-                "it again; if a program is writing it, wait until that ends."
-            ) from error
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{path} cannot be read as {title} ({error}). If it is truncated or damaged, copy or write it again; if a "
+            "program is writing it, wait until that ends."
+        ) from error

@@ -4,7 +4,7 @@ import numpy as np
 
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
-from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
 
 EXAMINED_VALUES = 2**20
@@ -19,6 +19,8 @@ def are_prepared(dataset: Dataset, preparation: PatchPreparation) -> bool:
     is_whole = dataset.dtype.kind != "f" or np.array_equal(rows, rows.round())
     if is_whole and preparation.dtype == "float32":
         return False
+    if preparation.remove_mean and not np.ptp(rows, axis=1).any():
+        return False  # All flat patches are prepared to the same, so it makes no difference.
     too_small_for_pixels = preparation.whole_pixels and not is_whole and np.abs(rows).max() < 2
     if not _could_have_made(preparation, rows):
         if too_small_for_pixels:
@@ -47,6 +49,10 @@ def _could_have_made(preparation: PatchPreparation, rows: np.ndarray) -> bool:
     (low, high), lows, highs = preparation.limits, rows.min(1), rows.max(1)
     if lows.min() < low - TOLERANCE or highs.max() > high + TOLERANCE:
         return False
-    clipped = (lows <= low + TOLERANCE) | (highs >= high - TOLERANCE)
-    centred = np.abs(means - (low + high) / 2) <= TOLERANCE + (preparation.dtype == "uint8") / 2
-    return not _fixes_means(preparation) or bool((clipped | centred).all())
+    if not _fixes_means(preparation):
+        return True
+    # Only clipping moves a prepared patch's mean from the middle, and away from the end that is clipped.
+    excess, rounding = means - (low + high) / 2, 0.5 if preparation.dtype == "uint8" else 0
+    is_too_dark = (excess < -rounding - TOLERANCE) & (highs < high - TOLERANCE)
+    is_too_bright = (excess > rounding + TOLERANCE) & (lows > low + TOLERANCE)
+    return not (is_too_dark | is_too_bright).any()

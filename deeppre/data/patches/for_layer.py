@@ -5,16 +5,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from deeppre.blas import one_blas_thread
 from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
-from deeppre.data.formats.binary import converted
 from deeppre.data.formats.folder import MixedSizesError
 from deeppre.data.loader import blocks
 from deeppre.data.patches.cutting import raw_patches, raw_tiles
-from deeppre.data.patches.preparation import PatchPreparation
-from deeppre.data.patches.sources import cut_patches, find_pictures, name_of, usable_pictures
+from deeppre.data.patches.sources import cut_patches, find_pictures, usable_images
+from deeppre.data.preparation import PatchPreparation
 from deeppre.data.sets import is_paths, pictures_at
+from deeppre.data.spool import collected
 from deeppre.errors import UsageError
 from deeppre.options import WHITENING_EPSILON
 
@@ -22,6 +21,7 @@ SIDE = 32
 COUNT, MOST_VALUES = 2**18, 2**28  # the second bounds the default number of large patches
 SAMPLE_COUNT = 2**14  # of the patches on which a model is measured
 LARGEST_SAMPLE = 2**14  # pixels; where no width is given, larger images are cut into patches
+CUT_NOTE = "The images are not samples themselves: {0}x{0} patches are cut from them."
 
 
 def unless_cut(data: Any, width: int | None, open_samples: Callable[[], Dataset]) -> Dataset | None:
@@ -51,8 +51,9 @@ def patch_side(width: int, channels: int) -> int:
     side = math.isqrt(width // channels)
     if side < 2 or channels * side**2 != width:
         near = " or ".join(str(channels * n**2) for n in (max(2, side), max(2, side) + 1))
+        square = "three times a square" if channels == 3 else "a square"
         raise UsageError(
-            f"These layers train on square patches, but {width} is not {'three times ' * (channels == 3)}a square. "
+            f"These layers train on square patches, but {width} is not {square}. "
             f"Start the layers with {near}, or with auto (None in Python)."
         )
     return side
@@ -88,23 +89,25 @@ def patches_for_layer(
             seed=seed,
             threads=threads,
         )
-    if whiten:
-        dataset = _stored(dataset)
-    dataset.notes.append(_cut_note(side))
-    return dataset
+    dataset.notes.append(CUT_NOTE.format(side))
+    if not whiten:
+        return dataset
+    # Whitening a patch takes longer than training on it, so it is done once and not in every epoch.
+    with dataset, closing(blocks(dataset)) as pieces:
+        shape = (len(dataset), *dataset.sample_shape)
+        return collected((rows for _, rows in pieces), shape, dataset.dtype, dataset.name).described_as(dataset)
 
 
-def patches_for_model(images: Any, shape: tuple[int, ...], threads: int, sample: bool = False) -> Dataset:
+def patches_for_model(paths: Any, shape: tuple[int, ...], white: int | None, threads: int, sample: bool) -> Dataset:
     """For a model of patches of this shape to prepare in its own way: the images' tiles, or a `sample` of patches."""
-    side, color, threads = shape[0], len(shape) == 3, min(threads, MAX_PYTHON_THREADS)
-    pictures = usable_pictures(pictures_at(images), side)
+    side, threads = shape[0], min(threads, MAX_PYTHON_THREADS)
+    images = usable_images(pictures_at(paths), side)
     if sample:
-        dataset = raw_patches(pictures, side, SAMPLE_COUNT, color, 0, threads)
-        dataset.notes.append(_cut_note(side))
+        dataset = raw_patches(images, shape, SAMPLE_COUNT, white, 0, threads)
+        dataset.notes.append(CUT_NOTE.format(side))
     else:
-        dataset = raw_tiles(pictures, side, color, threads)
+        dataset = raw_tiles(images, shape, white, threads)
         dataset.notes.append(f"Each image in turn is cut into a grid of {side}x{side} patches, line by line.")
-    dataset.name = f"patches of {name_of(pictures)}"
     dataset.preparation = PatchPreparation(shape, False, None)  # known to be raw, whatever their values
     return dataset
 
@@ -112,16 +115,3 @@ def patches_for_model(images: Any, shape: tuple[int, ...], threads: int, sample:
 def tile_grids(images: Any, side: int) -> list[dict[str, Any]]:
     """Which tiles are whose: each image's name, and its number of them down and across."""
     return [{"name": each.name, "grid": [length // side for length in each.shape]} for each in pictures_at(images)]
-
-
-def _cut_note(side: int) -> str:
-    return f"The images are not samples themselves: {side}x{side} patches are cut from them."
-
-
-def _stored(patches: Dataset) -> Dataset:
-    """Whitening a patch takes longer than training on it, so it is done once and not in every epoch."""
-    with patches, one_blas_thread(), closing(blocks(patches)) as pieces:
-        rows = (piece.reshape(-1, *patches.sample_shape) for _, piece in pieces)
-        copy = converted((len(patches), *patches.sample_shape), patches.dtype, patches.name, rows)
-    copy.preparation = patches.preparation
-    return copy

@@ -6,11 +6,11 @@ import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import ArrayDataset, Dataset
-from deeppre.data.images import array_picture, folder_pictures
+from deeppre.data.images import array_image, file_images
 from deeppre.data.memory import available_memory
 from deeppre.data.patches.cutting import raw_patches
-from deeppre.data.patches.fused import prepared
-from deeppre.data.patches.preparation import PatchPreparation
+from deeppre.data.patches.prepared import PreparedDataset
+from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
 
 PHOTOS = Path(__file__).parents[1] / "photos"
@@ -22,7 +22,7 @@ def photo_patches(side: int, count: int, seed: int) -> Dataset:
     Each loses its own mean, is clipped at three standard deviations of all the photographs' patches, and is squashed
     to [0.1, 0.9]. The values are stored as uint8, times 255, which automatic scaling undoes.
     """
-    photos = _load_photos()
+    photos = [file_images(path)[0].decode() for path in sorted(PHOTOS.glob("*.png"))]
     largest = max(min(photo.shape) for photo in photos)
     if not 2 <= side <= largest:
         raise UsageError(f"Patches of the bundled photographs are 2 to {largest} pixels wide, not {side}.")
@@ -35,15 +35,10 @@ def photo_patches(side: int, count: int, seed: int) -> Dataset:
     usable = [photo for photo in photos if min(photo.shape) >= side]
     variances = np.concatenate([_window_variances(photo, side).ravel() for photo in usable])
     preparation = PatchPreparation((side, side), True, float(np.sqrt(variances.mean())), "uint8", whole_pixels=True)
-    raw = raw_patches([array_picture(photo, "a photograph") for photo in usable], side, count, False, seed, 1)
-    rows = np.asarray(prepared(raw, preparation, available_cpus()))
-    dataset = ArrayDataset(rows.reshape(count, side, side), f"patches of {len(photos)} bundled photographs")
-    dataset.preparation = preparation
-    return dataset
-
-
-def _load_photos() -> list[np.ndarray]:
-    return [picture.decode() for picture in folder_pictures(PHOTOS)]
+    raw = raw_patches([array_image(photo, "a photograph") for photo in usable], (side, side), count, 255, seed, 1)
+    raw.name = f"patches of {len(photos)} bundled photographs"
+    prepared = PreparedDataset(raw, preparation, available_cpus())
+    return ArrayDataset(np.asarray(prepared).reshape(count, side, side), raw.name).described_as(prepared)
 
 
 def _window_variances(photo: np.ndarray, side: int) -> np.ndarray:

@@ -1,0 +1,98 @@
+"""Finds the preparation that suits raw patches, and applies it as they are read."""
+
+import functools
+import math
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from deeppre.blas import one_blas_thread
+from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.data.checks import require_finite
+from deeppre.data.dataset import Dataset, DatasetView
+from deeppre.data.pool import mapped
+from deeppre.data.preparation import PatchPreparation
+from deeppre.errors import UsageError
+
+BLOCK_VALUES = 2**17  # A block stays in the cache while it is prepared.
+WHITENED_ROWS = 1024  # in a block, since BLAS packs the whitening matrix anew for each
+BLOCKS_PER_TASK = 4
+DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18  # about how many patches each is measured on
+FIT_TASKS = 8
+ORIGIN_ROWS = 64  # Sums are of the distances from their mean, which keeps digits.
+
+
+class PreparedDataset(DatasetView):
+    """Raw patches, prepared as they are read. Closing it closes them."""
+
+    def __init__(self, raw: Dataset, preparation: PatchPreparation, threads: int = 1) -> None:
+        super().__init__(raw, (len(raw), *preparation.sample_shape), np.dtype(preparation.dtype))
+        self.preparation, self.on_close = preparation, raw.close
+        self._apply, self._whitens = preparation.apply, preparation.whitening is not None
+        self._threads = min(threads, MAX_PYTHON_THREADS)
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        def prepare(firsts: range) -> None:
+            for first in firsts:
+                rows = self.source.read(start + first, start + min(first + step, len(out)))
+                require_finite(self.source, start + first, rows)  # Clipping would hide an infinity.
+                out[first : first + step] = self._apply(rows)
+
+        step = WHITENED_ROWS if self._whitens else max(1, BLOCK_VALUES // self.shape[1])
+        firsts = range(0, len(out), step)
+        tasks = [firsts[at : at + BLOCKS_PER_TASK] for at in range(0, len(firsts), BLOCKS_PER_TASK)]
+        threads = min(self._threads, len(tasks))
+        with one_blas_thread() if self._whitens and threads > 1 else nullcontext():
+            list(mapped(prepare, tasks, threads))
+
+
+def fit_preparation(
+    raw: Dataset, remove_mean: bool, squash: bool, epsilon: float | None, dtype: str, threads: int
+) -> PatchPreparation:
+    """One pass over blocks spread through `raw`. `epsilon`, a share of the mean variance, asks for ZCA whitening."""
+    plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype, whole_pixels=raw.dtype.kind != "f")
+    if not squash and epsilon is None:
+        return plain
+    is_wide = not remove_mean and raw.row_dtype == np.float64
+    level = raw.read(0, 1).mean(keepdims=True)[0] if is_wide else np.zeros(1, np.float32)
+    levelled = replace(plain, dtype="float32", centre=level if is_wide else None)
+    # A threaded BLAS would make the last digits depend on the number of cores.
+    with one_blas_thread():
+        mean, spread = _moments(raw, levelled, epsilon is not None, threads)
+        variance = float(np.trace(spread) if spread.ndim == 2 else spread.sum()) / len(mean)
+        if not variance > 1e-12 * float(np.mean(mean**2)):
+            raise UsageError(f"The {raw.name} are all alike, so they have no scale. Give images with some contrast.")
+        if epsilon is None:
+            centre = None if remove_mean else np.full(len(mean), mean.mean(), np.float32) + level
+            return replace(plain, deviation=math.sqrt(variance + mean.var()), centre=centre)
+        values, vectors = np.linalg.eigh(spread)
+        values = values.clip(0)  # Removing the means leaves one at zero, which rounding may push below.
+        gains = (values + epsilon * variance) ** -0.5
+        whitening = ((vectors * gains) @ vectors.T).astype(np.float32)
+    deviation = math.sqrt(np.mean(values * gains**2)) if squash else None
+    return replace(plain, deviation=deviation, centre=mean.astype(np.float32) + level, whitening=whitening)
+
+
+def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """The features' means, and their covariance or only their variances. Sums run in an order that the shape fixes."""
+    width = raw.shape[1]
+    wanted = COVARIANCE_ROWS if covariance else DEVIATION_ROWS
+    block_rows = WHITENED_ROWS if covariance else max(1, BLOCK_VALUES // width)
+    starts = range(0, len(raw), max(block_rows, block_rows * len(raw) // wanted))
+    origin = plain.apply(raw.read(0, ORIGIN_ROWS)).mean(0, dtype=np.float64).astype(np.float32)
+
+    def sums(task: int) -> tuple[int, np.ndarray, np.ndarray]:
+        count, total, squares = 0, np.zeros(width), np.zeros((width, width) if covariance else width)
+        for start in starts[task::FIT_TASKS]:
+            rows = plain.apply(raw.read(start, start + block_rows))
+            rows -= origin
+            count += len(rows)
+            total += rows.sum(0)
+            squares += rows.T @ rows if covariance else np.einsum("ij,ij->j", rows, rows)
+        return count, total, squares
+
+    parts = mapped(sums, range(min(FIT_TASKS, len(starts))), threads)
+    count, total, squares = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
+    mean = total / count
+    return origin + mean, squares / count - (np.outer(mean, mean) if covariance else mean**2)
