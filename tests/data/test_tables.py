@@ -258,6 +258,10 @@ def test_truth_values_are_numbers(read):
 
 def test_a_row_of_a_word_and_gaps_is_no_title_among_rows_like_it(read):
     assert len(read("Ely,,\nYork,1.5,2\nEly,2.5,7\n")) == 3
+    doubtful = "Towns,,\nYork,1.5,2\nEly,2.5,7\n"
+    with pytest.raises(UsageError, match=r"Line 1 .* title or a row.*--no-header"):
+        read(doubtful)
+    assert len(read(doubtful, header=False)) == 3
 
 
 def test_no_break_spaces_separate_like_others(read):

@@ -83,7 +83,7 @@ class TextSource(TableSource):
                 raise UsageError(f"{name} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
             quote = '"' if re.search(r'(^|,)\s*"', text, re.MULTILINE) else "'"
             self._dialect = replace(self._dialect, quote=quote, escape="\\")
-        return list(islice(self._rows(self._tidied(head), set()), HEAD_ROWS))
+        return list(islice(self._rows(self._tidied(head)), HEAD_ROWS))
 
     def find_number_format(self, positions: list[int], selection: Selection) -> NumberFormat | None:
         stored = selection.encoding.number_format if selection.encoding else None
@@ -116,17 +116,15 @@ class TextSource(TableSource):
 
     def place(self, row: int) -> str:
         parts = map(self._tidied, pieces(self._path, self._first_line, self._dialect.quote))
-        rows = (each for piece in parts for each in self._rows(piece, set()))
+        rows = (each for piece in parts for each in self._rows(piece))
         return f"line {next(islice(rows, row, None)).line}"
 
     def batches(self, positions: list[int], numeric: Collection[int] = ()) -> Iterator[pa.RecordBatch]:
         names = [str(position) for position in range(self.width)]
-        first_row = self._head[0].fields
-        # Arrow converts no truth values to numbers: such columns stay text, for `NumberFormat.parse`.
         number_format = self.number_format or NumberFormat()
         types = dict.fromkeys(names, pa.string())
-        for position in numeric:
-            if first_row[position].lower() not in TRUTHS:
+        for position in numeric:  # Arrow reads no truth values as numbers, so they stay text for `NumberFormat.parse`.
+            if self._head[0].fields[position].lower() not in TRUTHS:
                 types[names[position]] = pa.float64()
         conversion = csv.ConvertOptions(
             column_types=types,
@@ -140,7 +138,7 @@ class TextSource(TableSource):
             with suppress(pa.ArrowInvalid):
                 if (batch := self._parse_regular(piece.text, names, conversion)) is not None:
                     return batch
-            rows = list(self._rows(piece, self._skipped))
+            rows = list(self._rows(piece))
             self._require_full(rows)
             columns = [pa.array([row.fields[position] for row in rows], pa.string()) for position in positions]
             return pa.record_batch(columns, conversion.include_columns)
@@ -174,12 +172,12 @@ class TextSource(TableSource):
             text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
         return Piece(piece.first_line, text)
 
-    def _rows(self, piece: Piece, skipped: set[int]) -> Iterator[TextRow]:
+    def _rows(self, piece: Piece) -> Iterator[TextRow]:
         for row in split_rows(str(self._path), piece, self._dialect):
             if "".join(row.fields).strip("-"):
                 yield row
             else:
-                skipped.add(row.line)
+                self._skipped.add(row.line)
 
     def _require_full(self, rows: list[TextRow]) -> None:
         for row in rows:

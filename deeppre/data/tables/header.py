@@ -36,7 +36,14 @@ def split_head(
         names = ["", *titles.pop().fields]
     elif selection.header or (selection.header is None and _is_header(name, rows, selection.encoding, notes)):
         names, rows = rows[0].fields, rows[1:]
-    elif is_word(rows[0].fields[0]):  # Then a word with gaps after it is a row like the others.
+    elif titles and not is_misfit(titles[-1]) and is_word(rows[0].fields[0]):
+        # Above other words and with no header between, a word with gaps after it may be a row like the others.
+        line, (word, *_) = titles[-1]
+        if selection.header is None and not any(row.fields[0] == word or may_be_title(row) for row in rows):
+            raise UsageError(
+                f"Line {line} of {name} may be a title or a row with gaps. Remove a title; for a row, give "
+                "--no-header (header=False in Python)."
+            )
         titles = list(takewhile(is_misfit, head))
         rows = head[len(titles) :]
     for title in titles:
