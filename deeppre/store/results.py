@@ -80,12 +80,28 @@ def _tables(dataset: Dataset, names: Sequence[str], blocks: Iterator[np.ndarray]
         while batches and len(waiting) < len(block):
             if (batch := next(batches, None)) is None:
                 raise changed
-            waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch])])
+            waiting = pa.concat_tables([waiting, _like(waiting.schema, batch, dataset.name)])
         columns = block.reshape(len(block), len(names)).T.copy()  # The caller may fill the block again.
         yield pa.table([*waiting.slice(0, len(block)).columns, *map(pa.array, columns)], header)
         waiting = waiting.slice(len(block))
     if batches and (len(waiting) or any(map(len, batches))):
         raise changed
+
+
+def _like(schema: pa.Schema, batch: pa.RecordBatch, name: str) -> pa.Table:
+    """The later files of a set may have the first one's identifiers in another order or type, or lack some."""
+    table = pa.Table.from_batches([batch])
+    if table.schema == schema:
+        return table
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    try:
+        return pa.table([columns.get(column, pa.nulls(len(table))) for column in schema.names], schema.names).cast(
+            schema
+        )
+    except pa.ArrowException as error:
+        raise UsageError(
+            f"The files of {name} have identifiers of different types ({error}). Give them one at a time."
+        ) from error
 
 
 def _unique(identifiers: Sequence[str], results: Sequence[str]) -> list[str]:

@@ -82,6 +82,18 @@ def test_an_input_that_has_changed_is_refused(tmp_path, n_rows):
         write_results(tmp_path / "out.csv", dataset, ["score"], [np.zeros(2)])
 
 
+def test_a_set_has_the_identifiers_of_its_first_file(tmp_path):
+    (tmp_path / "a.csv").write_text("id,user_id,size\nx,u,1.5\n")
+    pd.DataFrame({"size": [2.5], "id": [7]}).to_parquet(tmp_path / "b.parquet")
+    write_results(tmp_path / "out.csv", open_data([tmp_path / "a.csv", tmp_path / "b.parquet"]), ["n"], [np.arange(2)])
+    assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))[1:] == [["x", "u", "0"], ["7", "", "1"]]
+    (tmp_path / "a.csv").write_text("id,size\nx,1.5\n")
+    with pytest.raises(UsageError, match="different types"):
+        write_results(
+            tmp_path / "out.csv", open_data([tmp_path / "b.parquet", tmp_path / "a.csv"]), ["n"], [np.ones(2)]
+        )
+
+
 def test_an_unknown_ending_is_refused(tmp_path, dataset):
     with pytest.raises(UsageError, match=r"\.npy, \.csv, \.parquet"):
         write_results(tmp_path / "out.xlsx", dataset, ["score"], [CODES[:, 0]])
