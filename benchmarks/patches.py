@@ -62,7 +62,7 @@ CONTENDERS = {
 
 def build(name):
     image, cut = photograph(), CONTENDERS[name]
-    cut(image, 32, 20_000)  # Imports are not timed.
+    cut(image, 32, 100)  # Imports are not timed.
 
     def turn(size, count, untouched):
         if untouched:

@@ -5,6 +5,8 @@ The rest are tested where their subject is:
 | fault | test |
 |---|---|
 | bytes that are not scaled, NaN, sparse input, MATLAB's axes, a sorted file | data/test_training_on_files.py |
+| a row that is read differently among other rows or files | data/test_schema.py |
+| a file that is taken for another format; too many open files | data/test_exchange_formats.py |
 | an interrupt or a read error in the loader's thread | data/test_loader.py |
 | whitening with an eigenvalue of zero | data/test_patches.py |
 | saturated units; sparsity judged on a part of the batch | engines/test_engines.py, models/test_maths.py |

@@ -51,7 +51,8 @@ def _require_alike(first: Dataset, other: Dataset) -> None:
             f"The samples of {first.name} have shape {shapes[0]}, but those of {other.name} have {shapes[1]}. "
             "Give files with the same features."
         )
-    if first.preparation != other.preparation:
+    whites = {first.metadata.pixel_max, other.metadata.pixel_max} - {None}
+    if first.preparation != other.preparation or len(whites) > 1:
         raise UsageError(
             f"{first.name} and {other.name} were not prepared alike. Cut one file of patches from all the images."
         )

@@ -107,8 +107,11 @@ class RowOrder:
     def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
         """Each epoch's sequence as row numbers, for data that is all in memory."""
         for epoch in epochs:
-            windows = self._windows(self._generator(seed, epoch))
-            yield np.concatenate([window.numbers.take(window.order) for window in windows])
+            random = self._generator(seed, epoch)
+            if self._n_windows == 1:  # Its rows are all the rows.
+                yield self._arrange(self._full * self._size + self._rest, random)
+            else:
+                yield np.concatenate([window.numbers.take(window.order) for window in self._windows(random)])
 
     def _generator(self, seed: int, epoch: int) -> Random:
         """The seed's own stream, before any jump, is left to the first weights."""
@@ -117,24 +120,23 @@ class RowOrder:
     def _windows(self, random: Random) -> Iterator[Window]:
         starts = self._deal(random)
         for n, count in enumerate(np.diff(self._window_starts).tolist()):
-            self._arrange(order := np.zeros(count, np.int64), random)
+            order = self._arrange(count, random)
             if self._lengths[:, n].any():
                 yield Window(starts[:, n], self._lengths[:, n], order)
             else:  # a short batch with nothing in this part, so any row will do
                 yield Window(np.zeros(1, np.int64), np.ones(1, np.int64), order)
 
-    def _arrange(self, order: np.ndarray, random: Random) -> None:
-        """Fill a window's `order`. All parts draw alike."""
+    def _arrange(self, count: int, random: Random) -> np.ndarray:
+        """The order of a window of `count` rows. All parts draw alike."""
         if self._plain and random:
-            order[...] = random.permutation(len(order))
-            return
-        batches, rest = divmod(len(order), self._size)
+            return random.permutation(count)
+        order, (batches, rest) = np.zeros(count, np.int64), divmod(count, self._size)
         whole = order[: batches * self._size].reshape(batches, self._size)[:, self._places[0]]
         short = order[batches * self._size :][self._places[1]]
         if random is None:
             whole[...] = np.arange(whole.size).reshape(whole.shape)
             short[...] = np.arange(whole.size, whole.size + len(short))
-            return
+            return order
         runs = np.arange(whole.shape[1]) * batches  # where each place's begins
         if rest:  # a lane's rows for the short batch lie after its runs
             wide, narrow = self._widths
@@ -149,6 +151,7 @@ class RowOrder:
             whole[...] = runs
         if rest:
             self._exchange(random, whole, short)
+        return order
 
     def _exchange(self, random: np.random.Generator, whole: np.ndarray, short: np.ndarray) -> None:
         """Swap the short batch's rows with others of their lanes, or it would have the same ones in every epoch."""

@@ -20,6 +20,7 @@ from deeppre.data.joined import JoinedDataset
 from deeppre.data.listing import folder_files
 from deeppre.data.raw import RawDataset, ReopenedDataset
 from deeppre.data.selection import Selection
+from deeppre.data.spool import MAX_RESIDENT_BYTES
 from deeppre.data.temporary import temporary_file
 from deeppre.data.unpacking import append_copy
 from deeppre.errors import UsageError
@@ -93,9 +94,12 @@ def _open_parts(paths: list[Path], selection: Selection, files: ExitStack) -> li
     copies = cache(lambda: files.enter_context(temporary_file(0, f"a copy of {paths[0]}")))
 
     def open_part(path: Path, selection: Selection) -> Dataset:
+        part = open_file(path, selection)
         if len(paths) <= MAX_OPEN_FILES:
-            return files.enter_context(open_file(path, selection))
-        with open_file(path, selection) as part:
+            crowds_memory = parts and part.in_place() and _resident_bytes([*parts, part]) > MAX_RESIDENT_BYTES
+            if not crowds_memory:
+                return files.enter_context(part)
+        with part:
             return _detached(part, copies)
 
     def reopen(differs: Callable[[Dataset], bool], selection: Selection) -> None:
@@ -121,6 +125,10 @@ def _open_parts(paths: list[Path], selection: Selection, files: ExitStack) -> li
     selection = replace(selection, width=widest)
     reopen(lambda part: part.metadata.index_base is not None and part.shape[1] < widest, selection)
     return parts
+
+
+def _resident_bytes(parts: list[Dataset]) -> int:
+    return sum(resident[0].nbytes for part in parts if (resident := part.in_place()))
 
 
 def _detached(part: Dataset, copies: Callable[[], IO[bytes]]) -> Dataset:

@@ -11,8 +11,8 @@ from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset, DatasetView
 from deeppre.errors import UsageError
 
-LONG_RUN_BYTES = 2**15  # Runs of rows that are this long on average are read faster one by one than together.
-MOST_SPAN = 16  # So are rows that are spread over more than this many times their number.
+LONG_RUN_BYTES = 2**15  # Runs of rows that begin this far apart on average are read faster one by one than together.
+MAX_SPAN_BYTES = 2**24  # that are read together, gaps included
 
 
 class SomeRows(DatasetView):
@@ -41,9 +41,12 @@ class SomeRows(DatasetView):
         numbers = self.in_source(np.arange(start, start + len(out)))
         first, span = int(numbers[0]), int(numbers[-1] - numbers[0]) + 1
         gaps = (np.flatnonzero(np.diff(numbers) != 1) + 1).tolist()
-        if out.nbytes >= len(gaps) * LONG_RUN_BYTES or span > MOST_SPAN * len(out):
+        if span * out[0].nbytes >= len(gaps) * LONG_RUN_BYTES:
             for low, high in itertools.pairwise([0, *gaps, len(out)]):
                 self.source.read_into(out[low:high], int(numbers[low]))
+        elif span * out[0].nbytes > MAX_SPAN_BYTES:
+            self.read_into(out[: len(out) // 2], start)
+            self.read_into(out[len(out) // 2 :], start + len(out) // 2)
         else:
             rows = np.empty((span, self.shape[1]), out.dtype)
             self.source.read_into(rows, first)

@@ -104,6 +104,13 @@ def test_matrix_market(tmp_path, pack, layout):
         open_data(path)
 
 
+@pytest.mark.parametrize("value", ["1,5", "1.5D+02"])
+def test_a_matrix_market_value_is_not_cut_short(tmp_path, value):
+    (tmp_path / "x.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n% 2d, 3d\n2 2 1\n1 1 {value}\n")
+    with pytest.raises(UsageError, match="decimal point"):
+        open_data(tmp_path / "x.mtx")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64, bool, ml_dtypes.bfloat16])
 def test_safetensors(tmp_path, dtype):
     rows, path = COUNTS.astype(dtype), tmp_path / "x.safetensors"
@@ -217,6 +224,8 @@ FOREIGN = {
     "Feather.*to_parquet": lambda path: pd.DataFrame(COUNTS).rename(columns=str).to_feather(path),
     "JSON": lambda path: pd.DataFrame(COUNTS).to_json(path, orient="records", lines=True),
     "is JSON": lambda path: pd.DataFrame(COUNTS).to_json(path, orient="values"),
+    "UTF-16": lambda path: path.write_text("1 1:0.5 2:3\n-1 1:2 2:4\n", "utf-16"),
+    "gzipped safetensors.*gunzip": lambda path: path.write_bytes(gzip.compress(safetensors.numpy.save({"x": COUNTS}))),
     "Zarr": write_zarr,
     "filter 500.*hdf5plugin": write_with_unknown_filter,
 }
@@ -270,6 +279,15 @@ def test_a_shard_that_is_replaced_meanwhile_is_noticed(tmp_path):
         np.save(tmp_path / "7.npy", COUNTS + 1)
         with pytest.raises(UsageError, match=r"7\.npy changed"):
             np.asarray(dataset)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"), [("8\n10\n", [8, 10]), ("8\n008\n", ["8", "008"]), ("1.1\n1.10", ["1.1", "1.10"])]
+)
+def test_labels_in_a_text_file_stay_apart(tmp_path, text, labels):
+    np.save(tmp_path / "x.npy", COUNTS[:2])
+    (tmp_path / "labels").write_text(text)
+    assert check(tmp_path / "x.npy", COUNTS[:2], label=tmp_path / "labels").labels.tolist() == labels
 
 
 def test_images_are_identified_by_their_files(tmp_path):

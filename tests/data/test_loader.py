@@ -296,9 +296,9 @@ def test_the_next_chunk_is_read_meanwhile_into_a_second_buffer(small_pieces):
 
 
 def test_waiting_is_counted(small_pieces):
-    with Loader(Recorded((104, 4), lambda reads: reads == 0 and time.sleep(0.05)), 10, True, 0) as loader:
+    with Loader(Recorded((104, 4), lambda reads: reads == 0 and time.sleep(0.3)), 10, True, 0) as loader:
         next(loader.chunks(0, 1))
-    assert loader.wait_seconds >= 0.04
+    assert loader.wait_seconds >= 0.15
 
 
 def test_an_interrupt_joins_the_thread_and_closes_the_file(small_pieces, tmp_path):

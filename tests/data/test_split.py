@@ -1,7 +1,9 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from deeppre.data import as_dataset, measure, split_rows
+from deeppre.data import as_dataset, labelled, measure, split_rows
 from deeppre.errors import UsageError
 
 TABLE = np.arange(400, dtype=np.int16).reshape(100, 4)
@@ -18,6 +20,18 @@ def test_every_row_is_on_one_side(stored, count, dtype):
     np.testing.assert_array_equal(held_out, TABLE[held])
     np.testing.assert_array_equal(np.asarray(training), np.delete(TABLE, held, axis=0))
     np.testing.assert_array_equal(training.labels, np.asarray(training)[:, 0] // 4)
+
+
+def test_the_rows_of_one_label_are_read_from_a_large_file_in_little_memory(tmp_path):
+    np.save(tmp_path / "x.npy", rows := np.arange(2**24, dtype=np.float32).reshape(-1, 64))
+    with as_dataset(tmp_path / "x.npy") as dataset:
+        dataset.labels = np.arange(len(rows)) % 50
+        tracemalloc.start()
+        some = np.asarray(labelled(dataset, 7))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    np.testing.assert_array_equal(some, rows[7::50])
+    assert peak < rows.nbytes * 0.75
 
 
 def test_held_out_rows_represent_every_class_of_sorted_data():

@@ -29,6 +29,11 @@ def unzipped(file: BufferedReader) -> Any:
     return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
 
 
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == GZIP_MAGIC
+
+
 def head_of(path: Path) -> bytes:
     """The start of the content, by which its format is known."""
     with path.open("rb") as file, reporting_damage(path, "gzip"):

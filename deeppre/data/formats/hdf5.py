@@ -34,7 +34,7 @@ def entries(path: Path, files: ExitStack) -> list[Entry]:
     if CHECKPOINT_MARK in file.attrs:
         raise UsageError(f"{path} is a checkpoint, not data. To go on from it, repeat its command with --resume.")
     found = list(_walk(file, "", {file.id}, files))
-    if "obs" in file and "var" in file:
+    if _is_frame(file.get("obs")) and _is_frame(file.get("var")):
         return [_in_anndata(entry, file) for entry in found]
     if "row_attrs" in file and "col_attrs" in file:  # Loom
         return [replace(entry, samples="last", is_default=True) if entry.name == "matrix" else entry for entry in found]
@@ -115,15 +115,19 @@ def _sparse_entry(key: str, group: Any, files: ExitStack) -> Entry:
     return replace(entry, samples="last", is_default=group.parent.keys() == {key})
 
 
+def _is_frame(node: Any) -> bool:
+    return "_index" in node.attrs if isinstance(node, h5py.Group) else bool(node and node.dtype.names)
+
+
 def _in_anndata(entry: Entry, file: Any) -> Entry:
-    """Every matrix has a row for each cell. X and its layers have a column for each gene."""
+    """Its data has a row for each cell. X and its layers have a column for each gene."""
 
     def index_of(frame: Any) -> np.ndarray:
         if isinstance(frame, h5py.Dataset):  # Old files have one array of records.
             return np.char.decode(frame[frame.dtype.names[0]].astype(bytes))
-        return _load(frame[_text(frame.attrs.get("_index", "_index"))])
+        return _load(frame[_text(frame.attrs["_index"])])
 
-    if entry.name.startswith(("var", "uns/", "raw/var")):
+    if entry.name != "X" and not entry.name.startswith(("layers/", "obsm/", "raw/X", "raw.X")):
         return entry
     entry = replace(entry, samples="first", row_names=partial(index_of, file["obs"]))
     has_genes = entry.name == "X" or entry.name.startswith("layers/")

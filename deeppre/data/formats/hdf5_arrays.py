@@ -152,6 +152,8 @@ def _require_sources(array: Any) -> None:
     own = Path(array.file.filename)
     folders = [*filter(None, os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)), str(own.parent), "."]
     for name, key in {(source.file_name, source.dset_name) for source in array.virtual_sources()}:
+        if "%" in name + key:  # a pattern, which stands for however many there are
+            continue
         relative = os.path.basename(name) if os.path.isabs(name) else name
         places = [own] if name == "." else [Path(folder, each) for each in (name, relative) for folder in folders]
         try:

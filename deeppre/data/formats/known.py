@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from deeppre.data import tables
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats import hdf5, idx, libsvm, matlab, matrix_market, numpy_files, tensors
-from deeppre.data.formats.binary import head_of, text_lines
+from deeppre.data.formats.binary import head_of, is_gzipped, text_lines
 from deeppre.data.formats.choice import Entry, chosen_dataset, listing, load_entry
-from deeppre.data.formats.refusals import is_a_model, refuse_foreign, reporting_damage
+from deeppre.data.formats.refusals import FOREIGN_SUFFIXES, foreign_error, is_a_model, refuse_foreign, reporting_damage
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
 from deeppre.data.temporary import no_room
@@ -29,6 +29,7 @@ ARRAY_FORMATS: dict[str, tuple[Callable[[Path, bytes], bool], Callable[[Path, Ex
     "safetensors": (tensors.recognises, tensors.entries),
     "Matrix Market": (matrix_market.recognises, matrix_market.entries),
 }
+READ_GZIPPED = ".npy", "IDX", "Matrix Market"
 KNOWN = f"{', '.join(ARRAY_FORMATS)}, libsvm, CSV, TSV, ARFF or Parquet"
 # A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
 BYTES_PER_FEATURE, WIDE = 256, 2**20
@@ -62,6 +63,8 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
     for title, (recognises, entries) in ARRAY_FORMATS.items():
         if recognises(path, head):
             selection.refuse(path, f"in {title} format, which has no named columns", "drop", "keep", "header")
+            if title not in READ_GZIPPED and is_gzipped(path):
+                raise foreign_error(path, f"a gzipped {title} file", "Unpack it with gunzip")
             with reporting_damage(path, title):
                 return chosen_dataset(path, entries(path, files), selection, files)
     refuse_foreign(path, head)
@@ -70,6 +73,8 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
     with path.open("rb") as file:
         if tables.recognises(path, file):
             return files.enter_context(tables.read(path, selection)).borrowed()
+    if path.suffix.lower() in FOREIGN_SUFFIXES:
+        raise foreign_error(path, *FOREIGN_SUFFIXES[path.suffix.lower()])
     raise UsageError(
         f"{path} is not a {KNOWN} file. Convert it to one, for example with numpy.save. "
         "If it is a table, remove its zero bytes and control characters, and save it as UTF-8."
@@ -88,8 +93,7 @@ def read_labels(path: Path) -> np.ndarray:
         refuse_foreign(path, head)
         words = np.array([line.strip() for line in text_lines(path) if line.strip()])
     for dtype in np.int64, np.float64:
-        try:
-            return words.astype(dtype)
-        except (ValueError, OverflowError):
-            continue
+        with suppress(ValueError, OverflowError):
+            if len(set(numbers := words.astype(dtype))) == len(set(words)):  # 8 and 008 stay apart
+                return numbers
     return words

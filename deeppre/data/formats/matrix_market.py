@@ -1,6 +1,7 @@
 """Matrix Market, plain or gzipped. Cell Ranger writes its counts so, as genes by cells, with their names beside."""
 
 import io
+import re
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -17,13 +18,15 @@ BYTES_PER_VALUE = 32  # as it is read, and again by rows
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return b"%%matrixmarket" in head[:64].lower()
+    return b"%matrixmarket" in head[:64].lower()
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
     head = head_of(path)
-    banner = head.lower().index(b"%%matrixmarket")  # after any byte order mark
+    banner = head.index(b"%")  # after any byte order mark
     n_rows, n_columns, n_values, *_ = scipy.io.mminfo(io.BytesIO(head[banner:]))
+    if odd := re.search(rb"^[^%\n]*?(\S*\d[,dD]\S*)", head[banner:], re.MULTILINE):  # SciPy would stop at the mark.
+        raise ValueError(f"{odd[1].decode(errors='replace')} needs a decimal point, and an e for its exponent")
     require_memory(BYTES_PER_VALUE * n_values + 8 * max(n_rows, n_columns), str(path))
     file = unzipped(files.enter_context(path.open("rb")))
     file.seek(banner)
