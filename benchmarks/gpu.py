@@ -32,7 +32,7 @@ PEERS = {
     "torch-autotuned": partial(gpu_peers.torch_trainer, mode="max-autotune-no-cudagraphs"),
 }
 LIBRARIES = {"deeppre": "torch", "jax": "jax"}  # the others need torch's compiler
-TESTS = [Path(__file__).parent.parent / "tests" / "engines" / name for name in ("test_cuda.py", "test_engines.py")]
+TESTS = Path(__file__).parent.parent / "tests" / "engines"  # those with "cuda" in their file's name or their own
 STREAMED_COPIES = 20  # of the rows, for a single pass, in which nothing can stay on the device
 FEWEST_BATCHES = 8  # in a peer's pass, so that its launch costs it next to nothing
 
@@ -120,7 +120,7 @@ def main(jobs, tests, rivals, rounds, duration):
         races[text] = Contenders(builders)
     # Imports may run side by side. Compilers may not: the peers' time their candidates on the GPU.
     loading = [process.submit(preload, name) for race in races.values() for name, process in race.processes.items()]
-    if tests and subprocess.run([sys.executable, "-m", "pytest", "-q", *TESTS, "-k", "cuda"]).returncode:
+    if tests and subprocess.run([sys.executable, "-m", "pytest", "-q", TESTS, "-k", "cuda"]).returncode:
         raise click.ClickException("The engine's tests failed.")
     wait(loading)
     table = []

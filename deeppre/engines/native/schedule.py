@@ -1,4 +1,4 @@
-"""Which thread does which rectangle of which stage, and where the threads must meet."""
+"""Which thread does which rectangle of which stage, and where the barriers stand."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
