@@ -11,11 +11,11 @@ The rest are tested where their subject is:
 | whitening with an eigenvalue of zero | data/test_patches.py |
 | saturated units; sparsity judged on a part of the batch | engines/test_engines.py, models/test_maths.py |
 | equal draws from `gibbs`; a free energy that overflows | estimators/test_rbm.py |
+| more threads than a container's CPU quota | data/test_cpus.py |
 | a second OpenMP runtime | engines/test_mkl.py |
 | a forked child; waiting threads on a crowded core | test_neighbours.py, engines/native/test_threads.py |
 """
 
-import os
 import pickle
 import subprocess
 import sys
@@ -25,8 +25,7 @@ import numpy as np
 import pytest
 
 import deeppre
-from deeppre import RBM, DivergenceError, SparseAutoencoder, cpus
-from deeppre.training.trainer import Trainer
+from deeppre import RBM, DivergenceError, SparseAutoencoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::deeppre.errors.HealthWarning")
 RANDOM = np.random.default_rng(0)
@@ -36,16 +35,13 @@ PLAIN = {"batch_size": 10, "optimizer": "sgd", "learning_rate": 0.1, "precision"
 
 
 @pytest.mark.parametrize("n_rows", [13, 11, 3])
-def test_every_row_is_used_once_an_epoch(n_rows, monkeypatch):
-    used = []
-
-    def run(trainer, plan, arrays, order, steps, usual=Trainer.run):
-        used.extend(arrays["data"][order].argmax(1))
-        usual(trainer, plan, arrays, order, steps)
-
-    monkeypatch.setattr(Trainer, "run", run)
+def test_every_row_is_used_once_an_epoch(n_rows):
+    """Every row is rebuilt as zeros, so each use of row i adds the rate over its batch's size to bias i alone."""
+    model = RBM(2, centered=False, **PLAIN).partial_fit(np.eye(n_rows))
+    model.components_, model.intercept_visible_ = np.zeros((2, n_rows)), np.full(n_rows, -30.0)
+    moved, short = model.partial_fit(np.eye(n_rows)).intercept_visible_ + 30, n_rows % 10
+    np.testing.assert_allclose(np.sort(moved), [0.1 / 10] * (n_rows - short) + [0.1 / short] * short, atol=1e-4)
     assert RBM(2, n_iter=2, **PLAIN).fit(np.eye(n_rows)).n_steps_ == 2 * -(-n_rows // 10)
-    assert sorted(used[:n_rows]) == sorted(used[n_rows:]) == list(range(n_rows))
 
 
 @pytest.mark.parametrize("n_rows", [13, 11, 3])
@@ -99,22 +95,3 @@ def test_a_model_that_was_fitted_on_an_open_file_goes_to_a_new_process(tmp_path)
     script = "import pickle, sys; m, X = pickle.load(sys.stdin.buffer); pickle.dump(m.transform(X), sys.stdout.buffer)"
     result = subprocess.run([sys.executable, "-c", script], input=state, capture_output=True, check=True)
     np.testing.assert_array_equal(pickle.loads(result.stdout), codes)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
-def test_threads_follow_a_containers_cpu_quota(tmp_path, monkeypatch):
-    threads = set()
-    (tmp_path / "cpu.max").write_text("300000 100000\n")
-    (tmp_path / "membership").write_text("0::/\n")
-
-    def run(trainer, *arguments, usual=Trainer.run):
-        threads.add(trainer.session.job.threads)
-        usual(trainer, *arguments)
-
-    monkeypatch.setattr(Trainer, "run", run)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr("deeppre.cgroups.MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr("deeppre.cgroups.ROOT", tmp_path)
-    monkeypatch.setattr(cpus, "_count_cpus", cpus._count_cpus.__wrapped__)
-    RBM(4, n_iter=1, engine="reference", **PLAIN).fit(BITS)
-    assert threads == {3}

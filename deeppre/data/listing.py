@@ -47,7 +47,7 @@ def visible_files(root: Path) -> list[str]:
             continue
         seen.add(real)
         for entry in _entries(folder):
-            if os.path.isfile(entry):
+            if entry.is_file(follow_symlinks=False) or os.path.isfile(entry):  # The first needs no system call.
                 found.append(entry.path)
             elif os.path.isdir(entry) and not entry.is_symlink():
                 waiting.append(entry.path)

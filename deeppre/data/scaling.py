@@ -34,7 +34,7 @@ def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scali
         low, high = np.minimum(low, 0), np.maximum(high, PIXEL_MAX)
     span = high - low
     factor = 1 / np.where(span > _noise(dataset, statistics), span, np.maximum(span, 1))
-    return Scaling(factor, 0 - low * factor)
+    return Scaling(factor, 0 - low * factor)  # -low would make an offset of -0.0
 
 
 def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: float, shared: bool) -> Scaling:

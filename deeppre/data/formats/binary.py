@@ -80,7 +80,8 @@ def binary_entry(
     def open_samples(samples_last: bool) -> Dataset:
         location, axis = locate(), -1 if samples_last else 0
         samples = (shape[-1], *shape[:-1]) if samples_last else shape
-        if (samples_last == fortran and (len(shape) == 2 or not fortran)) or len(shape) < 2 or 0 in shape:
+        lies_in_rows = (samples_last and len(shape) == 2) if fortran else not samples_last
+        if lies_in_rows or len(shape) < 2 or 0 in shape:  # The dataset refuses the other two.
             return RawDataset(*location, samples, dtype, name)
         # The samples are copied into rows. The file is mapped anew for each piece, so that its pages do not add up.
         step = max(1, PIECE_BYTES // (math.prod(samples[1:]) * dtype.itemsize))

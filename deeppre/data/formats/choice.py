@@ -66,6 +66,7 @@ def chosen_dataset(path: Path, entries: list[Entry], selection: Selection, files
             "If they are labels, give the file of samples as the data and this one with --label."
         )
     axis = selection.samples or table.samples
+    has_hint = bool(axis or selection.width or labels)
     reason = None if axis else _why_samples_last(path, table, labels, selection)
     axis = axis or ("last" if reason else "first")
     dataset = files.enter_context(table.open(axis == "last")).borrowed()
@@ -75,7 +76,7 @@ def chosen_dataset(path: Path, entries: list[Entry], selection: Selection, files
         _attach_names(dataset, table)
     if reason:
         dataset.notes.append(f"The samples of {dataset.name} are taken along its last axis, because {reason}.")
-    elif selection.samples is selection.width is labels is table.samples is None and _looks_transposed(dataset):
+    elif not has_hint and _looks_transposed(dataset):
         dataset.notes.append("That is far more features than samples. If the samples are columns, give --samples last.")
     if labels is not None:
         attach_labels(dataset, load_entry(labels, path), labels.name)
