@@ -22,7 +22,8 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.preprocessing import minmax_scale
 
 from deeppre import Stack
-from deeppre.options import StackOptions, options_of
+from deeppre.models.stack import StackOptions
+from deeppre.options import options_of
 
 CONFIG = Path(__file__).parents[1] / "configs" / "digits-rbm.toml"
 MOVES = (0, 0), (1, 0), (0, 1), (0, -1), (-1, 0)

@@ -70,7 +70,7 @@ def build_ours(kind, visible, hidden, batch_size, duration):
         assert (model.engine_, model.precision_, model.n_steps_) == ("cuda", "bfloat16", passes * batches)
 
     def waiting():
-        return model._effort.loader_wait_seconds / model._effort.seconds
+        return model._timing.loader_wait_seconds / model._timing.seconds
 
     pixels = np.tile(np.rint(rows * 255).astype(np.uint8), (STREAMED_COPIES, 1))
     for _ in range(2):  # the first compiles

@@ -17,8 +17,8 @@ from click.testing import CliRunner
 from harness import patches, print_table, seconds
 
 from deeppre.cli import main as command_line
-from deeppre.store import checkpoint
-from deeppre.store.checkpoint import Checkpoint, read_checkpoint
+from deeppre.store import identity
+from deeppre.store.checkpoint import CheckpointFile, read_checkpoint
 
 # Checkpoints are written as often as they can be, so that many kills fall in the middle of one.
 JOB = "pretrain x.h5 --layers 256,128,64,32 --epochs 6 --checkpoint-seconds 0 --seed 1 --resume --no-pictures --model"
@@ -74,7 +74,7 @@ def place_of_kill(folder):
     if (folder / "stack.h5").exists():
         return "after the model was saved"
     left = read_checkpoint(folder / "stack.h5.checkpoint")
-    return f"with layer {len(left.entries)} in the checkpoint" if left else "before the first checkpoint"
+    return f"with layer {len(left.tasks)} in the checkpoint" if left else "before the first checkpoint"
 
 
 def checkpoint_cost(folder, flags):
@@ -91,7 +91,7 @@ def checkpoint_cost(folder, flags):
 
     line = ["pretrain", "--layers", "1024,512,256,128", "--out", str(folder / "stack.h5"), "--force", *flags.split()]
     with ExitStack() as patched:
-        for owner, name in (Checkpoint, "write"), (Checkpoint, "close"), (checkpoint, "identity_of"):
+        for owner, name in (CheckpointFile, "save"), (CheckpointFile, "close"), (identity, "identity_of"):
             patched.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         took = seconds(lambda: CliRunner().invoke(command_line, line, catch_exceptions=False))
     return took, sum(spent)

@@ -64,29 +64,29 @@ LIBRARIES = {"torch": Torch, "jax": Jax}
 
 
 def finetuning(library, network, batches, targets, rate):
-    """Adam on the cross-entropy, from deeppre's own start, centres and paces. Gives the weights and biases in turn."""
-    links, xp, (first_decay, second_decay) = network.first_links, library.xp, ADAM_DECAYS
-    centres = [library.array(link.centre) for link in links]
-    parameters = [array for link in links for array in (link.weights, link.bias)]
-    paces, count = [pace for each in network.paces for pace in (each, 1.0)], len(parameters)
+    """Adam on the cross-entropy, from deeppre's own start, centres and rate scales. Gives the weights and biases in turn."""
+    layers, xp, (first_decay, second_decay) = network.first_layers, library.xp, ADAM_DECAYS
+    centres = [library.array(layer.centre) for layer in layers]
+    parameters = [array for layer in layers for array in (layer.weights, layer.bias)]
+    scales, count = [scale for each in network.rate_scales for scale in (each, 1.0)], len(parameters)
 
     def step(ops, state, size, x, target=None):
         weights, operands, outputs = [ops.narrow(w) for w in state[:count:2]], [], [x]
-        for link, centre, w, bias in zip(links, centres, weights, state[1:count:2], strict=True):
+        for layer, centre, w, bias in zip(layers, centres, weights, state[1:count:2], strict=True):
             operands.append(ops.narrow(outputs[-1] - centre))
-            outputs.append((ops.activate if link.units == "sigmoid" else ops.affine)(operands[-1], w, bias))
+            outputs.append((ops.activate if layer.units.name == "sigmoid" else ops.affine)(operands[-1], w, bias))
         error = outputs[-1] - x if target is None else library.softmax(outputs[-1], 1) - target
         error, gradients = ops.narrow(error / len(x)), []
-        for n in reversed(range(len(links))):
+        for n in reversed(range(len(layers))):
             gradients[:0] = ops.dot(operands[n].T, error), error.sum(0, dtype=xp.float32)
             if n:
                 error = ops.dot(error, weights[n].T)
-                error = error * outputs[n] * (1 - outputs[n]) if links[n - 1].units == "sigmoid" else error
+                error = error * outputs[n] * (1 - outputs[n]) if layers[n - 1].units.name == "sigmoid" else error
         gradients = [xp.asarray(g, dtype=xp.float32) for g in gradients]
         firsts = [m + (1 - first_decay) * (g - m) for m, g in zip(state[count : 2 * count], gradients, strict=True)]
         seconds = [v + (1 - second_decay) * (g * g - v) for v, g in zip(state[2 * count :], gradients, strict=True)]
         changes = (
-            size * pace * m / xp.sqrt(v + ADAM_EPSILON**2) for pace, m, v in zip(paces, firsts, seconds, strict=True)
+            size * scale * m / xp.sqrt(v + ADAM_EPSILON**2) for scale, m, v in zip(scales, firsts, seconds, strict=True)
         )
         return [*(p - change for p, change in zip(state[:count], changes, strict=True)), *firsts, *seconds]
 

@@ -33,11 +33,12 @@ from threadpoolctl import threadpool_limits
 
 import deeppre
 from deeppre.data import as_dataset
-from deeppre.training.chains import base_bias
+from deeppre.inference.sampling import base_bias
+from deeppre.inference.unrolled import decoders, encoders
+from deeppre.models.finetuning import SoftmaxOnStack
 from deeppre.training.full_batch import METHODS
-from deeppre.training.links import Link, links_down, links_up
-from deeppre.training.network import first_network
-from deeppre.training.task import Examples
+from deeppre.training.network import network_from
+from deeppre.training.task import TrainingSet
 
 JOBS = (
     "autoencoder:1000:500:250:30:256",
@@ -80,7 +81,7 @@ class Finetuning:
 
         def unrolled():
             stack = copy.copy(self.stack).finetune(self.pixels, loss="cross_entropy", **options)
-            return [*links_up(stack._layers()), *links_down(stack._layers())], stack.finetuning_["precision"]
+            return [*encoders(stack._layers()), *decoders(stack._layers())], stack.finetuning_["precision"]
 
         def classifier():
             model = deeppre.StackClassifier(self.stack, dropout=0.0, **options)
@@ -89,38 +90,38 @@ class Finetuning:
             else:
                 for rows, labels in zip(*(np.split(a, self.units) for a in (self.pixels, self.labels)), strict=True):
                     model.partial_fit(rows, labels, range(10))
-            return links_up(model._layers()), model.precision_
+            return encoders(model._layers()), model.precision_
 
         return timed(classifier if self.classifies else unrolled, lambda result: f"{self.cost(result[0])} {result[1]}")
 
     def peer(self, name):
         layers, rows = self.stack._layers(), self.pixels / np.float32(255)
-        blank = np.zeros((layers[-1].weights.shape[1], 10), np.float32)
-        above = [Link(blank[:, 0], blank, blank[0], "softmax")] if self.classifies else links_down(layers)
-        options, examples = deeppre.Stack(**self.options), Examples(as_dataset(self.pixels))
-        network = first_network([*links_up(layers), *above], layers[0].scaling, options, examples, 0)
+        model = SoftmaxOnStack()  # either kind of fine-tuning is centred alike
+        above = [model.initial_softmax(layers[-1].weights.shape[1], 10)] if self.classifies else decoders(layers)
+        options, examples = deeppre.Stack(**self.options), TrainingSet(as_dataset(self.pixels))
+        network = network_from([*encoders(layers), *above], layers[0].scaling, model, options, examples, 0)
         shape = self.units, self.batch_size, -1
         targets = np.eye(10, dtype=np.float32)[self.labels].reshape(shape) if self.classifies else None
 
         def judge(found):
-            parts = zip(network.first_links, found[::2], found[1::2], strict=True)
-            return self.cost([replace(link, weights=weights, bias=bias) for link, weights, bias in parts])
+            parts = zip(network.first_layers, found[::2], found[1::2], strict=True)
+            return self.cost([replace(layer, weights=weights, bias=bias) for layer, weights, bias in parts])
 
         return timed(network_peers.finetuning(library_of(name), network, rows.reshape(shape), targets, RATE), judge)
 
-    def cost(self, links):
+    def cost(self, layers):
         x = values = self.pixels[:JUDGED_ROWS] / np.float32(255)
         with threadpool_limits(1):  # BLAS's threads would spin through the next turn
-            for link in links:
-                inputs = (values - link.centre) @ link.weights + link.bias
-                values = expit(inputs) if link.units == "sigmoid" else inputs
+            for layer in layers:
+                inputs = (values - layer.centre) @ layer.weights + layer.bias
+                values = expit(inputs) if layer.units.name == "sigmoid" else inputs
         if self.classifies:
             return f"{np.mean(logsumexp(inputs, 1) - inputs[np.arange(len(x)), self.labels[: len(x)]]):.4f}"
         return f"{(np.logaddexp(0, inputs) - x * inputs).sum(1).mean():.2f}"
 
 
 class Lbfgs:
-    """deeppre centres and paces its start, and so takes another path. The note is the cost that it ends on."""
+    """deeppre centres and scales its start, and so takes another path. The note is the cost that it ends on."""
 
     peers, units = ("torch:float32", "jax:float32"), 1  # a line search cannot trust bfloat16
 
@@ -135,7 +136,7 @@ class Lbfgs:
 
         def turn():
             began = time.perf_counter()
-            evaluations = model.fit(self.pixels)._effort.rows // len(self.pixels)
+            evaluations = model.fit(self.pixels)._timing.rows // len(self.pixels)
             return (time.perf_counter() - began) / evaluations, f"{model.history_[-1]['cost']:.2f} after {evaluations}"
 
         return turn

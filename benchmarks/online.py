@@ -15,7 +15,7 @@ from harness import Contenders, median_ratio, patches, print_table, seconds
 from numba import njit
 from race import Job, build_ours
 
-from deeppre.models.layer import MEAN_MARGIN, RUNNING_ROWS
+from deeppre.models.sparsity import MEAN_MARGIN, RUNNING_ROWS
 
 STANDARD_JOBS = ("sae:64:30:1", "sae:400:400:1", "rbm:784:256:10")
 UNTUNED_JOBS = ("sae:250:77:1", "sae:900:1300:1", "rbm:333:610:1", "sae:530:290:3", "rbm:1100:700:6", "sae:196:900:13")

@@ -20,7 +20,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OneHotEncoder, minmax_scale
 
 from deeppre import RBM, SparseAutoencoder, Stack
-from deeppre.training.evaluation import assess
+from deeppre.training.quality import assess
 
 SEEDS = (0, 1, 2)
 TOLERANCE = 0.01

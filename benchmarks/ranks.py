@@ -18,14 +18,14 @@ import numpy as np
 from harness import median_ratio, print_table, seconds
 
 from deeppre import Stack
-from deeppre.data import as_dataset, photo_patches
+from deeppre.data import photo_patches
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Job, Steps
-from deeppre.models.recipe import training_plans
+from deeppre.inference.sessions import write_known
+from deeppre.models.steps import training_plans
+from deeppre.parallel.ranks import Ranks
+from deeppre.parallel.session import DistributedSession
 from deeppre.training.pretraining import layer_task
-from deeppre.training.ranks import Ranks
-from deeppre.training.shared_session import SharedSession
-from deeppre.training.trainer import write_known
 
 TABLE_1 = tomllib.loads((Path(__file__).parents[1] / "configs" / "table1.toml").read_text())
 COUNTS = 2, 16, 32, 64, 128, 256
@@ -39,23 +39,28 @@ class Unlinked(Ranks):
         object.__setattr__(self, "count", count)
 
     size = property(lambda self: self.count)
-    number = property(lambda self: self.count - 1)
+    rank = property(lambda self: self.count - 1)
 
-    def add_up(self, values):
+    def allreduce(self, values):
         pass
 
-    def gathered(self, value):
+    def allgather(self, value):
         return [value]
 
 
 def step_cost(estimator, rows, count):
     """The seconds of one rank's own work in a step of this layer, and the bytes of each of the step's messages."""
     engine, precision, size = choose_engine("auto", "auto"), estimator.precision_, TABLE_1["batch-size"]
-    task = layer_task(estimator, as_dataset(rows), estimator._layer, 0, 0)
-    plans = training_plans(task.recipe, precision, engine.takes_unsigned_left())
+    task = layer_task(estimator._layer, estimator, len(rows), is_new=False)
+    plans = training_plans(task.step, precision, engine.takes_unsigned_left())
     job = Job(plans, dict.fromkeys(plans, size), task.sizes, precision, 1)
-    session = engine(job) if count == 1 else SharedSession(engine, job, Unlinked(count))
-    values = vars(task.scaling) | task.constants | task.start.variables | {"low": task.low, "high": task.high}
+    session = engine(job) if count == 1 else DistributedSession(engine, job, Unlinked(count))
+    values = (
+        vars(task.scaling)
+        | task.constants
+        | task.start.variables
+        | {"low": task.statistics.low, "high": task.statistics.high}
+    )
     write_known(session, values)
     steps = Steps(settings={**task.settings, "learning_rate": 0.0})
     for plan in "prime", "step":

@@ -75,7 +75,7 @@ def run_from_memory(path, layers, epochs):
     with deeppre.open_data(path) as dataset:
         rows = np.asarray(dataset)
     stack = deeppre.Stack([int(width) for width in layers.split(",")], n_iter=epochs, random_state=0).fit(rows)
-    return sum(layer._effort.seconds for layer in stack.layers_), None
+    return sum(layer._timing.seconds for layer in stack.layers_), None
 
 
 def command_runner():

@@ -3,34 +3,36 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# Imported on first use, so that `deeppre --help` does not wait for NumPy and scikit-learn.
-_HOMES = {
-    "BackpropClassifier": "estimators.companions",
-    "DivergenceError": "errors",
+# Each public name with its module. They are imported on first use, so that `--help` does not wait for scikit-learn.
+ESTIMATORS = {
+    "SparseAutoencoder": "estimators.autoencoder",
+    "RBM": "estimators.rbm",
+    "Stack": "estimators.stack",
+    "StackClassifier": "estimators.stack_classifier",
+    "BackpropClassifier": "estimators.backprop",
+    "RecirculationNetwork": "estimators.recirculation",
     "GSNClassifier": "estimators.gsn",
-    "HealthWarning": "errors",
-    "RBM": "estimators.stacks",
-    "RecirculationNetwork": "estimators.companions",
-    "SparseAutoencoder": "estimators.stacks",
-    "Stack": "estimators.stacks",
-    "StackClassifier": "estimators.stacks",
-    "UsageError": "errors",
+}
+_PUBLIC = ESTIMATORS | {
     "load": "estimators.loading",
     "open_data": "data",
-    "patches": "core.patches",
+    "patches": "patching",
+    "DivergenceError": "errors",
+    "HealthWarning": "errors",
+    "UsageError": "errors",
 }
-__all__ = list(_HOMES)
+__all__ = list(_PUBLIC)
 
 
 def __getattr__(name: str) -> Any:
     if name in ("experiments", "visual"):
         return import_module(f"deeppre.{name}")
-    if name not in _HOMES:
+    if name not in _PUBLIC:
         raise AttributeError(f"module 'deeppre' has no attribute {name!r}")
-    return getattr(import_module(f"deeppre.{_HOMES[name]}"), name)
+    return getattr(import_module(f"deeppre.{_PUBLIC[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_HOMES]
+    return [*globals(), *_PUBLIC]

@@ -8,7 +8,11 @@ import pytest
 from deeppre.engines import engine_class
 from deeppre.engines.base import Job, Steps
 from deeppre.errors import UsageError
-from deeppre.models.recipe import training_plans
+from deeppre.models import MODELS
+from deeppre.models.feedforward import forward_plan
+from deeppre.models.optimizers import OPTIMIZERS
+from deeppre.models.steps import TrainingStep, training_plans
+from deeppre.models.units import SIGMOID
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import cut
 
@@ -20,7 +24,21 @@ SETTINGS = {
     "sparsity_weight": 0.5,
 }
 PARAMETERS = ("weights", "decoder", "hidden_bias", "visible_bias")
-SETTINGS |= {f"pace.{name}": 0.1 for name in PARAMETERS}
+SETTINGS |= {f"lr_scale.{name}": 0.1 for name in PARAMETERS}
+
+
+def step_of(model, optimizer, centred, **options):
+    graph = MODELS[model](**options).step_graph(centred, OPTIMIZERS[optimizer].is_full_batch)
+    return TrainingStep.of(graph, OPTIMIZERS[optimizer])
+
+
+def name_of(step):
+    return f"{'autoencoder' if 'decoder' in step.parameters else 'rbm'}-{step.optimizer.name}"
+
+
+def sigmoid_plan(depth, precision):
+    """The forward pass of so many sigmoid layers."""
+    return forward_plan(((SIGMOID, False),) * depth, precision)
 
 
 def make_rows(n_rows, visible, seed=0):
@@ -46,10 +64,10 @@ def first_values(rows, hidden, scale=1.0):
     }
 
 
-def start(engine, recipe, precision, rows, hidden, batch_size, threads=1, unsigned_left=None):
+def start(engine, step, precision, rows, hidden, batch_size, threads=1, unsigned_left=None):
     """A session that is ready for its first step."""
     unsigned_left = engine.takes_unsigned_left() if unsigned_left is None else unsigned_left
-    plans = training_plans(recipe, precision, unsigned_left)
+    plans = training_plans(step, precision, unsigned_left)
     batch_sizes = {name: batch_size if name == "step" else 50 for name in plans}
     sizes = {"visible": rows.shape[1], "hidden": hidden}
     session = engine(Job(plans, batch_sizes, sizes, precision, threads, exact_threads=True))
@@ -87,9 +105,9 @@ def run_program(engine, program, sizes, values, rows, step=1):
     return {target.attr: session.read(target.attr) for target in program}
 
 
-def peak_bytes_of_a_step(engine, recipe, precision, batch_size, width):
+def peak_bytes_of_a_step(engine, step, precision, batch_size, width):
     rows = make_rows(batch_size, width)
-    session = start(engine, recipe, precision, rows, width, batch_size)
+    session = start(engine, step, precision, rows, width, batch_size)
     session.run("step", {"data": rows}, None, Steps(settings=SETTINGS))
     tracemalloc.start()
     try:

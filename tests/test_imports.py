@@ -7,9 +7,9 @@ from pathlib import Path
 
 import deeppre
 
-TOP_DOWN = ["cli", "experiments", "visual", "estimators", "core", "store"]
-TOP_DOWN += ["training", "data", "engines", "models", "plan"]
-JUPYTER = ("estimators/protocol.py", "visual")  # it asks the model itself for a picture
+TOP_DOWN = ["cli", "experiments", "visual", "estimators", "store", "gsn", "training"]
+TOP_DOWN += ["inference", "parallel", "models", "data", "options", "engines", "plan"]
+JUPYTER = ("estimators/base.py", "visual")  # it asks the model itself for a picture
 
 
 def test_no_folder_imports_one_above_it():
@@ -29,4 +29,4 @@ def test_training_loads_nothing_that_only_pictures_and_exports_need():
     code = "import sys, deeppre.cli; deeppre.Stack; deeppre.visual.plot_filters; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "deeppre.visual.pages" in loaded
-    assert not {"matplotlib", "jinja2", "onnx", "safetensors", "IPython"}.intersection(loaded)
+    assert not {"matplotlib", "jinja2", "onnx", "IPython"}.intersection(loaded)

@@ -136,7 +136,7 @@ def less_work(monkeypatch):
         make(task, n_steps=min(n_steps, MOST_STEPS), **fields)
 
     monkeypatch.setattr(Task, "__init__", shorter_task)
-    monkeypatch.setattr("deeppre.cpus._count_cpus", lambda affinity: 1)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     for cut in cut_patches, photo_patches:
         for module in modules_with(cut.__name__):  # all are imported first, or one would keep the cap
             monkeypatch.setattr(module, cut.__name__, functools.partial(cut_fewer, cut), raising=False)
@@ -218,26 +218,25 @@ def test_docstring_examples_give_what_they_show(module, provide):
     assert attempted and not failed
 
 
-def test_the_recipe_for_a_unit_type_works(tmp_path):
-    """Its diff is applied to a copy of the package."""
+def test_the_examples_of_extending_work(tmp_path):
+    """Their diffs are applied to a copy of the package."""
     shutil.copytree(ROOT / "deeppre", tmp_path / "deeppre", ignore=shutil.ignore_patterns("__pycache__"))
     diffs = "".join(text for language, text in examples(ROOT / "docs/extending.md") if language == "diff")
     for change in diffs.split("+++ ")[1:]:
         name, *lines = change.splitlines()
         before, after = ("\n".join(line[1:] for line in lines if line[0] != other) for other in "+-")
-        source = (tmp_path / name).read_text("utf-8")
-        assert source.count(before) == 1
-        (tmp_path / name).write_text(source.replace(before, after), "utf-8")
-    check = """
-import deeppre, numpy, onnxruntime, sklearn.datasets
-X, y = sklearn.datasets.load_digits(return_X_y=True)
-model = deeppre.BackpropClassifier(20, activation="leaky", precision="float32", random_state=0).fit(X, y)
-assert model.engine_ == "native" and model.score(X, y) > 0.95
-model.export("leaky.safetensors"), model.export("leaky.onnx")
-(chances,) = onnxruntime.InferenceSession("leaky.onnx").run(None, {"rows": X.astype("float32")})
-numpy.testing.assert_allclose(chances, model.predict_proba(X), atol=1e-4)
-"""
-    subprocess.run([sys.executable, "-c", check], cwd=tmp_path, check=True)
+        if before:
+            source = (tmp_path / name).read_text("utf-8")
+            assert source.count(before) == 1
+            (tmp_path / name).write_text(source.replace(before, after), "utf-8")
+        else:
+            assert len(lines) < 80
+            (tmp_path / name).write_text(f"{after}\n", "utf-8")
+    tests = [ROOT / "tests/extension_checks.py", ROOT / "tests/estimators/test_every_model.py"]
+    chosen = "extension or (relu and not RBM and not Backprop)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
 
 
 def flags_of(command):

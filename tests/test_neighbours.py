@@ -97,7 +97,7 @@ def test_sigterm_saves_and_then_ends_a_script_as_it_would_have(tmp_path):
 
     (child := FORK.Process(target=script)).start()
     child.join(60)
-    assert child.exitcode == -signal.SIGTERM and read_checkpoint(tmp_path / "c").entries[0]["live"].steps == 19
+    assert child.exitcode == -signal.SIGTERM and read_checkpoint(tmp_path / "c").tasks[0].live.steps == 19
 
 
 def test_a_thousand_fits_leak_no_memory_thread_or_file(tmp_path):

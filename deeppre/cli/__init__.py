@@ -1,22 +1,23 @@
 """The `deeppre` command: one file a subcommand. Each imports what is heavy only when it runs, so help is instant."""
 
-import atexit
-import gc
-import sys
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
 from deeppre import __version__
+from deeppre.cli.ranks import launched_ranks
 from deeppre.errors import UsageError
+from deeppre.interrupts import Terminated, termination_raised
 
 COMMANDS = (
     *("ablate", "doctor", "encode", "evaluate", "export", "finetune", "inspect"),
     *("patches", "predict", "pretrain", "report", "sample", "score", "sweep", "train"),
 )
-YOUNG_OBJECTS = 100_000  # between searches for cycles. Importing a library makes many objects, and little garbage
 
 
 class Mistake(click.ClickException):
@@ -43,11 +44,13 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from deeppre.cli.ranks import launched_ranks
-        from deeppre.training.interrupts import Terminated, termination_raised
-
         try:
-            with warnings.catch_warnings(), termination_raised(then_die=False), launched_ranks(ctx, ctx.obj):
+            with (
+                warnings.catch_warnings(),
+                _without_repeats(logging.getLogger("deeppre")),
+                termination_raised(then_die=False),
+                launched_ranks(ctx, ctx.obj),
+            ):
                 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of damaged metadata
                 return super().invoke(ctx)
         except UsageError as error:
@@ -59,10 +62,21 @@ class Commands(click.Group):
             ctx.exit(143 if isinstance(stop, Terminated) else 130)
 
 
-def _skip_last_collection() -> None:
-    """Searching the libraries' objects for cycles takes a fifth of a short command. Triton reports what is left."""
-    if "triton" not in sys.modules:
-        gc.freeze()
+@contextmanager
+def _without_repeats(logger: logging.Logger) -> Iterator[None]:
+    """A command may pass the same data through a model several times, and should say what is odd about it once."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def _with_notes(text: str, error: BaseException) -> str:
@@ -76,5 +90,3 @@ def _with_notes(text: str, error: BaseException) -> str:
 @click.version_option(__version__)
 def main() -> None:
     """Pretrain sparse autoencoders and RBMs, layer by layer."""
-    gc.set_threshold(YOUNG_OBJECTS)
-    atexit.register(_skip_last_collection)

@@ -61,7 +61,7 @@ def _print_tables(result: Result) -> None:
         click.echo()
         _print_rungs(table, threads // 2)
         if table["cost_spread"] is not None:
-            early = f" after {table['cost_steps']} step(s) a layer" * (table["cost_steps"] < result["steps"])
+            early = f" after {table['cost_steps']} step(s) a layer" if table["cost_steps"] < result["steps"] else ""
             click.echo(
                 f"The costs{early} lie within {table['cost_spread']:.2%} of each other; "
                 f"untrained, the cost is {table['untrained_cost']:.5g}."

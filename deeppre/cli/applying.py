@@ -15,11 +15,8 @@ from deeppre.errors import UsageError
 from deeppre.store.names import choose_output
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from deeppre.data import Dataset
 
-OTHER_FORMATS = (".arff", ".csv", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".parquet", ".tsv", ".txt", ".xlsx")
 COMMANDS = {"transform": "encode", "reconstruction_error": "score", "predict": "predict", "sample": "sample"}
 NEEDS = {"sample": "Only RBMs can. ", "predict": "`deeppre finetune --label` makes a classifier of a stack. "}
 
@@ -29,22 +26,26 @@ running_flags = flags.declared("patch_input", "memory", "engine", "n_jobs")
 def applying_flags(default_out: str) -> flags.Decorator:
     arguments = click.argument("model"), click.argument("data", nargs=-1, required=True)
     return flags.together(
-        *arguments, flags.reading, running_flags, flags.output(".npy file", default_out), flags.as_json
+        *arguments,
+        flags.reading,
+        running_flags,
+        flags.output(".npy, .csv or .parquet file", default_out),
+        flags.as_json,
     )
 
 
 def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
     """The model in a file, which must have this method, with those of the options that it takes."""
-    from deeppre.core.loading import load_model
+    from deeppre.estimators.loading import load
 
-    estimator = load_model(model)
-    if not estimator._offers(method):
-        others = " or ".join(command for name, command in COMMANDS.items() if estimator._offers(name))
+    estimator = load(model)
+    if not hasattr(estimator, method):
+        others = " or ".join(command for name, command in COMMANDS.items() if hasattr(estimator, name))
         raise UsageError(
             f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. "
             f"{NEEDS.get(method, '')}Use deeppre {others}."
         )
-    estimator._set(**{name: value for name, value in options.items() if hasattr(estimator, name)})
+    estimator.set_params(**{name: value for name, value in options.items() if hasattr(estimator, name)})
     estimator.check_options()
     return estimator
 
@@ -52,7 +53,7 @@ def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
 def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sample: bool = False) -> Dataset:
     """The data in the form of the model's training data. Whole images give tiles, or a `sample` of patches."""
     from deeppre.data.inputs import conform
-    from deeppre.training.threads import thread_count
+    from deeppre.threads import thread_count
 
     return conform(
         data,
@@ -67,12 +68,11 @@ def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sam
 
 @contextmanager
 def opened_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sample: bool = False) -> Iterator[Dataset]:
-    """The data, in the form of the model's training data."""
-    with source_for(estimator, data, reading, sample) as source:
-        remark(source.summary())
-        source.notes = []  # They have just been shown.
-        with estimator._checked(source) as dataset:
-            yield dataset
+    """`source_for`, whose summary is shown."""
+    with source_for(estimator, data, reading, sample) as dataset:
+        remark(dataset.summary())
+        dataset.notes = []
+        yield dataset
 
 
 @contextmanager
@@ -88,8 +88,9 @@ def applied(
     **options: Any,
 ) -> Iterator[tuple[Any, Dataset, Path, dict[str, Any]]]:
     """The model, its data, the path to write, and what the JSON says of the rows."""
-    if out and Path(out).suffix.lower() in OTHER_FORMATS:
-        raise UsageError(f"This is written as .npy only, so not to {out}. Give --out a name ending in .npy.")
+    from deeppre.store.results import require_ending
+
+    require_ending(out or default_out)
     path = choose_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
     estimator = loaded(model, method, options)
     with opened_for(estimator, data, reading) as dataset:
@@ -100,13 +101,3 @@ def applied(
             if grids := tile_grids(data, estimator.sample_shape_[0]):
                 facts["images"] = grids
         yield estimator, dataset, path, facts
-
-
-def save_array(path: Path, values: np.ndarray) -> None:
-    """Text is saved as text, so that the file loads without pickle."""
-    import numpy as np
-
-    from deeppre.store.atomic import replacing
-
-    with replacing(path) as file:
-        np.save(file, values.astype(str) if values.dtype == object else values)

@@ -1,6 +1,5 @@
-"""`deeppre encode`: stream a file's rows through a model into a .npy file."""
+"""`deeppre encode`: stream a file's rows through a model into a file of their codes."""
 
-from contextlib import closing
 from typing import Any
 
 import click
@@ -15,22 +14,16 @@ from deeppre.engines import choose_engine
 def encode(as_json: bool, **given: Any) -> None:
     """Write the codes that MODEL gives the rows of DATA.
 
-    DATA is read and prepared as in training. A model of patches cuts whole images into a grid of them.
+    DATA is read and prepared as in training. A model of patches cuts whole images into a grid of them. A .csv or
+    .parquet file starts with the columns of DATA that name its rows.
     """
-    import numpy as np
+    from deeppre.store.results import write_results
 
-    from deeppre.store.atomic import replacing
-
-    with applied("codes.npy", "transform", as_json, **given) as (estimator, dataset, path, facts):
-        chain = estimator._chain(downwards=False)
-        choose_engine(estimator.engine, chain.precision)
-        estimator._warn_of_other_units(dataset)
-        shape = len(dataset), chain.widths[-1]
-        with replacing(path) as file, closing(chain.stream(dataset)) as pieces:
-            np.lib.format.write_array_header_1_0(
-                file, {"descr": chain.dtype.str, "fortran_order": False, "shape": shape}
-            )
-            for _, _, codes in pieces:
-                file.write(codes.data)
-    facts |= {"units": shape[1], "engine": chain.engine_class.name}
-    print_saved(path, as_json, facts, f"{shape[0]} samples x {shape[1]} units, {chain.dtype}")
+    with applied("codes.npy", "transform", as_json, **given) as (estimator, source, path, facts):
+        encoding = estimator._encoding_pass()
+        choose_engine(estimator.engine, encoding.precision)
+        with estimator._conformed(source) as dataset:
+            names = [f"code_{unit}" for unit in range(encoding.n_outputs)]
+            write_results(path, source, names, (codes for _, _, codes in encoding.stream(dataset)))
+    facts |= {"units": len(names), "engine": encoding.engine_class.name}
+    print_saved(path, as_json, facts, f"{len(source)} samples x {len(names)} units, {encoding.dtype}")

@@ -45,7 +45,7 @@ def evaluate(
     A classifier gets its accuracy. Any other model gets its reconstruction beside that of PCA of the same width, the
     sparsity of its codes, with --label a linear probe, and for an RBM the likelihood.
     """
-    from deeppre.core.evaluation import evaluation
+    from deeppre.estimators.evaluation import evaluation
 
     estimator = loaded(model, "score", options)
     with ExitStack() as files:

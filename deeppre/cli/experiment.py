@@ -64,7 +64,7 @@ def deliver(result: Result, paths: list[Path], as_json: bool, print_tables: Call
 def cell(value: float | None, unit: str = "", extrapolated: bool = False) -> str:
     from deeppre.experiments.conditions import figure
 
-    return "-" if value is None else f"{'~' * extrapolated}{figure(value)}{unit}"
+    return "-" if value is None else f"{'~' if extrapolated else ''}{figure(value)}{unit}"
 
 
 def print_notes(reasons: dict[str, str | None], extrapolated: bool) -> None:

@@ -31,10 +31,10 @@ INPUTS = {
 @flags.as_json
 def export(model: str, out: str | None, patch_input: str | None, dtype: str | None, force: bool, as_json: bool) -> None:
     """Write MODEL, scaling included, for other programs."""
-    from deeppre.core.loading import load_model
+    from deeppre.estimators.loading import load
     from deeppre.store.export import export_model
 
-    path, estimator = choose_output(out, "model.onnx", force, [model]), load_model(model)
+    path, estimator = choose_output(out, "model.onnx", force, [model]), load(model)
     about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype)
     if about["input"] in INPUTS:
         remark(INPUTS[about["input"]])

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+import deeppre
 from deeppre.cli import flags
 from deeppre.cli.fitting import common_flags, fit_and_save, model_options
 from deeppre.errors import UsageError
-from deeppre.options.layers import FinetuningOptions
-from deeppre.options.networks import StackClassifierOptions
+from deeppre.models.finetuning import FINETUNING_OPTIONS, SoftmaxOnStack
+from deeppre.options import options_of
 
 OUT = "finetuned.h5"
 
@@ -22,30 +23,26 @@ OUT = "finetuned.h5"
     default="auto",
     help="auto classifies if --label is given, and otherwise trains the unrolled autoencoder.",
 )
-@flags.declared(of=FinetuningOptions, without=["scaling"])
-@flags.declared("dropout", "freeze", of=StackClassifierOptions)
+@flags.declared(of=FINETUNING_OPTIONS, without=["scaling"])
+@flags.declared("dropout", "freeze", of=options_of(SoftmaxOnStack))
 def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given: Any) -> None:
     """Fine-tune the stack in MODEL on DATA, into a new model.
 
     With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
     into one deep autoencoder. The options with which the stack was pretrained play no part.
     """
-    from deeppre.core.loading import load_model
-    from deeppre.core.stack import Stack
-    from deeppre.core.stack_classifier import StackClassifier
-
-    options = model_options(given, FinetuningOptions)
-    stack = Stack._of(load_model(model), model)
-    stack._set(patch_input=options["patch_input"])
+    options = model_options(given, FINETUNING_OPTIONS)
+    stack = deeppre.Stack._of(deeppre.load(model), model)
+    stack.set_params(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
         del options["loss"]  # a config file may have it for pretraining
         if click.get_current_context().get_parameter_source("loss") is click.core.ParameterSource.COMMANDLINE:
             raise UsageError("--loss is for rebuilding the input; a classifier minimises cross-entropy. Leave it out.")
-        classifier = StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
+        classifier = deeppre.StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
         fit_and_save(classifier, OUT, **given, start=(model, stack))
         return
     if dropout is not None or freeze:
         raise UsageError("--dropout and --freeze are for a classifier. Give --label, or leave them out.")
     run = {name: options.pop(name) for name in ("random_state", "checkpoint", "checkpoint_seconds", "resume")}
-    stack._set(**run)
+    stack.set_params(**run)
     fit_and_save(stack, OUT, **given, fit=lambda rows: stack.finetune(rows, **options), start=(model, stack))

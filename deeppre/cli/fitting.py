@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,8 +12,9 @@ from deeppre.cli import flags
 from deeppre.cli.applying import source_for
 from deeppre.cli.config import config_flag, prefer_typed_length
 from deeppre.cli.output import print_facts, print_json
+from deeppre.cli.ranks import shared_run
 from deeppre.cli.rows import hold_out, holdout_flag
-from deeppre.options import options_of, values_of
+from deeppre.options import Option, values_of
 
 if TYPE_CHECKING:
     from deeppre.cli.runs import TrainingRun
@@ -27,9 +28,9 @@ def common_flags(default_out: str) -> flags.Decorator:
     return flags.together(data, flags.reading, holdout_flag, out, config_flag, flags.as_json)
 
 
-def model_options(given: dict[str, Any], of: type) -> dict[str, Any]:
-    """Takes the options that `of` declares out of a command's arguments."""
-    options = {name: given.pop(name) for name in options_of(of) if name in given}
+def model_options(given: dict[str, Any], of: Mapping[str, Option]) -> dict[str, Any]:
+    """Takes these options out of a command's arguments."""
+    options = {name: given.pop(name) for name in of if name in given}
     prefer_typed_length(options)
     return options
 
@@ -55,8 +56,9 @@ def fit_and_save(
     only: str | None = None,
 ) -> None:
     """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
-    from deeppre.cli.ranks import shared_run
     from deeppre.data import open_data
+    from deeppre.estimators.summary import whole_training
+    from deeppre.store.arrays import progress_facts
 
     inputs = [*data, *flags.label_files(reading), start and start[0]]
     with (
@@ -69,12 +71,8 @@ def fit_and_save(
         began = time.perf_counter()
         model = run.fitted(model, training, fit or model.fit, start and start[1])
         seconds = run.spent + time.perf_counter() - began if run.trained else 0.0
-        ran = getattr(model, "finetuning_", None) or {
-            name: getattr(model, fitted)
-            for name, fitted in {"engine": "engine_", "precision": "precision_", "steps": "n_steps_"}.items()
-            if hasattr(model, fitted)
-        }
-        facts = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}
+        ran = whole_training(model) or (progress_facts(model._state) if model._layers() else {})
+        facts: dict[str, Any] = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}
         facts |= {"seconds": seconds, "seed": run.seed, **before, measure: model.score(shown)}
     if as_json:
         print_json(run_facts(run, dataset, held) | facts)

@@ -1,13 +1,14 @@
 """The flags that commands share."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import click
 
 from deeppre.errors import UsageError
-from deeppre.options import Option, StackOptions, options_of
+from deeppre.models.stack import StackOptions
+from deeppre.options import Option, options_of
 
 Decorator = Callable[[Any], Any]
 
@@ -62,9 +63,9 @@ def _flag(name: str, option: Option) -> Decorator:
     )
 
 
-def declared(*names: str, of: type = StackOptions, without: Collection[str] = ()) -> Decorator:
-    """The flags of these options, or of all that have one. The command gets them under their Python names."""
-    options = options_of(of)
+def declared(*names: str, of: Mapping[str, Option] | None = None, without: Collection[str] = ()) -> Decorator:
+    """The flags of these options, or of all that have one: a stack's by default. They keep their Python names."""
+    options = of or options_of(StackOptions)
     chosen = [name for name in names or options if options[name].flag and name not in without]
     return together(*(_flag(name, options[name]) for name in chosen))
 

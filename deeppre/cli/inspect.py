@@ -8,7 +8,6 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.output import print_facts, print_json, print_table, remark
-from deeppre.core import summary
 from deeppre.errors import UsageError
 
 
@@ -39,9 +38,10 @@ def _is_model(path: Path) -> bool:
 
 
 def _inspect_model(file: str, as_json: bool) -> None:
-    from deeppre.core.loading import load_model
+    from deeppre.estimators import summary
+    from deeppre.estimators.loading import load
 
-    model = load_model(file)
+    model = load(file)
     if as_json:
         layers = [summary.describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
         scaling = summary.scaling_in_words(model._layers()[0].scaling) if layers else None
@@ -78,6 +78,7 @@ def _inspect_images(files: tuple[str, ...], as_json: bool) -> bool:
 def _inspect_data(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:
     from deeppre.cpus import available_cpus
     from deeppre.data import InputSchema, choose_scaling, measure, open_data
+    from deeppre.estimators import summary
 
     with open_data(files, **reading) as dataset:
         n_rows, width = dataset.shape

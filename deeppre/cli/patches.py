@@ -7,7 +7,7 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.output import print_saved
-from deeppre.core.patches import DTYPES, patches
+from deeppre.patching import DTYPES, patches
 from deeppre.store.names import choose_output
 
 
@@ -38,10 +38,10 @@ def patches_command(images: tuple[str, ...], out: str | None, as_json: bool, **o
 
     They are image files, folders of them, or files of image arrays.
     """
-    from deeppre.training.initial import draw_seed
+    from deeppre.seeds import choose_seed
 
     path = choose_output(out, "patches.h5", options["force"], images)
-    seed = options["random_state"] = draw_seed(options["random_state"])
+    seed = options["random_state"] = choose_seed(options["random_state"])
     with patches(images, out=path, **options) as dataset:
         n_rows, width = dataset.shape
     facts = {"samples": n_rows, "features": width, "seed": seed}

@@ -11,16 +11,17 @@ from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
 from deeppre.cli.fitting import run_facts
 from deeppre.cli.output import print_json, print_table, remark
+from deeppre.cli.ranks import shared_run
 from deeppre.cli.rows import hold_out, holdout_flag, only_flag, pretraining_rows
 from deeppre.engines import choose_engine
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from deeppre.core.stack import Stack
+    from deeppre.estimators.stack import Stack
 
 OUT = "stack.h5"
-TELLING_ROWS = 100  # on fewer, a sound model may keep no variance by chance
+MIN_JUDGED_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
     "units": "{visible} > {hidden}",
@@ -69,8 +70,7 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
-    from deeppre.cli.ranks import shared_run
-    from deeppre.core.stack import Stack
+    from deeppre.estimators.stack import Stack
     from deeppre.visual import save_pictures
 
     with shared_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
@@ -86,7 +86,7 @@ def pretrain(
     if stack._schema.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
         remark("On whitened patches these filters look like noise. For edges, use --top-k 8 or leave out --whiten.")
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
-    if useless and len(shown) >= TELLING_ROWS and not run.warnings:  # though each layer alone learned something
+    if useless and len(shown) >= MIN_JUDGED_ROWS and not run.warnings:  # though each layer alone learned something
         run.warn(
             f"The codes of layer {useless[0]} rebuild the data no better than its mean does. "
             "Try fewer or wider layers, more epochs or more data."
@@ -105,13 +105,14 @@ def pretrain(
 
 
 def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
-    from deeppre.core.summary import describe_layer
-    from deeppre.training.evaluation import assess
-    from deeppre.training.task import Effort
+    from deeppre.estimators.summary import describe_layer
+    from deeppre.training.quality import assess
 
     qualities = assess(stack._layers(), stack.layers_, rows)
-    efforts = [getattr(part, "_effort", Effort(0, 0.0, 0.0)) for part in stack.layers_]  # a loaded model has none
     return [
-        describe_layer(layer) | asdict(effort) | asdict(quality) | {"rows_per_second": effort.rows and effort.speed}
-        for layer, effort, quality in zip(stack._layers(), efforts, qualities, strict=True)
+        describe_layer(each._layer)
+        | asdict(each._timing)
+        | asdict(quality)
+        | {"rows_per_second": each._timing.rows_per_second}
+        for each, quality in zip(stack.layers_, qualities, strict=True)
     ]

@@ -12,8 +12,8 @@ import click
 
 from deeppre.cli.output import remark
 from deeppre.cli.runs import TrainingRun, training_run
-from deeppre.training.launcher import launched_world
-from deeppre.training.ranks import ALONE, Ranks
+from deeppre.parallel.launcher import launched_world
+from deeppre.parallel.ranks import ALONE, Ranks
 
 if TYPE_CHECKING:
     from deeppre.data import Dataset
@@ -26,15 +26,15 @@ _KEY = "deeppre.ranks"
 def launched_ranks(context: click.Context, words: Sequence[str]) -> Iterator[None]:
     """The command `words` runs inside this. Unless it trains, only the first rank runs it."""
     ranks = Ranks(launched_world())
-    if ranks.size > 1 and len(set(ranks.gathered((os.getcwd(), *words)))) > 1:
+    if ranks.size > 1 and len(set(ranks.allgather((os.getcwd(), *words)))) > 1:
         remark("The ranks were given different commands or folders, so each works alone.")
         ranks = ALONE
     if words and words[0] not in TRAINING_COMMANDS:
-        if not ranks.leads:
+        if not ranks.is_root:
             context.exit(0)
         ranks = ALONE
     context.meta[_KEY] = ranks
-    if ranks.leads:
+    if ranks.is_root:
         with ranks.together():
             yield
         return
@@ -56,26 +56,26 @@ class SharedRun(TrainingRun):
 
     @property
     def writes(self) -> bool:
-        return self.ranks.leads
+        return self.ranks.is_root
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """The first rank tells the others to train, with None, or gives them the model that it has found finished."""
-        model._set(comm=self.ranks.comm)
-        if not self.ranks.leads:
-            if (finished := self.ranks.from_leader(object)) is not None:
+        model.set_params(comm=self.ranks.comm)
+        if not self.ranks.is_root:
+            if (finished := self.ranks.receive()) is not None:
                 return finished
-            model._set(random_state=self.seed, **({"checkpoint": self.checkpoint} if self.checkpoint else {}))
+            model.set_params(random_state=self.seed, **({"checkpoint": self.checkpoint} if self.checkpoint else {}))
             fit(training)
             return model
 
         def fit_together(rows: Dataset) -> None:
             if self.n_ranks > 1:
                 remark(f"{self.n_ranks} MPI ranks train together.")
-            self.ranks.from_leader(lambda: None)
+            self.ranks.broadcast(lambda: None)
             fit(rows)
 
         result = super().fitted(model, training, fit_together, start)
-        return result if result is model else self.ranks.from_leader(lambda: result)
+        return result if result is model else self.ranks.broadcast(lambda: result)
 
 
 @contextmanager
@@ -85,5 +85,5 @@ def shared_run(
     """`training_run`, whose files only the first rank claims."""
     ranks: Ranks = click.get_current_context().meta.get(_KEY, ALONE)
     with ExitStack() as opened:
-        run = ranks.from_leader(lambda: opened.enter_context(training_run(options, out, default, force, inputs)))
+        run = ranks.broadcast(lambda: opened.enter_context(training_run(options, out, default, force, inputs)))
         yield SharedRun(**vars(run), ranks=ranks)

@@ -43,7 +43,7 @@ def report(
     It shows the layers, filters and learning curves. With DATA, which is read as in training, it adds reconstructions,
     activations and a map of the codes.
     """
-    from deeppre.core.loading import load_model
+    from deeppre.estimators.loading import load
     from deeppre.visual import save_report
     from deeppre.visual.beside import save_filters
 
@@ -53,8 +53,8 @@ def report(
     if ending == ".png" and data:
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
     path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
-    estimator = load_model(model)
-    estimator._set(**{name: value for name, value in options.items() if value not in (None, "auto")})
+    estimator = load(model)
+    estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
     with source_for(estimator, data, reading, sample=True) if data else nullcontext() as dataset:
         if dataset is not None:
             remark(dataset.summary())

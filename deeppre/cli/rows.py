@@ -64,7 +64,7 @@ def pretraining_rows(
     """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
     from deeppre.data import open_data
     from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
-    from deeppre.training.threads import thread_count
+    from deeppre.threads import thread_count
 
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
     if not data:

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from deeppre.store.identity import Identity
 
 SUFFIX = ".checkpoint"
-# The seed is compared by itself, since it may be left out.
+# The seed is compared by itself, since it may be saved out.
 UNDECISIVE = ("out", "pictures", "force", "as_json", "random_state")
 
 
@@ -52,19 +52,19 @@ class TrainingRun:
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
-        from deeppre.core.loading import load_model
+        from deeppre.estimators.loading import load
         from deeppre.store.identity import differences, identity_of
 
-        model._set(random_state=self.seed, verbose=sys.stderr.isatty())
+        model.set_params(random_state=self.seed, verbose=sys.stderr.isatty())
         if self.checkpoint:
             inputs = identity_of(training, training.labels, start._layers() if start else ())
             model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
-            model._set(checkpoint=self.checkpoint)
+            model.set_params(checkpoint=self.checkpoint)
             if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
                 remark(f"{self.path} is the finished result of this command, so nothing is trained.")
                 self.checkpoint.unlink(missing_ok=True)
                 self.trained = False
-                return load_model(self.path)
+                return load(self.path)
             if self.earlier and not self.force:
                 raise _another_run(self.path, changes)
             if not self.resume:
@@ -73,7 +73,7 @@ class TrainingRun:
                 remark(f"Going on from {self.checkpoint}, which holds {self.spent:.1f} s of training.")
         with self._noting_health():
             fit(training)
-        model._set(verbose=0).save(self.path)
+        model.set_params(verbose=0).save(self.path)
         if self.checkpoint:
             self.checkpoint.unlink(missing_ok=True)
         return model
@@ -188,29 +188,30 @@ def _prepared(
     force: bool,
     inputs: list[str | None],
 ) -> TrainingRun:
+    from deeppre.seeds import choose_seed
     from deeppre.store.checkpoint import origin_in, read_checkpoint
-    from deeppre.training.initial import draw_seed
 
-    resume, seed, left, earlier = bool(options.get("resume")), options["random_state"], None, None
+    resume, seed, saved, earlier = bool(options.get("resume")), options["random_state"], None, None
     require_no_input(path, inputs, "--out")
     if checkpoint:
         require_no_input(checkpoint, inputs, "--checkpoint")
         if real_path(checkpoint) == real_path(path):
             raise UsageError(f"{path} cannot be both the model and the checkpoint. Give another --checkpoint.")
-        with suppress(*[UsageError] * (force and not resume and not options["checkpoint"])):
-            left = read_checkpoint(checkpoint, with_arrays=False)
-    if resume and (not left or left.finished) and (origin := origin_in(path)):
+        discards = force and not resume and not options["checkpoint"]  # so it may be damaged
+        with suppress(UsageError) if discards else nullcontext():
+            saved = read_checkpoint(checkpoint, with_arrays=False)
+    if resume and (not saved or saved.finished) and (origin := origin_in(path)):
         changes = _changes(origin, command, options)
         if changes and not force:
             raise _another_run(path, changes)
-        earlier = origin if not changes and (not left or left.origin == origin) else None
+        earlier = origin if not changes and (not saved or saved.origin == origin) else None
     require_free(path, force or bool(earlier))
-    if left and not (resume or force):
+    if saved and not (resume or force):
         raise UsageError(f"{checkpoint} holds an unfinished run. Go on with --resume, or start again with --force.")
     if seed is None and resume:
-        seed = earlier["seed"] if earlier else left and left.seed
-    spent = sum(seconds for _, seconds, _ in left.spent) if left and resume else 0.0
-    return TrainingRun(path, checkpoint, draw_seed(seed), command, resume, force, earlier, spent)
+        seed = earlier["seed"] if earlier else saved and saved.seed
+    spent = sum(task.timing.seconds for task in saved.tasks) if saved and resume else 0.0
+    return TrainingRun(path, checkpoint, choose_seed(seed), command, resume, force, earlier, spent)
 
 
 def _another_run(path: Path, changes: list[str]) -> UsageError:

@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from deeppre.cli import flags
-from deeppre.cli.applying import loaded, save_array
+from deeppre.cli.applying import loaded
 from deeppre.cli.output import print_saved
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS
+from deeppre.seeds import choose_seed
+from deeppre.store.atomic import replacing
 from deeppre.store.names import choose_output
 
 
@@ -32,12 +35,11 @@ def sample(
     model: str, count: int, steps: int, means: bool | None, out: str | None, force: bool, as_json: bool, **options: Any
 ) -> None:
     """Draw rows from the RBM, or the stack of RBMs, in MODEL."""
-    from deeppre.training.initial import draw_seed
     from deeppre.visual.mosaics import is_image, save_mosaic, shape_of
 
     if out and Path(out).suffix.lower() not in (".npy", ".png"):
         raise UsageError(f"Samples are written as .npy or .png, so not to {out}. Give --out one of those endings.")
-    seed = draw_seed(options.pop("random_state"))
+    seed = choose_seed(options.pop("random_state"))
     estimator = loaded(model, "sample", options)
     shape = shape_of(estimator)
     path = choose_output(out, "samples.png" if is_image(shape) else "samples.npy", force, [model])
@@ -46,6 +48,7 @@ def sample(
     if picture:
         save_mosaic(rows, shape, path)
     else:
-        save_array(path, rows)
+        with replacing(path) as file:
+            np.save(file, rows)
     facts = {"samples": count, "features": rows.shape[1], "steps": steps, "seed": seed}
     print_saved(path, as_json, facts, f"{count} samples after {steps} Gibbs steps; seed {seed}")

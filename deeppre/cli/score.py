@@ -1,24 +1,52 @@
-"""`deeppre score`: each row's reconstruction error, into a .npy file."""
+"""`deeppre score`: each row's reconstruction error, and the features that it comes from."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from deeppre.cli.applying import applied, applying_flags, save_array
+from deeppre.cli.applying import applied, applying_flags
 from deeppre.cli.output import print_saved
 
 
 @click.command()
 @applying_flags("scores.npy")
-def score(as_json: bool, **given: Any) -> None:
+@click.option("--per-feature", is_flag=True, help="Write each feature's share of the score. A row adds up to it.")
+def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     """Write an anomaly score for each row of DATA.
 
-    It is the row's squared error when MODEL rebuilds it from its codes.
+    It is the row's squared error, after scaling, when MODEL reconstructs it from its codes. A .csv or .parquet file
+    starts with the columns of DATA that name its rows.
     """
-    with applied("scores.npy", "reconstruction_error", as_json, **given) as (estimator, dataset, path, facts):
-        errors = estimator.reconstruction_error(dataset)
-    save_array(path, errors)
-    facts |= {"mean": float(errors.mean()), "max": float(errors.max())}
+    from deeppre.store.results import write_results
+
+    totals, largest = [], []
+
+    def blocks(errors: Iterator[Any], path: Path) -> Iterator[np.ndarray]:
+        for _, _, block in errors:
+            scores = block.sum(1, np.float64)
+            totals.append(scores.sum())
+            largest.append(scores.max())
+            if not per_feature:
+                yield scores
+            elif path.suffix.lower() == ".npy":
+                yield block
+            else:
+                yield np.column_stack([scores, block])
+
+    with applied("scores.npy", "reconstruction_error", as_json, **given) as (estimator, source, path, facts):
+        names = ["score", *_feature_names(estimator)] if per_feature else ["score"]
+        with estimator._conformed(source) as dataset:
+            write_results(path, source, names, blocks(estimator._error_pass(per_feature).stream(dataset), path))
+    facts |= {"mean": float(sum(totals)) / len(source), "max": float(max(largest))}
     print_saved(
         path, as_json, facts, "{samples} scores, with a mean of {mean:.4g} and at most {max:.4g}".format(**facts)
     )
+
+
+def _feature_names(estimator: Any) -> list[str]:
+    if estimator.encoding_:
+        return list(estimator.encoding_.feature_names)
+    return list(getattr(estimator, "feature_names_in_", [f"x{n}" for n in range(estimator.n_features_in_)]))

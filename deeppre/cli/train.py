@@ -1,15 +1,18 @@
 """`deeppre train`: the networks of the companion papers."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
+import deeppre
 from deeppre.cli import flags
 from deeppre.cli.fitting import common_flags, fit_and_save, model_options
 from deeppre.cli.rows import only_flag
-from deeppre.core import core_class
-from deeppre.options.gsn import GSNOptions
-from deeppre.options.networks import BackpropOptions, RecirculationOptions
+from deeppre.gsn.options import GSNOptions
+from deeppre.models.backprop import Backprop
+from deeppre.models.recirculation import Recirculation
+from deeppre.options import Option, TrainingOptions, options_of
 
 
 @click.group()
@@ -17,30 +20,30 @@ def train() -> None:
     """Train one of the companion papers' networks."""
 
 
-def _add_command(name: str, model: str, options: type, help: str, *own_flags: flags.Decorator) -> None:
+def _add_command(name: str, model: str, options: Mapping[str, Option], help: str, *own_flags: flags.Decorator) -> None:
     @train.command(name, help=help)
     @flags.together(common_flags(f"{name}.h5"), *own_flags, flags.declared(of=options, without=["patch_input"]))
     def command(**given: Any) -> None:
         chosen = model_options(given, options)
-        fit_and_save(core_class(model)(**chosen), f"{name}.h5", **given)
+        fit_and_save(getattr(deeppre, model)(**chosen), f"{name}.h5", **given)
 
 
 _add_command(
     "backprop",
     "BackpropClassifier",
-    BackpropOptions,
+    {**options_of(Backprop), **options_of(TrainingOptions)},
     "Train a classifier with one hidden layer.\n\nName the labels of DATA with --label.",
 )
 _add_command(
     "gsn",
     "GSNClassifier",
-    GSNOptions,
+    options_of(GSNOptions),
     "Teach pyramids of goal-seeking neurons, in one pass.\n\nName the labels of DATA with --label.",
 )
 _add_command(
     "recirculation",
     "RecirculationNetwork",
-    RecirculationOptions,
+    {**options_of(Recirculation), **options_of(TrainingOptions)},
     "Train a logistic compressor with no biases on DATA. `deeppre score` then gives each row's anomaly score.",
     only_flag,
 )

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from deeppre.cpus import seat
+from deeppre.cpus import host_share
 from deeppre.data.dataset import ArrayDataset, Dataset
 from deeppre.data.memory import available_memory
 from deeppre.data.raw import RawDataset
@@ -16,7 +16,7 @@ STREAMED_BUDGET = 2**27
 
 def code_budget(source: Dataset, memory: int | None = None) -> int:
     """The bytes that the codes of `source` may take in memory. A run that streams its data stays small."""
-    budget = available_memory() // 4 // seat().ranks if memory is None else memory
+    budget = available_memory() // 4 // host_share().local_ranks if memory is None else memory
     return budget if memory is not None or source.in_place() is not None else min(budget, STREAMED_BUDGET)
 
 

@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from deeppre.cpus import seat
+from deeppre.cpus import host_share
 from deeppre.data.dataset import Dataset, DatasetView
 from deeppre.data.raw import RawDataset
 from deeppre.data.temporary import NoRoomError, is_in_memory, temporary_file, write_values
@@ -56,5 +56,5 @@ def unpacked_if_it_pays(dataset: Dataset, memory: int | None, stop: threading.Ev
     """
     if dataset.rows_stored_together > 1 and (memory is None or not is_in_memory()):
         with suppress(NoRoomError):
-            return Unpacked(dataset, memory, stop, SPARE * seat().ranks)
+            return Unpacked(dataset, memory, stop, SPARE * host_share().local_ranks)
     return dataset.borrowed()

@@ -1,1 +1,1 @@
-"""The public classes: the models of `core/`, with scikit-learn's protocol added."""
+"""The public classes, one for each model, on scikit-learn's bases."""

@@ -17,8 +17,8 @@ from deeppre.experiments.loading import compare_loading
 from deeppre.experiments.stacking import Outcome, train_stack
 from deeppre.experiments.trial import Contender
 from deeppre.experiments.workload import MODELS, Rows, Start, Workload, patch_rows
-from deeppre.training.initial import draw_seed
-from deeppre.training.threads import thread_count
+from deeppre.seeds import choose_seed
+from deeppre.threads import thread_count
 
 # Each rung's engine and precision, slowest first. The baseline alone is held to one thread.
 RUNGS = {
@@ -69,11 +69,11 @@ def ablate(
     batch_size, steps, limit = int(batch_size or sizes[0]), int(max_steps or sizes[1]), limit or sizes[2]
     with ExitStack() as files:
         dataset = None if data is None else files.enter_context(as_dataset(data))
-        job = Workload(models[0], "adam", _widths(layers, dataset), batch_size, steps, draw_seed(random_state))
+        job = Workload(models[0], "adam", _widths(layers, dataset), batch_size, steps, choose_seed(random_state))
         job.require_memory(**COPIES)
         source = patch_rows(job.layers[0], job.distinct_rows + HELD_OUT, job.seed) if dataset is None else dataset
         rows, held_out = _split(source, job)
-        tables = [Table(replace(job, model=model), rows, held_out, limit, progress) for model in models]
+        tables = [RungTable(replace(job, model=model), rows, held_out, limit, progress) for model in models]
         counts = {"rungs": threads, "half_cores": threads // 2}
         # Looking for a GPU loads PyTorch, with an MKL and an OpenMP of its own, so that waits until the CPU is done.
         on_cpu = [name for name in names if name != "cuda"]
@@ -109,7 +109,7 @@ class Timing:
     whole: Outcome | None  # of the whole job, if it was run
 
 
-class Table:
+class RungTable:
     """One model's rungs. All take the same number of steps, which is the whole job if the first of them has time."""
 
     def __init__(self, job: Workload, rows: Rows, held_out: np.ndarray, limit: float, progress: Progress) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import deeppre
 from deeppre.engines.native import describe
 from deeppre.errors import UsageError
-from deeppre.options import StackOptions, options_of
+from deeppre.models.stack import StackOptions
+from deeppre.options import options_of
 from deeppre.options.rules import number
 
 Result = dict[str, Any]

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from deeppre.experiments.trial import Contender, Trial
 from deeppre.experiments.workload import Rows, Start, Workload
-from deeppre.training.layer import PARAMETERS
+from deeppre.models.layer import UNTIED
 
 BLOCK_ROWS = 2048
 
@@ -38,7 +38,7 @@ def train_stack(workload: Workload, contender: Contender | None, rows: Rows, hel
         if contender:
             with closing(Trial(contender, start)) as trial:
                 seconds.append(trial.seconds_for(workload.steps))
-                learned |= {name: trial.session.read(name) for name in PARAMETERS if name in learned}
+                learned |= {name: trial.session.read(name) for name in UNTIED if name in learned}
         layers.append(learned)
     return Outcome(seconds, float(np.square(_rebuilt(layers, held_out) - target).sum() / 2 / len(held_out)))
 

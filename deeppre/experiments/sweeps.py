@@ -14,8 +14,8 @@ from deeppre.experiments.conditions import Progress, Result, chosen, machine, re
 from deeppre.experiments.ranks import seconds_on_ranks
 from deeppre.experiments.trial import Contender, Trial
 from deeppre.experiments.workload import MODELS, Rows, Start, Workload, patch_rows
-from deeppre.training.initial import draw_seed
-from deeppre.training.threads import thread_count
+from deeppre.seeds import choose_seed
+from deeppre.threads import thread_count
 
 AXES = ("network", "data", "batch", "threads", "ranks")
 NETWORKS = (576, 1024), (1024, 4096), (2304, 6400), (4096, 11008)
@@ -65,7 +65,7 @@ def sweep(
     require_options(limit, precision=precision, n_jobs=n_jobs, random_state=random_state)
     axes, models = chosen(axes, AXES, "sweep"), chosen(models, MODELS, "model")
     choose_engine("native", precision)
-    scale, threads, seed = FULL if full else SMALL, thread_count(n_jobs), draw_seed(random_state)
+    scale, threads, seed = FULL if full else SMALL, thread_count(n_jobs), choose_seed(random_state)
     clock = Clock(precision, threads, limit or scale.limit)
     points: dict[str, list[Result]] = {axis: [] for axis in axes}
     for axis in axes:

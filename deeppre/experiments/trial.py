@@ -9,7 +9,9 @@ import numpy as np
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Job, Steps
 from deeppre.experiments.workload import Start
-from deeppre.models.recipe import Recipe, training_plans
+from deeppre.models import MODELS
+from deeppre.models.optimizers import OPTIMIZERS
+from deeppre.models.steps import TrainingStep, training_plans
 
 PRIMING_ROWS = 128
 # A run this short is easily disturbed, so it is repeated within this time and count, and the fastest counts.
@@ -36,8 +38,8 @@ class Trial:
 
     def __init__(self, contender: Contender, start: Start) -> None:
         workload, engine = start.workload, choose_engine(contender.engine, contender.precision)
-        recipe = Recipe(workload.model, workload.optimizer, centred=start.centred)
-        plans = training_plans(recipe, contender.precision, engine.takes_unsigned_left())
+        step = TrainingStep.of(MODELS[workload.model]().step_graph(start.centred), OPTIMIZERS[workload.optimizer])
+        plans = training_plans(step, contender.precision, engine.takes_unsigned_left())
         batch_sizes = {name: workload.batch_size if name == "step" else PRIMING_ROWS for name in plans}
         self.start, self.steps_done = start, 0
         self.session = engine(Job(plans, batch_sizes, start.sizes, contender.precision, contender.threads, True))

@@ -20,7 +20,7 @@ RATES = {"adam": 0.002, "sgd": 0.05}
 ACTIVATION = 0.1  # where hidden units start, and the autoencoder's sparsity target
 FIRST_WEIGHTS = 0.2  # their range, as a share of Glorot's
 SPREAD = 0.125  # the encoder starts and moves as if its input's columns had this deviation
-MARGIN = 1e-3  # keeps the logit of an empty column, and the pace on constant data, finite
+MARGIN = 1e-3  # keeps the logit of an empty column, and the rate_scale on constant data, finite
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Start:
         return self.workload.optimizer == "adam"
 
     @property
-    def pace(self) -> float:
+    def rate_scale(self) -> float:
         spread = math.sqrt(self.rows.statistics.variance.mean())
         return SPREAD / max(spread, MARGIN) if self.centred and self.workload.model == "autoencoder" else 1.0
 
@@ -111,8 +111,8 @@ class Start:
             "weight_decay": 1e-5 * variance,
             "sparsity_target": ACTIVATION,
             "sparsity_weight": variance / self.sizes["hidden"],
-            "pace.weights": self.pace,
-            **{f"pace.{name}": 1.0 for name in ("decoder", "hidden_bias", "visible_bias")},
+            "lr_scale.weights": self.rate_scale,
+            **{f"lr_scale.{name}": 1.0 for name in ("decoder", "hidden_bias", "visible_bias")},
         }
 
     @cached_property
@@ -123,7 +123,7 @@ class Start:
         weights -= 0.5
         weights *= 2 * FIRST_WEIGHTS * math.sqrt(6 / (visible + hidden))
         return {
-            "weights": weights * self.pace,
+            "weights": weights * self.rate_scale,
             **({"decoder": weights.T.copy()} if self.workload.model == "autoencoder" else {}),
             "hidden_bias": np.full(hidden, logit(ACTIVATION)),
             "visible_bias": logit(statistics.mean.clip(MARGIN, 1 - MARGIN)),

@@ -1,70 +1,184 @@
-"""The sparse autoencoder: a loss, weight decay, and a KL penalty on mean activations or a limit on active units."""
+"""The sparse autoencoder: a reconstruction loss, with a KL penalty on mean activations or a limit on active units."""
 
-from deeppre.models.layer import (
-    HIDDEN,
-    VISIBLE,
-    Lesson,
-    encoder_input,
-    hidden_bias,
-    high,
-    low,
-    mean_activation,
-    recent_mean,
-    scaled_data,
-    sparsity_penalty,
-    sparsity_pull,
-    visible_bias,
-    weights,
-)
-from deeppre.models.units import UNITS, judge, keep_largest, through
-from deeppre.plan.graph import BATCH_ROWS, Node, Program, setting, uniform, variable
-from deeppre.plan.precision import Probe
+from __future__ import annotations
 
-decoder = variable("decoder", (HIDDEN, VISIBLE))
-blank = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
-silence = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 
-def autoencoder_lesson(
-    centred: bool,
-    whole: bool = False,
-    visible: str = "sigmoid",
-    loss: str = "squared",
-    tied: bool = False,
-    corrupts: bool = False,
-    top_k: bool = False,
-    revives: bool = False,
-) -> Lesson:
-    """`visible` is a key of UNITS. With `top_k` the hidden units are rectified, and there is no KL penalty."""
-    x, hidden = scaled_data(), "relu" if top_k else "sigmoid"
-    back = weights.T if tied else decoder
+from deeppre.errors import UsageError
+from deeppre.models.defaults import FAINTEST
+from deeppre.models.dense import Dense
+from deeppre.models.graph import Gradients
+from deeppre.models.initialization import transposed
+from deeppre.models.layer import HIDDEN, LINEAR_DEVIATION, TIED, UNTIED, VISIBLE, LayerContext, LayerModel, Values
+from deeppre.models.optimizers import optimizer_of
+from deeppre.models.sparsity import MEAN_ACTIVATION, SparsityOptions, kl_gradient, kl_penalty, mean_activation
+from deeppre.models.units import RELU, SIGMOID, UNITS, Unit
+from deeppre.options import TrainingOptions
+from deeppre.options.rules import COUNT, FRACTION, SWITCH, Rule, declare, is_whole, one_of, with_defaults
+from deeppre.options.training import declare_loss
+from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, uniform, variable
 
-    def forward(values: Node) -> tuple[Node, Node, Node]:
-        """The encoder's left operand, the codes, and the visible units' input."""
-        u = encoder_input(values, low, high, centred)
-        h = UNITS[hidden].activate(u @ weights + hidden_bias)
-        h = keep_largest(h, setting("top_k")) if top_k else h
-        return u, h, h @ back + visible_bias
+if TYPE_CHECKING:
+    from deeppre.data import Scaling
+    from deeppre.models.raw_input import RawInput
 
-    u, h, inputs = forward(x + (uniform(x, stream=0) < setting("corruption")) * (blank - x) if corrupts else x)
-    cost, output_error = judge(loss, visible, inputs, x)
-    mean, decay = recent_mean(h, whole), setting("weight_decay")
-    hidden_error = through(output_error @ back.T + (0 if top_k else sparsity_pull(mean)), hidden, h)
-    if tied:
-        sums = {weights: u.T @ hidden_error + output_error.T @ h}
-    else:
-        sums = {weights: u.T @ hidden_error, decoder: h.T @ output_error}
-    gradients = {each: total / BATCH_ROWS + decay * each for each, total in sums.items()}
-    gradients |= {hidden_bias: hidden_error.mean(), visible_bias: output_error.mean()}
-    state = {} if top_k else {mean_activation: mean}
-    costs = cost.mean(), *map(sparsity_penalty, state.values()), *((w * w).sum(0) * (decay / 2) for w in sums)
-    if revives:
-        state[silence] = (silence + BATCH_ROWS) * (h.mean() < setting("silent_below"))
-    residual, rebuilt = UNITS[visible].activate(inputs) - x, UNITS[visible].activate(forward(x)[2])
-    return Lesson(gradients, residual, Probe(x, rebuilt), state, costs, _revive if revives else dict)
+INPUT_DEVIATION = 0.125  # Adam trains the encoder as if its input's columns had this deviation, on average
+TIED_DEVIATION = 0.25  # weights that encode and decode suit only data about as bold as their codes
+ACTIVE_UNITS = 16  # how many sigmoid units are on at a time, within the shares below
+USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an outlier
+SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
+REVIVAL = 0.01  # what a dead unit's bias gains in a step
+
+BLANK = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
+SILENCE = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
 
 
-def _revive(step: Program) -> dict[Node, Node]:
-    """A dead unit's bias rises until it takes some rows, whose errors then teach it."""
-    dead = setting("revive_after") < step[silence]
-    return {**step, hidden_bias: step[hidden_bias] + dead * setting("revival")}
+@dataclass(frozen=True, kw_only=True)
+class Autoencoder(SparsityOptions, LayerModel):
+    loss: str = declare_loss()
+    decoder: str = declare(
+        "sigmoid",
+        one_of("sigmoid", "linear"),
+        "decoder",
+        "An autoencoder's output units. linear suits data without bounds. In a stack it is the bottom layer's.",
+    )
+    tied: bool = declare(False, SWITCH, "tied", "An autoencoder decodes with the transpose of its encoder.")
+    corruption: float = declare(
+        0.0, FRACTION, "corruption", "The share of an autoencoder's inputs that are blanked at random in training."
+    )
+    top_k: int | None = declare(
+        None, COUNT, "top-k", "Keep only each row's k largest codes, of rectified units, in place of the KL penalty."
+    )
+    revive_after: int | None = declare(
+        None,
+        Rule("a whole number of at least 0", lambda v: is_whole(v) and v >= 0, int),
+        "revive-after",
+        "Revive an autoencoder's unit once it has been off for this many rows; 0 is never. By default only with top-k.",
+    )
+
+    @property
+    def parameters(self) -> Mapping[str, Axes]:
+        return TIED if self.tied else UNTIED
+
+    def encode(self, p: Values) -> Dense:
+        if self.top_k:
+            return Dense(p.weights, p.hidden_bias, RELU, top_k=p.top_k)
+        return Dense(p.weights, p.hidden_bias, SIGMOID)
+
+    def decode(self, p: Values) -> Dense:
+        return Dense(p.weights.T if self.tied else p.decoder, p.visible_bias, UNITS[self.decoder])
+
+    def gradients(self, p: Values, x: Node) -> Gradients:
+        seen = x
+        if self.corruption:
+            seen = x + (uniform(x, stream=0) < p.corruption) * (BLANK - x)
+        hidden, visible = self.forward(p, seen)
+        codes, decoder = hidden.output, self.decode(p)
+
+        loss, output_error = decoder.loss_and_gradient(self.loss, visible, x)  # (rows, visible)
+        code_error = output_error @ decoder.weights.T  # (rows, hidden)
+        loss_terms, state = [loss.mean()], {}
+        if not self.top_k:
+            state[MEAN_ACTIVATION] = mean = mean_activation(p, codes)
+            loss_terms.append(kl_penalty(p, mean))
+            code_error += kl_gradient(p, mean)
+        hidden_error = code_error * self.hidden_units.derivative(codes)
+
+        if self.tied:
+            gradients = {p.weights: (hidden.input.T @ hidden_error + output_error.T @ codes) / BATCH_ROWS}
+        else:
+            gradients = {p.weights: hidden.input.T @ hidden_error / BATCH_ROWS}
+            gradients[p.decoder] = codes.T @ output_error / BATCH_ROWS
+        gradients[p.hidden_bias] = hidden_error.mean()
+        gradients[p.visible_bias] = output_error.mean()
+
+        if self.revive_after:
+            is_off = codes.mean() < (1e-12 if self.top_k else 1e-3)  # a sigmoid is never quite 0
+            state[SILENCE] = (SILENCE + BATCH_ROWS) * is_off
+        return Gradients(gradients, visible.output - x, tuple(loss_terms), state)
+
+    def after_update(self, p: Values, updated: Program) -> Program:
+        """A dead unit's bias rises until it takes some rows, whose errors then teach it."""
+        if not self.revive_after:
+            return {}
+        is_dead = p.revive_after < updated[SILENCE]
+        return {p.hidden_bias: updated[p.hidden_bias] + is_dead * REVIVAL}
+
+    def without_noise(self) -> Self:
+        return replace(self, corruption=0.0)
+
+    def check(self, options: TrainingOptions) -> None:
+        optimizer = optimizer_of(options)
+        for name in ("corruption", "revive_after"):
+            if optimizer.is_full_batch and getattr(self, name):
+                raise UsageError(
+                    f"{optimizer.name} needs a cost that stays the same. Leave out {name}, or use adam or sgd."
+                )
+        if self.loss == "cross_entropy" and self.decoder == "linear":
+            raise UsageError(
+                "The cross-entropy loss needs outputs from 0 to 1. Use the squared loss or a sigmoid decoder."
+            )
+        if self.top_k and self.asks_for_sparsity:
+            raise UsageError("top_k takes the place of the KL penalty. Leave out sparsity_target and sparsity_weight.")
+        if self.top_k and self.top_k > self.n_components:
+            raise UsageError(f"top_k is {self.top_k}, but the layer has {self.n_components} units. Lower it.")
+
+    @classmethod
+    def options_in_stack(cls, stack: dict[str, Any], below: Unit | None, is_top: bool) -> dict[str, Any]:
+        """Above the bottom, the decoder suits the codes below."""
+        options = super().options_in_stack(stack, below, is_top)
+        if below is None:
+            return options
+        if below == SIGMOID:
+            return options | {"decoder": "sigmoid"}
+        return options | {"decoder": "linear", "loss": "squared"}
+
+    def choose_scaling(self, data: RawInput) -> Scaling:
+        is_linear = self.decoder == "linear"
+        if is_linear and (data.mode == "none" or not data.has_one_scale):
+            return data.standardized(TIED_DEVIATION if self.tied else 1)
+        return data.unit_interval(stretch_faint=bool(self.tied or is_linear))
+
+    def with_defaults(self, context: LayerContext) -> Self:
+        if self.top_k:
+            patience = 0 if context.optimizer.is_full_batch else SILENT_TURNS * self.n_components / self.top_k
+            return with_defaults(self, revive_after=int(patience))
+        # Strict sparsity is what makes filters local. Each sparse layer loses variance, so those above are looser.
+        least_share, strength = (0.1, 1) if context.depth else (0.02, 10)
+        target = float(np.clip(ACTIVE_UNITS / self.n_components, least_share, 0.3))
+        weight = strength * context.total_variance / self.n_components
+        return with_defaults(self, sparsity_target=target, sparsity_weight=weight, revive_after=0)
+
+    def default_learning_rate(self, context: LayerContext) -> float:
+        rate = super().default_learning_rate(context)
+        return rate / 2 if context.depth and context.optimizer.name == "adam" else rate
+
+    def learning_rate_scales(self, context: LayerContext) -> dict[str, float]:
+        scales: dict[str, float] = {}
+        if not context.optimizer.preconditioned or context.deviation <= FAINTEST:
+            return scales
+        if not self.tied:  # weights that also decode cannot follow the input's deviation
+            scales["weights"] = INPUT_DEVIATION / context.deviation
+        if self.decoder == "linear":
+            scales["decoder"] = scales["visible_bias"] = context.deviation / LINEAR_DEVIATION
+        return scales
+
+    def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]:
+        """The decoder starts as the encoder's transpose. Each is scaled like its steps."""
+        scales = self.learning_rate_scales(context)
+        gain = scales.get("weights", 1.0)
+        parameters = self.small_random_parameters(context, seed, self.sparsity_target or 0, gain)
+        if not self.tied:
+            parameters["decoder"] = transposed(parameters["weights"], scales.get("decoder", 1) / gain, context.threads)
+        return parameters
+
+    def initial_state(self, context: LayerContext) -> dict[str, np.ndarray | float]:
+        """A corrupted value becomes 0, or the column's mean where 0 would be an outlier."""
+        statistics = context.statistics
+        zero_is_usual = statistics.mean**2 <= USUAL_DEVIATIONS**2 * statistics.variance
+        blank = np.where(zero_is_usual, np.clip(0, statistics.low, statistics.high), statistics.mean)
+        return {BLANK.attr: blank, MEAN_ACTIVATION.attr: self.sparsity_target or 0}

@@ -1,38 +1,56 @@
-"""Inference: rows pass through a chain of layers, up to their codes or back down."""
+"""Inference: rows pass through dense layers, up to their codes or back down."""
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
-from deeppre.models.layer import scaled_data
-from deeppre.models.units import UNITS, keep_largest
+from deeppre.models.dense import Dense
+from deeppre.models.graph import scaled_data
+from deeppre.models.units import Unit
 from deeppre.plan.graph import Node, batch, output, setting, variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import Plan, cut
 
+# What the graph of some dense layers depends on: each one's units, and whether it keeps only its top k.
+Architecture = tuple[tuple[Unit, bool], ...]
 
-def chain(axes: Sequence[str], units: Sequence[str], top_k: Sequence[int] = ()) -> tuple[Node, Node]:
-    """The scaled "data", and what a layer for each of `units` makes of it.
 
-    Layer `n`, from 0, is `units[n]((x - centre<n>) @ weights<n> + bias<n>)`; one that `top_k` lists keeps "top_k<n>"
-    units a row. A row with a value that is not finite gives NaN throughout.
-    """
-    data = batch("data", axes[0])
-    first = x = scaled_data(axes[0]) + (data - data)  # an infinity becomes NaN, which no sigmoid can hide
-    for n, kind in enumerate(units):
-        centred = x - variable(f"centre{n}", (None, axes[n]))
-        weights, bias = variable(f"weights{n}", (axes[n], axes[n + 1])), variable(f"bias{n}", (None, axes[n + 1]))
-        x = UNITS[kind].activate(centred @ weights + bias)
-        x = keep_largest(x, setting(f"top_k{n}")) if n in top_k else x
-    return first, x
+def architecture_of(layers: Sequence[Dense]) -> Architecture:
+    return tuple((layer.units, bool(layer.top_k)) for layer in layers)
+
+
+def layer_axes(depth: int, reconstructs: bool = False) -> list[str]:
+    """Of the input and of each layer. A network that reconstructs its input ends on the axis where it began."""
+    axes = [f"units{n}" for n in range(depth + 1)]
+    return [*axes[:-1], axes[0]] if reconstructs else axes
+
+
+def symbolic_layers(architecture: Architecture, axes: Sequence[str]) -> list[Dense]:
+    """Layer `n`, from 0, has the variables "weights<n>", "bias<n>" and "centre<n>", and the setting "top_k<n>"."""
+    layers = []
+    for n, ((units, has_top_k), (inputs, outputs)) in enumerate(zip(architecture, pairwise(axes), strict=True)):
+        weights, bias = variable(f"weights{n}", (inputs, outputs)), variable(f"bias{n}", (None, outputs))
+        top_k = setting(f"top_k{n}") if has_top_k else 0
+        layers.append(Dense(weights, bias, units, variable(f"centre{n}", (None, inputs)), top_k))
+    return layers
+
+
+def checked_data(axis: str) -> Node:
+    """The scaled data, in which an infinity has become NaN. No sigmoid can hide that, so it reaches the result."""
+    data = batch("data", axis)
+    return scaled_data(axis) + (data - data)
 
 
 @cache
-def chain_plan(depth: int, precision: str, units: tuple[str, ...] = (), top_k: tuple[int, ...] = ()) -> Plan:
-    """Fill "result" through `depth` layers, sigmoid by default, over the axes "units0" to "units<depth>".
+def forward_plan(architecture: Architecture, precision: str, n_sampled: int = 0) -> Plan:
+    """Fills "result" with the last layer's output, times "result_factor" and plus "result_offset".
 
-    The last layer's values are multiplied by "result_factor", and "result_offset" is added.
+    The first `n_sampled` layers give random states in place of their means.
     """
-    axes = [f"units{n}" for n in range(depth + 1)]
-    _, x = chain(axes, units or ["sigmoid"] * depth, top_k)
+    axes = layer_axes(len(architecture))
+    x = checked_data(axes[0])
+    for n, layer in enumerate(symbolic_layers(architecture, axes)):
+        result = layer(x)
+        x = layer.units.sample(result.preactivation, stream=n) if n < n_sampled else result.output
     x = x * variable("result_factor", (None, axes[-1])) + variable("result_offset", (None, axes[-1]))
     return cut(with_precision({output("result", axes[-1]): x}, precision))

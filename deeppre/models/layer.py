@@ -1,61 +1,268 @@
-"""What the autoencoder and the RBM share: their input, their encoder, and the form of their answer."""
+"""What defines a model of one layer. Training, inference, scoring and export know a model by this class alone."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from deeppre.plan.graph import BATCH_ROWS, Node, Program, batch, log, setting, variable
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, final
+
+import numpy as np
+
+from deeppre.models.constraints import Constraint
+from deeppre.models.defaults import SGD_RATE, default_batch_size
+from deeppre.models.dense import Activations, Bounds, Dense
+from deeppre.models.graph import Gradients, StepGraph, data_bounds, scaled_data
+from deeppre.models.initialization import glorot_limit, logit, uniform_weights
+from deeppre.models.optimizers import Optimizer, optimizer_of
+from deeppre.models.units import LINEAR, SIGMOID, Unit
+from deeppre.options import COUNT, TrainingOptions, options_of
+from deeppre.options.rules import FRACTION, declare
+from deeppre.plan.graph import Axes, Node, Program, setting, variable
 from deeppre.plan.precision import Probe
+from deeppre.threads import thread_count
+
+if TYPE_CHECKING:
+    from deeppre.data import Scaling, Statistics
+    from deeppre.models.raw_input import RawInput
 
 VISIBLE, HIDDEN = "visible", "hidden"
-SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
-RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
-MEAN_MARGIN = 1e-6  # means are kept this far from 0 and 1, where the penalty is infinite
+TIED: dict[str, Axes] = {
+    "weights": (VISIBLE, HIDDEN),
+    "hidden_bias": (None, HIDDEN),
+    "visible_bias": (None, VISIBLE),
+}
+UNTIED: dict[str, Axes] = {**TIED, "decoder": (HIDDEN, VISIBLE)}
 
+GLOROT_SHARE = 0.2  # small first weights leave no noise in the filters for training to remove
+ADAM_RATE = 0.004
+UNBOUNDED_SGD = 0.5, 3  # over a row's mean squared length, which bounds the curvature; more with sigmoid codes
+WEIGHT_DECAY = 1e-5  # times the input's total variance
+WHITENED_COLUMNS = 32  # or, of whitened input, the variance of this many columns
+LINEAR_DEVIATION = 0.25  # linear visible units train as if their targets had this deviation
 
-def scaled_data(axis: str = VISIBLE) -> Node:
-    """The caller's rows, brought into the units' range."""
-    return batch("data", axis) * variable("factor", (None, axis)) + variable("offset", (None, axis))
-
-
-weights = variable("weights", (VISIBLE, HIDDEN))
-hidden_bias = variable("hidden_bias", (None, HIDDEN))
-visible_bias = variable("visible_bias", (None, VISIBLE))
-# Subtracted before the encoder. It changes no cost, only which bias goes with the weights, and helps Adam greatly.
-centre = variable("centre", (None, VISIBLE))
-low, high = variable("low", (None, VISIBLE)), variable("high", (None, VISIBLE))  # each column's range
-mean_activation = variable("mean_activation", (None, HIDDEN))
-
-
-def encoder_input(visible: Node, low: Node | float, high: Node | float, centred: bool) -> Node:
-    """The left operand of the encoder, for visible values between `low` and `high`."""
-    return (visible - centre).within(low - centre, high - centre) if centred else visible.within(low, high)
-
-
-def recent_mean(hidden: Node, whole: bool = False) -> Node:
-    """The next `mean_activation`. A batch that is the `whole` data needs no running average."""
-    keep = (SMALL_BATCH * (not whole) > BATCH_ROWS) * (1 - BATCH_ROWS / RUNNING_ROWS)
-    return mean_activation * keep + hidden.mean() * (1 - keep)
-
-
-def sparsity_penalty(mean: Node) -> Node:
-    """`beta * KL(rho || mean)`."""
-    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
-    return setting("sparsity_weight") * (rho * log(rho / mean) + (1 - rho) * log((1 - rho) / (1 - mean)))
-
-
-def sparsity_pull(mean: Node) -> Node:
-    """The derivative of `beta * KL(rho || mean)`."""
-    rho, mean = setting("sparsity_target"), mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
-    return setting("sparsity_weight") * ((1 - rho) / (1 - mean) - rho / mean)
+# A model's parameters and numeric options, as attributes: symbolic while a graph is built, and else their values.
+Values = SimpleNamespace
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a model makes of one batch."""
+class LayerContext:
+    """All that a layer's defaults may depend on."""
 
-    gradients: dict[Node, Node]  # of the cost per row, for each parameter
-    residual: Node  # of the step's own reconstruction; its squares are the error that training reports
-    probe: Probe
-    state: dict[Node, Node] = field(default_factory=dict)
-    costs: tuple[Node, ...] = ()  # vectors whose entries add up to the cost per row, where the model has one
-    amend: Callable[[Program], dict[Node, Node]] = dict  # changes the step that the optimizer has made
+    options: TrainingOptions
+    statistics: Statistics  # of the scaled input
+    depth: int  # the number of layers below
+    whitened: bool  # whether the bottom layer's input is
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return optimizer_of(self.options)
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self.options.n_jobs)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.statistics.mean)
+
+    @property
+    def total_variance(self) -> float:
+        return float(self.statistics.variance.sum())
+
+    @property
+    def deviation(self) -> float:
+        """Of the average column."""
+        return math.sqrt(self.statistics.variance.mean())
+
+
+@dataclass(frozen=True)
+class LayerModel(ABC):
+    """A subclass declares its options as fields, and writes the abstract methods. The others are its defaults.
+
+    Its parameters include "weights" and "hidden_bias", which are the encoder's.
+    """
+
+    constraints: ClassVar[Mapping[str, Constraint]] = {}  # by the parameter's name
+    has_loss: ClassVar[bool] = True  # one that can be computed, as lbfgs and cg need
+
+    n_components: int = declare(256, COUNT, None, "Hidden units.")
+    _: KW_ONLY
+    binarize: float | None = declare(
+        None,
+        FRACTION,
+        "binarize",
+        "Cut all data that the model is given: scaled values above this count as 1, and the others as 0.",
+    )
+
+    # The maths.
+
+    @property
+    def parameters(self) -> Mapping[str, Axes]:
+        """The arrays that are trained, with their axes."""
+        return UNTIED
+
+    @abstractmethod
+    def encode(self, p: Values) -> Dense:
+        """The layer that takes scaled rows to codes."""
+
+    @abstractmethod
+    def decode(self, p: Values) -> Dense:
+        """The layer that takes codes to scaled rows."""
+
+    @abstractmethod
+    def gradients(self, p: Values, x: Node) -> Gradients:
+        """On the batch `x`, (rows, visible). The forward pass is `self.forward(p, x)`."""
+
+    def after_update(self, p: Values, updated: Program) -> Program:
+        """Other values for some of the variables that sgd or adam has `updated`. Constraints come after this."""
+        return {}
+
+    def without_noise(self) -> Self:
+        """The model whose loss is reported."""
+        return self
+
+    def input_bounds(self) -> Bounds:
+        """The range of what the encoder is given in training."""
+        return data_bounds(VISIBLE)
+
+    def differenced_inputs(self, hidden: Activations) -> tuple[Node, ...]:
+        """Operands that a gradient subtracts from each other after rounding, for the precision check to watch."""
+        return ()
+
+    # Options.
+
+    def check(self, options: TrainingOptions) -> None:  # noqa: B027
+        """Raise `UsageError` for options that do not go together."""
+
+    @classmethod
+    def options_in_stack(cls, stack: dict[str, Any], below: Unit | None, is_top: bool) -> dict[str, Any]:
+        """A stack's options as this layer takes them. `below` is the type of the codes that it is given, if any."""
+        return stack | {"binarize": None} if below else stack
+
+    # Defaults, in the order in which training asks for them.
+
+    def with_visible_units(self, data: RawInput, options: TrainingOptions) -> Self:
+        """Settle the visible units, if an option leaves them to the data."""
+        return self
+
+    def with_visible_units_of(self, trained: LayerModel) -> Self:
+        """The same, for a layer that is trained further."""
+        return self
+
+    def choose_scaling(self, data: RawInput) -> Scaling:
+        return data.unit_interval() if self.visible_units.bounds else data.standardized()
+
+    def with_defaults(self, context: LayerContext) -> Self:
+        """Give a value to each option that is None."""
+        return self
+
+    def centres_input(self, optimizer: Optimizer) -> bool:
+        """Whether the data's mean is subtracted before the encoder. That changes no loss, and helps Adam greatly."""
+        return optimizer.preconditioned
+
+    def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
+        return default_batch_size(n_rows)
+
+    def default_learning_rate(self, context: LayerContext) -> float:
+        if context.optimizer.name == "adam":
+            return ADAM_RATE
+        bounded_codes = self.hidden_units == SIGMOID
+        if bounded_codes and self.visible_units == SIGMOID:
+            return SGD_RATE
+        statistics = context.statistics
+        squared_length = float((statistics.variance + statistics.mean**2).sum()) + self.n_components / 16
+        return min(SGD_RATE, UNBOUNDED_SGD[bounded_codes] / squared_length) * (1 - context.options.momentum)
+
+    def default_weight_decay(self, context: LayerContext) -> float:
+        variance = context.total_variance
+        if self.visible_units == LINEAR:  # bolder data needs larger weights, which raise the penalty with the error
+            variance = min(variance, context.n_features * LINEAR_DEVIATION**2)
+        if context.whitened:  # each direction has a small share, which a decay that follows the total would outweigh
+            variance *= min(1, WHITENED_COLUMNS / context.n_features)
+        return WEIGHT_DECAY * variance
+
+    def learning_rate_scales(self, context: LayerContext) -> dict[str, float]:
+        """A preconditioned optimizer's factor on the steps of each parameter, where that is not 1."""
+        return {}
+
+    @abstractmethod
+    def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]: ...
+
+    def initial_state(self, context: LayerContext) -> dict[str, np.ndarray | float]:
+        """The first value of each other variable in `gradients`, where that is not 0."""
+        return {}
+
+    def resized_state(
+        self, variables: Mapping[str, np.ndarray], options: TrainingOptions, n_rows: int
+    ) -> dict[str, np.ndarray]:
+        """State with an axis of its own, where `variables` lacks it or holds too little of it."""
+        return {}
+
+    # What follows from the above.
+
+    @final
+    def symbols(self, centred: bool = False, full_batch: bool = False) -> Values:
+        values: dict[str, Any] = {name: setting(name) for name in self.settings}
+        values |= {name: variable(name, axes) for name, axes in self.parameters.items()}
+        return Values(**values, centre=variable("centre", (None, VISIBLE)) if centred else 0, full_batch=full_batch)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """The numeric options. A graph reads them as it runs, so that changing one compiles nothing."""
+        numeric = (name for name, option in options_of(self).items() if option.rule.parsed_as in (int, float))
+        return {name: getattr(self, name) or 0 for name in numeric}
+
+    @property
+    def hidden_units(self) -> Unit:
+        return self.encode(self.symbols()).units
+
+    @property
+    def visible_units(self) -> Unit:
+        return self.decode(self.symbols()).units
+
+    @final
+    def centred_encoder(self, p: Values) -> Dense:
+        encoder = self.encode(p)
+        return replace(encoder, centre=p.centre + encoder.centre)
+
+    @final
+    def forward(self, p: Values, x: Node) -> tuple[Activations, Activations]:
+        """Of the encoder, and of the decoder on its codes."""
+        hidden = self.centred_encoder(p)(x, self.input_bounds())
+        return hidden, self.decode(p)(hidden.output)
+
+    @final
+    def step_graph(self, centred: bool, full_batch: bool = False) -> StepGraph:
+        p, x = self.symbols(centred, full_batch), scaled_data(VISIBLE)
+        hidden, visible = self.forward(p, x)
+        return StepGraph(
+            self.gradients(p, x).with_weight_decay(),
+            Probe(x, visible.output, self.differenced_inputs(hidden)),
+            {getattr(p, name): constraint for name, constraint in self.constraints.items()},
+            partial(self.after_update, p),
+        )
+
+    @final
+    def batch_size(self, options: TrainingOptions, n_rows: int) -> int:
+        return min(n_rows, int(options.batch_size or self.default_batch_size(options, n_rows)))
+
+    @final
+    def shapes(self, n_features: int) -> dict[str, tuple[int, ...]]:
+        sizes = {VISIBLE: n_features, HIDDEN: int(self.n_components)}
+        return {name: tuple(sizes[axis] for axis in axes if axis) for name, axes in self.parameters.items()}
+
+    @final
+    def small_random_parameters(
+        self, context: LayerContext, seed: int, activation: float, gain: float = 1.0
+    ) -> dict[str, np.ndarray]:
+        """The encoder's weights, and biases that start sigmoid codes at `activation` and outputs at the data's mean."""
+        shape, mean = (context.n_features, int(self.n_components)), context.statistics.mean
+        return {
+            "weights": uniform_weights(shape, gain * GLOROT_SHARE * glorot_limit(shape), seed, context.threads),
+            "hidden_bias": np.full(shape[1], logit(activation) if self.hidden_units == SIGMOID else 0.0),
+            "visible_bias": logit(mean) if self.visible_units == SIGMOID else mean.copy(),
+        }

@@ -1,82 +1,151 @@
-"""A feed-forward network trained by backpropagation: an unrolled autoencoder, or a classifier."""
+"""What defines a feed-forward network that is trained whole, by backpropagation."""
 
-from itertools import pairwise
+from __future__ import annotations
 
-from deeppre.models.layer import Lesson, scaled_data
-from deeppre.models.units import UNITS, judge, keep_largest, through
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from deeppre.errors import UsageError
+from deeppre.models.defaults import MAX_EPOCHS, default_batch_size
+from deeppre.models.dense import Activations, Bounds, Dense
+from deeppre.models.feedforward import Architecture, layer_axes, symbolic_layers
+from deeppre.models.graph import Gradients, StepGraph, data_bounds, scaled_data
+from deeppre.models.units import Unit
+from deeppre.options import TrainingOptions
 from deeppre.plan.graph import BATCH_ROWS, Node, batch, setting, uniform, variable
 from deeppre.plan.precision import Probe
+
+if TYPE_CHECKING:
+    from deeppre.data import Scaling, Statistics
+    from deeppre.models.raw_input import RawInput
 
 LABEL = "label"  # the axis of the input "labels", which has one column: each row's class, counted from 0
 
 
-def network_axes(depth: int, classifies: bool) -> list[str]:
-    """Of the input and of each layer. A network that rebuilds its input ends on the axis where it began."""
-    return [*(f"units{n}" for n in range(depth)), f"units{depth * classifies}"]
+class NetworkModel:
+    """With labels it learns to give them, and without to reconstruct its input.
+
+    A subclass is a dataclass, which may declare the first three attributes below as options.
+    """
+
+    dropout: float | None = None  # the chance that a hidden unit is silent in a step
+    skip_below: float | None = None  # a row whose loss is below this has just that loss, and no gradient
+    target_error: float = 0.0  # training ends with the first pass whose error is no larger
+
+    title: ClassVar[str] = "The network"  # in messages
+    has_biases: ClassVar[bool] = True
+    adam_rate: ClassVar[float] = 0.002
+    min_steps: ClassVar[int] = 6000  # by default, whole epochs until there have been this many updates,
+    max_epochs: ClassVar[int] = MAX_EPOCHS  # or this many passes
+
+    @property
+    def loss_name(self) -> str:
+        """Either "squared" or "cross_entropy"."""
+        raise NotImplementedError
+
+    def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
+        return default_batch_size(n_rows)
+
+    def default_weight_decay(self, options: TrainingOptions, n_rows: int) -> float:
+        return 0.0
+
+    def learning_rate_scales(
+        self, scales: Sequence[float], layers: Sequence[Dense], statistics: Statistics, options: TrainingOptions
+    ) -> Sequence[float]:
+        """The factor on the steps of each layer's weights, given the `scales` that preconditioning would choose."""
+        return scales
+
+    def step_graph(self, architecture: Architecture, classifies: bool, centred: bool, scaled: bool) -> StepGraph:
+        """`scaled` gradients include their learning-rate scales, for optimizers that have none of their own."""
+        axes = layer_axes(len(architecture), reconstructs=not classifies)
+        layers = symbolic_layers(architecture, axes)
+        if not centred:
+            layers = [replace(layer, centre=0) for layer in layers]
+        if not self.has_biases:
+            layers = [replace(layer, bias=0) for layer in layers]
+        x = scaled_data(axes[0])
+        target = _one_hot(axes[-1]) if classifies else x
+
+        gradients = self._gradients(layers, x, target).with_weight_decay()
+        if scaled:
+            of = {each: gradient * setting(f"lr_scale.{each.attr}") for each, gradient in gradients.of.items()}
+            gradients = replace(gradients, of=of)
+        results, _ = self._forward(layers, x, dropping=False)
+        return StepGraph(gradients, Probe(target, results[-1].output))
+
+    def _forward(
+        self, layers: Sequence[Dense], x: Node, dropping: bool
+    ) -> tuple[list[Activations], list[Node | float]]:
+        """Each layer's activations, and the dropout mask on its output."""
+        results: list[Activations] = []
+        masks: list[Node | float] = []
+        bounds: Bounds | None = data_bounds(layers[0].weights.axes[0])
+        boost = 1 / (1 - setting("dropout"))
+        for n, layer in enumerate(layers):
+            results.append(layer(x, bounds))
+            x, bounds = results[-1].output, layer.units.bounds
+            masks.append((setting("dropout") < uniform(x, stream=n)) * boost if dropping else 1.0)
+            x = x * masks[-1]
+            if self.dropout and bounds:  # without dropping too, so that both passes round to the same 8-bit grid
+                bounds = boost * bounds[0], boost * bounds[1]
+        return results, masks
+
+    def _gradients(self, layers: Sequence[Dense], x: Node, target: Node) -> Gradients:
+        results, masks = self._forward(layers, x, dropping=bool(self.dropout))
+        loss, error = layers[-1].loss_and_gradient(self.loss_name, results[-1], target)
+        if self.skip_below:
+            is_learned = (loss.sum(1) < setting("skip_below")).T
+            loss = loss * (1 - is_learned) + target * (is_learned * setting("skip_below"))
+            error = error * (1 - is_learned)
+        gradients = {}
+        for n, layer in reversed(list(enumerate(layers))):  # `error` is the gradient by layer n's pre-activation
+            gradients[layer.weights] = results[n].input.T @ error / BATCH_ROWS
+            if self.has_biases:
+                gradients[layer.bias] = error.mean()
+            if n > 0:
+                error = error @ layer.weights.T * masks[n - 1] * layers[n - 1].units.derivative(results[n - 1].output)
+        return Gradients(gradients, results[-1].output - target, (loss.mean(),))
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    shape: tuple[int, int]  # (inputs, units)
+    units: Unit
+
+
+class NetworkFromScratch(NetworkModel):
+    """A network whose options say what its layers are, and which starts from random weights."""
+
+    structural_options: ClassVar[str]  # in words, for a message
+
+    def layer_specs(self, n_features: int, n_classes: int) -> list[LayerSpec]:
+        raise NotImplementedError
+
+    def choose_scaling(self, data: RawInput) -> Scaling:
+        raise NotImplementedError
+
+    def initial_layers(
+        self, specs: Sequence[LayerSpec], statistics: Statistics, options: TrainingOptions, seed: int
+    ) -> list[Dense]:
+        """`statistics` are those of the scaled data."""
+        raise NotImplementedError
+
+    def require_same_layers(self, trained: Sequence[Dense]) -> None:
+        specs = self.layer_specs(len(trained[0].weights), len(trained[-1].bias))
+        if specs != [LayerSpec(layer.weights.shape, layer.units) for layer in trained]:
+            raise UsageError(
+                f"{self.structural_options} is not what was trained. Set it back, or call fit to start again."
+            )
+
+
+def random_layer(spec: LayerSpec, limit: float, random: np.random.Generator) -> Dense:
+    """Weights uniform within `limit`, and biases of zero."""
+    return Dense(random.uniform(-limit, limit, spec.shape), np.zeros(spec.shape[1]), spec.units)
 
 
 def _one_hot(axis: str) -> Node:
     """The variable "classes" counts from 0."""
     return abs(batch("labels", LABEL).sum(1).T - variable("classes", (None, axis))) < 0.5
-
-
-def network_lesson(
-    centred: bool,
-    units: tuple[str, ...],
-    loss: str,
-    classifies: bool,
-    top_k: tuple[int, ...] = (),
-    biased: bool = True,
-    drops: bool = False,
-    skips: bool = False,
-    paced: bool = False,
-) -> Lesson:
-    """Layer `n`, from 0, is `units[n]((x - centre<n>) @ weights<n> + bias<n>)`.
-
-    The layers that `top_k` lists keep "top_k<n>" units a row. With `drops`, hidden units are silent with the chance
-    "dropout". With `skips`, a classifier's row whose cost is below "skip_below" costs just that, and teaches nothing.
-    `paced` gradients are multiplied by their parameters' paces, for optimizers that have none of their own.
-    """
-    axes = network_axes(len(units), classifies)
-    weights = [variable(f"weights{n}", pair) for n, pair in enumerate(pairwise(axes))]
-    biases = [variable(f"bias{n}", (None, axis)) for n, axis in enumerate(axes[1:])]
-    x, boost = scaled_data(axes[0]), 1 / (1 - setting("dropout"))
-    target = _one_hot(axes[-1]) if classifies else x
-
-    def forward(dropping: bool) -> tuple[list[Node], list[tuple[Node, Node | float]], Node]:
-        """Each product's left operand; each hidden layer's output and its dropout factor; the last units' input."""
-        operands, hidden, value = [], [], x
-        bounds: tuple[Node | float, ...] | None = tuple(variable(end, (None, axes[0])) for end in ("low", "high"))
-        for n, kind in enumerate(units):
-            centre = variable(f"centre{n}", (None, axes[n])) if centred else 0
-            operand = value - centre
-            if bounds and operand.op != "sigmoid":
-                operand = operand.within(bounds[0] - centre, bounds[1] - centre)
-            operands.append(operand)
-            inputs = operand @ weights[n] + (biases[n] if biased else 0)
-            output, bounds = UNITS[kind].activate(inputs), UNITS[kind].bounds
-            output = keep_largest(output, setting(f"top_k{n}")) if n in top_k else output
-            factor = (setting("dropout") < uniform(output, stream=n)) * boost if dropping else 1.0
-            hidden.append((output, factor))
-            value = output * factor
-            if drops and bounds:
-                bounds = boost * bounds[0], boost * bounds[1]
-        return operands, hidden, inputs
-
-    operands, hidden, inputs = forward(drops)
-    cost, error = judge(loss, units[-1], inputs, target)
-    if skips:
-        learned = (cost.sum(1) < setting("skip_below")).T
-        cost, error = cost * (1 - learned) + target * (learned * setting("skip_below")), error * (1 - learned)
-    decay, gradients = setting("weight_decay"), {}
-    for n in reversed(range(len(units))):
-        gradients[weights[n]] = operands[n].T @ error / BATCH_ROWS + decay * weights[n]
-        if biased:
-            gradients[biases[n]] = error.mean()
-        if n:
-            output, factor = hidden[n - 1]
-            error = through(error @ weights[n].T * factor, units[n - 1], output)
-    if paced:
-        gradients = {each: gradient * setting(f"pace.{each.attr}") for each, gradient in gradients.items()}
-    costs = cost.mean(), *((each * each).sum(0) * (decay / 2) for each in weights)
-    return Lesson(gradients, hidden[-1][0] - target, Probe(target, forward(False)[1][-1][0]), costs=costs)

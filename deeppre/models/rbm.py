@@ -1,92 +1,233 @@
 """The restricted Boltzmann machine, trained by contrastive divergence from the data or from persistent chains."""
 
-from deeppre.models.layer import (
-    HIDDEN,
-    Lesson,
-    encoder_input,
-    hidden_bias,
-    high,
-    low,
-    mean_activation,
-    recent_mean,
-    scaled_data,
-    sparsity_pull,
-    visible_bias,
-    weights,
-)
-from deeppre.models.units import UNITS, sample, through
-from deeppre.plan.graph import BATCH_ROWS, Node, Program, setting, variable
-from deeppre.plan.precision import Probe
+from __future__ import annotations
 
-CHAINS = "chains"  # an axis, and the setting that gives its size
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from deeppre.errors import UsageError
+from deeppre.models.defaults import MAX_BATCH_SIZE
+from deeppre.models.dense import Activations, Bounds, Dense
+from deeppre.models.graph import Gradients
+from deeppre.models.layer import HIDDEN, TIED, LayerContext, LayerModel, Values
+from deeppre.models.optimizers import Optimizer, optimizer_of
+from deeppre.models.sparsity import MEAN_ACTIVATION, SparsityOptions, kl_gradient, mean_activation
+from deeppre.models.units import LINEAR, RELU, SIGMOID, Unit
+from deeppre.options import TrainingOptions
+from deeppre.options.rules import SWITCH, declare, one_of, whole_between, with_defaults
+from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, setting, variable
+
+if TYPE_CHECKING:
+    from deeppre.models.raw_input import RawInput
+
+RBM_UNITS = {"auto": SIGMOID, "bernoulli": SIGMOID, "gaussian": LINEAR, "linear": LINEAR, "relu": RELU}
+MAX_GIBBS_STEPS = 100  # each is compiled
 OFFSET_RATE = 0.01  # how fast the hidden offsets follow the data's activations, as in Melchior et al.
-NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's draws may go, in deviations
+NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's samples may go, in deviations
+ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions; also the default target
+SCIKIT_LEARN_BATCH = 10  # a rate given with no optimizer was most likely tuned for `BernoulliRBM`
+# A column's contrast is its variance over that of a Bernoulli unit with its mean.
+TABLE_CONTRAST = 0.25  # measurements with less than this get Gaussian units,
+FRACTION_CONTRAST, FRACTION_SIGNAL = 0.06, 0.12  # and fractions if they fall below both of these
+MIN_CONTRAST_ROWS, SIGNAL_ROWS = 100, 1024  # the fewest rows on which that is decided, and the most that are looked at
 
-chains = variable("chains", (CHAINS, HIDDEN))  # the hidden units' states
-hidden_offset = variable("hidden_offset", (None, HIDDEN))
-
-
-def rbm_lesson(
-    centred: bool,
-    visible: str = "sigmoid",
-    hidden: str = "sigmoid",
-    gibbs_steps: int = 1,
-    persistent: bool = False,
-    offsets: bool = False,
-    sparse: bool = False,
-) -> Lesson:
-    """`visible` and `hidden` are keys of UNITS. With `offsets` the hidden units are centred too.
-
-    Every half step draws, but for the last visible one of a chain that began at the data, which takes the mean.
-    """
-    reach = NOISE_REACH if persistent or gibbs_steps > 1 else 1
-    bounds = UNITS[visible].bounds or (low - reach, high + reach)
-
-    def up(values: Node) -> tuple[Node, Node]:
-        """The left operand, and the hidden units' input."""
-        operand = encoder_input(values, bounds[0], bounds[1], centred)
-        return operand, operand @ weights + hidden_bias
-
-    def down(values: Node) -> Node:
-        return values @ weights.T + visible_bias
-
-    x = scaled_data()
-    u0, inputs = up(x)
-    h0 = UNITS[hidden].activate(inputs)
-    rebuilt = UNITS[visible].activate(down(h0))
-    kept = chains.within(0, 1) if hidden == "sigmoid" else chains
-    states = kept if persistent else sample(hidden, inputs, stream=0)
-    for step in range(1, gibbs_steps + 1):
-        means = UNITS[visible].activate(down(states))
-        if step == 1:
-            residual = (rebuilt if persistent else means) - x
-        v1 = sample(visible, down(states), 2 * step - 1) if persistent or step < gibbs_steps else means
-        if visible == "linear" and v1 is not means:  # with no bounds on either layer, a chain could run away
-            v1 = v1.clip(*bounds)
-        u1, inputs = up(v1)
-        states = sample(hidden, inputs, 2 * step)
-    h1 = UNITS[hidden].activate(inputs)
-
-    state, raised = {chains: states} if persistent else {}, h0  # the data's phase raises these activations
-    if sparse:
-        state[mean_activation] = recent_mean(h0)
-        raised = h0 - through(sparsity_pull(state[mean_activation]), hidden, h0)
-    if persistent:
-        of_weights, of_visible = u1.T @ h1 / setting(CHAINS) - u0.T @ raised / BATCH_ROWS, v1.mean() - x.mean()
-    else:
-        of_weights, of_visible = (u1.T @ h1 - u0.T @ raised) / BATCH_ROWS, (v1 - x).mean()
-    if offsets:  # taken off both phases' activations, they leave this outer product
-        state[hidden_offset] = hidden_offset + OFFSET_RATE * (h0.mean() - hidden_offset)
-        of_weights -= of_visible.T * state[hidden_offset]
-    gradients = {
-        weights: of_weights + setting("weight_decay") * weights,
-        hidden_bias: h1.mean() + (-raised).mean(),
-        visible_bias: of_visible,
-    }
-    probe = Probe(x, rebuilt, subtracted=(u0,))
-    return Lesson(gradients, residual, probe, state, amend=_keep_bias_plain if offsets else dict)
+CHAINS = variable("chains", ("chains", HIDDEN))  # the hidden states of the persistent chains
+HIDDEN_OFFSET = variable("hidden_offset", (None, HIDDEN))
 
 
-def _keep_bias_plain(step: Program) -> dict[Node, Node]:
-    """The optimizer has moved the bias that goes with `hidden - offset`. The one that is kept goes with `hidden`."""
-    return {**step, visible_bias: step[visible_bias] - ((step[weights] - weights) * step[hidden_offset]).sum(1)}
+@dataclass(frozen=True, kw_only=True)
+class BoltzmannMachine(SparsityOptions, LayerModel):
+    has_loss = False
+
+    visible: str = declare(
+        "auto",
+        one_of("auto", "bernoulli", "gaussian"),
+        "visible",
+        "An RBM's visible units; in a stack, the bottom layer's. auto is bernoulli, unless adam is given data that "
+        "such units cannot learn.",
+    )
+    hidden: str = declare(
+        "bernoulli",
+        one_of("bernoulli", "relu", "linear"),
+        "hidden",
+        "An RBM's hidden units. In a stack, linear applies to the top layer alone.",
+    )
+    gibbs_steps: int = declare(
+        1,
+        whole_between(1, MAX_GIBBS_STEPS),
+        "gibbs-steps",
+        "The k of an RBM's CD-k: steps of sampling for each update.",
+    )
+    persistent: bool = declare(
+        False, SWITCH, "persistent", "An RBM's chains go on from update to update, and do not start at the data."
+    )
+    centered: bool | None = declare(
+        None, SWITCH, "centered", "Centre both layers of an RBM. By default adam centres the visible one, and sgd none."
+    )
+
+    @property
+    def parameters(self) -> Mapping[str, Axes]:
+        return TIED
+
+    def encode(self, p: Values) -> Dense:
+        return Dense(p.weights, p.hidden_bias, RBM_UNITS[self.hidden])
+
+    def decode(self, p: Values) -> Dense:
+        return Dense(p.weights.T, p.visible_bias, RBM_UNITS[self.visible])
+
+    def gradients(self, p: Values, x: Node) -> Gradients:
+        """The negative phase's statistics less the positive phase's."""
+        positive, reconstruction = self.forward(p, x)
+        if self.persistent:
+            states = CHAINS.within(0, 1) if self.hidden_units == SIGMOID else CHAINS
+        else:
+            states = self.hidden_units.sample(positive.preactivation, stream=0)
+            reconstruction = self.decode(p)(states)  # the chain computes it anyway
+        v, negative, states = self._gibbs_chain(p, states)
+
+        state = {CHAINS: states} if self.persistent else {}
+        raised = positive.output  # the activations that the positive phase raises
+        if self.sparsity_weight:
+            state[MEAN_ACTIVATION] = mean = mean_activation(p, positive.output)
+            raised -= kl_gradient(p, mean) * self.hidden_units.derivative(positive.output)
+
+        if self.persistent:  # there may be more chains than rows
+            of_weights = negative.input.T @ negative.output / setting("chains") - positive.input.T @ raised / BATCH_ROWS
+            of_visible_bias = v.mean() - x.mean()
+        else:
+            of_weights = (negative.input.T @ negative.output - positive.input.T @ raised) / BATCH_ROWS
+            of_visible_bias = (v - x).mean()
+        if self.centered:  # offsets taken off both phases' activations leave this outer product
+            state[HIDDEN_OFFSET] = HIDDEN_OFFSET + OFFSET_RATE * (positive.output.mean() - HIDDEN_OFFSET)
+            of_weights -= of_visible_bias.T * state[HIDDEN_OFFSET]
+        of_hidden_bias = negative.output.mean() + (-raised).mean()  # the product has `-raised` already
+        gradients = {p.weights: of_weights, p.hidden_bias: of_hidden_bias, p.visible_bias: of_visible_bias}
+        return Gradients(gradients, reconstruction.output - x, state=state)
+
+    def _gibbs_chain(self, p: Values, states: Node) -> tuple[Node, Activations, Node]:
+        """From hidden `states`: the last visible values, the encoder's pass over those, and the last hidden states."""
+        encoder, decoder, bounds = self.centred_encoder(p), self.decode(p), self.input_bounds()
+        for step in range(1, self.gibbs_steps + 1):
+            visible = decoder(states)
+            if step == self.gibbs_steps and not self.persistent:
+                v = visible.output  # a chain that began at the data ends on the mean
+            else:
+                v = decoder.units.sample(visible.preactivation, stream=2 * step - 1)
+                if not decoder.units.bounds:  # with no bounds on either layer, a chain could run away
+                    v = v.clip(*bounds)
+            hidden = encoder(v, bounds)
+            states = encoder.units.sample(hidden.preactivation, stream=2 * step)
+        return v, hidden, states
+
+    def after_update(self, p: Values, updated: Program) -> Program:
+        """The optimizer has moved the bias that goes with `hidden - offset`. The one kept goes with `hidden`."""
+        if not self.centered:
+            return {}
+        shift = ((updated[p.weights] - p.weights) * updated[HIDDEN_OFFSET]).sum(1)
+        return {p.visible_bias: updated[p.visible_bias] - shift}
+
+    def input_bounds(self) -> Bounds:
+        low, high = super().input_bounds()
+        reach = NOISE_REACH if self.persistent or self.gibbs_steps > 1 else 1
+        return self.visible_units.bounds or (low - reach, high + reach)
+
+    def differenced_inputs(self, hidden: Activations) -> tuple[Node, ...]:
+        return (hidden.input,)
+
+    def check(self, options: TrainingOptions) -> None:
+        if (optimizer := optimizer_of(options)).is_full_batch:
+            raise UsageError(
+                f"{optimizer.name} needs a cost, and an RBM has none that can be computed. Use adam or sgd."
+            )
+        if self.binarize is not None and self.visible == "gaussian":
+            raise UsageError("Gaussian units are for data that is not binary. Leave out binarize, or use bernoulli.")
+        if self.asks_for_sparsity and self.hidden != "bernoulli":
+            raise UsageError("Only bernoulli hidden units take a sparsity target and weight. Leave those out.")
+
+    @classmethod
+    def options_in_stack(cls, stack: dict[str, Any], below: Unit | None, is_top: bool) -> dict[str, Any]:
+        options = dict(super().options_in_stack(stack, below, is_top))
+        if below:
+            options["visible"] = "bernoulli" if below == SIGMOID else "gaussian"
+        elif options.get("loss") == "cross_entropy":  # fine-tuning will need outputs from 0 to 1
+            options.setdefault("visible", "bernoulli")
+        if options.get("hidden") == "linear":
+            if not is_top:  # linear layers in a row would amount to one
+                options["hidden"] = "bernoulli"
+            elif below:  # the sparsity options are for those below
+                options |= {"sparsity_target": None, "sparsity_weight": None}
+        return options
+
+    def with_visible_units(self, data: RawInput, options: TrainingOptions) -> Self:
+        if self.visible != "auto":
+            return self
+        may_be_gaussian = optimizer_of(options).preconditioned and data.mode == "auto" and self.binarize is None
+        return replace(self, visible="gaussian" if may_be_gaussian and _drowns_in_noise(data) else "bernoulli")
+
+    def with_visible_units_of(self, trained: LayerModel) -> Self:
+        if self.visible != "auto":
+            return self
+        return replace(self, visible="gaussian" if trained.visible_units == LINEAR else "bernoulli")
+
+    def with_defaults(self, context: LayerContext) -> Self:
+        if not self.asks_for_sparsity:
+            return self
+        weight = 0.3  # sgd would swing under a stronger pull
+        if context.optimizer.preconditioned:
+            weight = 2 * context.n_features / self.n_components
+        return with_defaults(self, sparsity_target=ACTIVATION, sparsity_weight=weight)
+
+    def centres_input(self, optimizer: Optimizer) -> bool:
+        return super().centres_input(optimizer) if self.centered is None else bool(self.centered)
+
+    def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
+        if options.optimizer == "auto" and options.learning_rate is not None:
+            return SCIKIT_LEARN_BATCH
+        return super().default_batch_size(options, n_rows)
+
+    def default_learning_rate(self, context: LayerContext) -> float:
+        rate = super().default_learning_rate(context)
+        is_binary = self.visible_units == self.hidden_units == SIGMOID
+        if context.optimizer.name == "adam" and self.persistent and not is_binary:
+            return rate / 4  # such chains mix slowly, and must keep up with the weights
+        return rate
+
+    def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]:
+        return self.small_random_parameters(context, seed, self.sparsity_target or ACTIVATION)
+
+    def initial_state(self, context: LayerContext) -> dict[str, np.ndarray | float]:
+        activation = (self.sparsity_target or ACTIVATION) if self.hidden_units == SIGMOID else 0
+        return {MEAN_ACTIVATION.attr: activation, HIDDEN_OFFSET.attr: activation}
+
+    def resized_state(
+        self, variables: Mapping[str, np.ndarray], options: TrainingOptions, n_rows: int
+    ) -> dict[str, np.ndarray]:
+        """As many chains as a full batch has rows. They start with all units off; more begin as copies."""
+        count = self.batch_size(options, max(n_rows, MAX_BATCH_SIZE))
+        chains = variables.get(CHAINS.attr, np.zeros((0, self.n_components), variables["weights"].dtype))
+        if not self.persistent or len(chains) >= count:
+            return {}
+        return {CHAINS.attr: np.resize(chains, (count, self.n_components))}
+
+
+def _drowns_in_noise(data: RawInput) -> bool:
+    """Bernoulli units explain by chance alone any direction in which the data varies much less than they do."""
+    if data.is_whitened:
+        return True
+    scaling = data.unit_interval()
+    scaled = data.statistics.scaled(scaling)
+    variance, noise = scaled.variance.sum(), (scaled.mean * (1 - scaled.mean)).sum()
+    if scaled.count < MIN_CONTRAST_ROWS or not variance:
+        return False
+    if not data.has_one_scale:
+        return bool(variance < TABLE_CONTRAST * noise)
+    if variance >= FRACTION_CONTRAST * noise:
+        return False
+    # The mean squared product of unrelated rows is the sum of the covariance's squared eigenvalues.
+    rows = scaling.apply(data.sample(SIGNAL_ROWS)) - scaled.mean
+    products = np.einsum("ij,ij->i", rows, np.roll(rows, len(rows) // 2, axis=0))
+    typical_eigenvalue = np.mean(products**2) / variance
+    return bool(typical_eigenvalue < FRACTION_SIGNAL * noise / len(scaled.mean))

@@ -1,63 +1,53 @@
-"""One number for each row: its reconstruction error, or what an RBM thinks of it."""
+"""Scores of rows: their reconstruction error, or what an RBM thinks of them. Each plan fills "result"."""
 
-import math
 from functools import cache
 
-from deeppre.models.feedforward import chain
-from deeppre.models.network import network_axes
-from deeppre.models.units import softplus
-from deeppre.plan.graph import Node, maximum, output, rint, setting, variable
+from deeppre.models.feedforward import Architecture, checked_data, layer_axes, symbolic_layers
+from deeppre.models.units import Unit, softplus
+from deeppre.plan.graph import Node, output, rint, setting, variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import Plan, cut
 
-VISIBLE, HIDDEN = "units0", "units1"
-visible_bias = variable("visible_bias", (None, VISIBLE))
+SCORE = "score"  # an axis of size 1
+INPUT, CODES = layer_axes(1)
+VISIBLE_BIAS = variable("visible_bias", (None, INPUT))
 
 
-def log_mass(units: str, inputs: Node) -> Node:
-    """The log of a unit's unnormalised probability, summed over its states. Its derivative is the unit's mean.
-
-    A rectified unit has no exact one; this is the form whose derivative is the mean that training uses.
-    """
-    if units == "sigmoid":
-        return softplus(inputs)
-    mean = inputs if units == "linear" else maximum(inputs, 0)
-    return mean * mean / 2 + (math.log(2 * math.pi) / 2 if units == "linear" else 0)
-
-
-def _free_energy(visible: str, hidden: str) -> Node:
-    x, inputs = chain((VISIBLE, HIDDEN), ["linear"])
-    own = -(x * visible_bias) if visible == "sigmoid" else (x - visible_bias) * (x - visible_bias) / 2
-    return own.sum(1) - log_mass(hidden, inputs).sum(1)
+@cache
+def error_plan(architecture: Architecture, precision: str, per_feature: bool) -> Plan:
+    """The squared error after layers that end where they began: of each feature, or summed over a row."""
+    x = reconstruction = checked_data(INPUT)
+    for layer in symbolic_layers(architecture, layer_axes(len(architecture), reconstructs=True)):
+        reconstruction = layer(reconstruction).output
+    squares = (reconstruction - x) * (reconstruction - x)
+    if per_feature:
+        return cut(with_precision({output("result", INPUT): squares}, precision))
+    return _score_plan(squares.sum(1), precision)
 
 
-def _pseudo_likelihood(hidden: str) -> Node:
+@cache
+def free_energy_plan(visible_units: Unit, hidden_units: Unit, precision: str) -> Plan:
+    (encoder,), x = symbolic_layers(((hidden_units, False),), (INPUT, CODES)), checked_data(INPUT)
+    of_visible = visible_units.energy(x, VISIBLE_BIAS).sum(1)
+    return _score_plan(of_visible - hidden_units.log_partition(encoder(x).preactivation).sum(1), precision)
+
+
+@cache
+def pseudo_likelihood_plan(hidden_units: Unit, precision: str) -> Plan:
     """From one flipped unit. A random projection of the row chooses it, so no row's score depends on another's.
 
     Only the change in the free energy is summed, since the energies themselves would leave float32 too few digits.
     """
-    x, inputs = chain((VISIBLE, HIDDEN), ["linear"])
-    width, projected = setting("width"), (x * variable("projection", (None, VISIBLE))).sum(1) + setting("shift")
+    (encoder,), x = symbolic_layers(((hidden_units, False),), (INPUT, CODES)), checked_data(INPUT)
+    width = setting("width")
+    projected = (x * variable("projection", (None, INPUT))).sum(1) + setting("shift")
     chosen = rint((projected - rint(projected) + 0.5) * width - 0.5).clip(0, width - 1)
-    flip = (abs(chosen.T - variable("numbers", (None, VISIBLE))) < 0.5) * (1 - 2 * x)
-    moved = flip @ variable("weights0", (VISIBLE, HIDDEN)) + inputs
-    gain = (flip * visible_bias).sum(1) + (log_mass(hidden, moved) - log_mass(hidden, inputs)).sum(1)
-    return -width * softplus(gain)
+    change = (abs(chosen.T - variable("columns", (None, INPUT))) < 0.5) * (1 - 2 * x)  # (rows, visible)
+    before = encoder(x).preactivation
+    after = change @ encoder.weights + before
+    of_hidden = hidden_units.log_partition(after) - hidden_units.log_partition(before)
+    return _score_plan(-width * softplus((change * VISIBLE_BIAS).sum(1) + of_hidden.sum(1)), precision)
 
 
-def _filling(scores: Node, axis: str, precision: str) -> Plan:
-    return cut(with_precision({output("result", axis): scores.T}, precision))
-
-
-@cache
-def error_plan(units: tuple[str, ...], top_k: tuple[int, ...], precision: str) -> Plan:
-    """Of a chain that ends where it began. As in the plan below, "result" has the axis after the last layer's."""
-    x, rebuilt = chain(network_axes(len(units), classifies=False), units, top_k)
-    return _filling(((rebuilt - x) * (rebuilt - x)).sum(1), f"units{len(units) + 1}", precision)
-
-
-@cache
-def energy_plan(kind: str, visible: str, hidden: str, precision: str) -> Plan:
-    """`kind` is "free_energy" or "pseudo_likelihood"."""
-    scores = _free_energy(visible, hidden) if kind == "free_energy" else _pseudo_likelihood(hidden)
-    return _filling(scores, "units2", precision)
+def _score_plan(scores: Node, precision: str) -> Plan:
+    return cut(with_precision({output("result", SCORE): scores.T}, precision))

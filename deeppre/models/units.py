@@ -1,81 +1,175 @@
-"""The kinds of units, and the losses that compare their output with a target."""
+"""The types of unit. Each holds its activation, derivative, sampler and energy, on symbolic arrays.
+
+Throughout, `z` is a unit's pre-activation and `y` its output.
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from deeppre.plan.graph import Node, as_node, exp, log, maximum, sigmoid, sqrt, uniform
 
-SECOND_STREAM = 500  # a normal draw also uses the stream this far above its own
+SECOND_STREAM = 500  # a normal sample also uses the random stream this far above its own
 
 
 @dataclass(frozen=True)
 class Unit:
-    activate: Callable[[Node], Node]
-    slope: Callable[[Node], Node] | None  # from the unit's output; None if it can only be a network's last
-    bounds: tuple[float, float] | None = None
+    """A type of unit defines the methods that it has. Asking for another fails as soon as a graph is built."""
+
+    name: ClassVar[str]
+    bounds: ClassVar[tuple[float, float] | None] = None  # of its output
+
+    def activation(self, z: Node) -> Node:
+        raise self._lacks("activation")
+
+    def derivative(self, y: Node) -> Node:
+        """Of the activation, as a function of the output."""
+        raise self._lacks("derivative")
+
+    def cross_entropy(self, z: Node, target: Node) -> Node:
+        """The loss of each output. Its gradient by `z` is `y - target`."""
+        raise self._lacks("cross-entropy")
+
+    def sample(self, z: Node, stream: int) -> Node:
+        """A random state. Each use within one step needs a `stream` of its own."""
+        raise self._lacks("sampler")
+
+    def energy(self, state: Node, bias: Node) -> Node:
+        """A visible unit's own term in the energy of an RBM."""
+        raise self._lacks("energy")
+
+    def log_partition(self, z: Node) -> Node:
+        """The log of the unit's unnormalised probability, summed over its states. Its derivative is the activation."""
+        raise self._lacks("partition function")
+
+    def log_partition_ratio(self, z: Node, before: Node, now: Node) -> Node:
+        """How much `log_partition` gains when the inverse temperature moves from `before` to `now`."""
+        return self.log_partition(z * now) - self.log_partition(z * before)
+
+    def _lacks(self, what: str) -> TypeError:
+        return TypeError(f"{self.name} units have no {what}")
 
 
-def softplus(x: Node) -> Node:
-    return maximum(x, 0) + log(1 + exp(-abs(x)))
+class Sigmoid(Unit):
+    """In an RBM, a Bernoulli unit."""
+
+    name = "sigmoid"
+    bounds = (0, 1)
+
+    def activation(self, z: Node) -> Node:
+        return sigmoid(z)
+
+    def derivative(self, y: Node) -> Node:
+        return y - y * y
+
+    def cross_entropy(self, z: Node, target: Node) -> Node:
+        return softplus(z) - target * z
+
+    def sample(self, z: Node, stream: int) -> Node:
+        return uniform(z, stream) < sigmoid(z)
+
+    def energy(self, state: Node, bias: Node) -> Node:
+        return -(state * bias)
+
+    def log_partition(self, z: Node) -> Node:
+        return softplus(z)
+
+    def log_partition_ratio(self, z: Node, before: Node, now: Node) -> Node:
+        """From the probability that sampling computes anyway, which halves the logarithms in annealing."""
+        probability = sigmoid(z * now)
+        return -log((1 - probability) + probability * exp(z * (before - now)))
 
 
-def _below_largest(x: Node) -> Node:
-    return x - x.max(1).T
+class Linear(Unit):
+    """In an RBM, a Gaussian unit with a variance of 1."""
+
+    name = "linear"
+
+    def activation(self, z: Node) -> Node:
+        return z
+
+    def derivative(self, y: Node) -> Node:
+        return as_node(1)
+
+    def sample(self, z: Node, stream: int) -> Node:
+        return z + standard_normal(z, stream)
+
+    def energy(self, state: Node, bias: Node) -> Node:
+        return (state - bias) * (state - bias) / 2
+
+    def log_partition(self, z: Node) -> Node:
+        return z * z / 2 + math.log(2 * math.pi) / 2
 
 
-def _softmax(x: Node) -> Node:
-    weight = exp(_below_largest(x))
-    return weight * (1 / weight.sum(1)).T
+class ReLU(Unit):
+    """In an RBM, Nair and Hinton's noisy rectified unit."""
+
+    name = "relu"
+
+    def activation(self, z: Node) -> Node:
+        return maximum(z, 0)
+
+    def derivative(self, y: Node) -> Node:
+        return as_node(0) < y
+
+    def sample(self, z: Node, stream: int) -> Node:
+        return self.activation(z + standard_normal(z, stream) * sqrt(sigmoid(z)))
+
+    def log_partition(self, z: Node) -> Node:
+        """It has no exact one. This is the function whose derivative is the activation."""
+        y = self.activation(z)
+        return y * y / 2
 
 
-UNITS = {
-    "sigmoid": Unit(sigmoid, lambda y: y - y * y, (0, 1)),
-    "linear": Unit(lambda x: x, lambda _: as_node(1)),
-    "relu": Unit(lambda x: maximum(x, 0), lambda y: as_node(0) < y),
-    "tanh": Unit(lambda x: 2 * sigmoid(2 * x) - 1, lambda y: 1 - y * y, (-1, 1)),
-    "rational": Unit(lambda x: x / (1 + abs(x)), lambda y: (1 - abs(y)) * (1 - abs(y)), (-1, 1)),
-    "softmax": Unit(_softmax, None, (0, 1)),
-}
+class Tanh(Unit):
+    name = "tanh"
+    bounds = (-1, 1)
+
+    def activation(self, z: Node) -> Node:
+        return 2 * sigmoid(2 * z) - 1
+
+    def derivative(self, y: Node) -> Node:
+        return 1 - y * y
 
 
-def normal(like: Node, stream: int) -> Node:
-    """Standard normal draws, by Box and Muller's method. Half a turn gives every sine, from a short series."""
+class Softsign(Unit):
+    name = "rational"
+    bounds = (-1, 1)
+
+    def activation(self, z: Node) -> Node:
+        return z / (1 + abs(z))
+
+    def derivative(self, y: Node) -> Node:
+        return (1 - abs(y)) * (1 - abs(y))
+
+
+class Softmax(Unit):
+    """Over a whole row. It can only be a classifier's last layer."""
+
+    name = "softmax"
+    bounds = (0, 1)
+
+    def activation(self, z: Node) -> Node:
+        weight = exp(z - z.max(1).T)
+        return weight * (1 / weight.sum(1)).T
+
+    def cross_entropy(self, z: Node, target: Node) -> Node:
+        shifted = z - z.max(1).T
+        return target * (log(exp(shifted).sum(1)).T - shifted)
+
+
+SIGMOID, LINEAR, RELU, SOFTMAX = Sigmoid(), Linear(), ReLU(), Softmax()
+UNITS = {unit.name: unit for unit in (SIGMOID, LINEAR, RELU, SOFTMAX, Tanh(), Softsign())}
+
+
+def softplus(z: Node) -> Node:
+    return maximum(z, 0) + log(1 + exp(-abs(z)))
+
+
+def standard_normal(like: Node, stream: int) -> Node:
+    """By Box and Muller's method. Half a turn gives every sine, which a short series then gives to within 4e-6."""
     angle = (uniform(like, stream + SECOND_STREAM) - 0.5) * math.pi
     series = as_node(0)
-    for n in range(4, -1, -1):  # within 4e-6
+    for n in range(4, -1, -1):
         series = series * (angle * angle) + (-1) ** n / math.factorial(2 * n + 1)
     return sqrt(abs(2 * log(1 - uniform(like, stream)))) * angle * series
-
-
-def sample(units: str, inputs: Node, stream: int) -> Node:
-    """The states of an RBM's units: 0 or 1, normal with a variance of 1, or Nair and Hinton's noisy rectified ones."""
-    if units == "sigmoid":
-        return uniform(inputs, stream) < sigmoid(inputs)
-    deviation = sqrt(sigmoid(inputs)) if units == "relu" else 1
-    return UNITS[units].activate(inputs + normal(inputs, stream) * deviation)
-
-
-def through(error: Node, units: str, output: Node) -> Node:
-    """An error at the units' output, taken back to their input."""
-    slope = UNITS[units].slope
-    if slope is None:
-        raise TypeError(f"{units} units take only the cross-entropy loss")
-    return error * slope(output)
-
-
-def keep_largest(x: Node, k: Node) -> Node:
-    """Zero for all but each row's `k` largest values. Values that tie with the last of those stay."""
-    return x * (1 - (x < x.kth_largest(k).T))
-
-
-def judge(loss: str, units: str, inputs: Node, target: Node) -> tuple[Node, Node]:
-    """The cost of each output, and its derivative by the units' `inputs`. `loss` is "squared" or "cross_entropy"."""
-    output = UNITS[units].activate(inputs)
-    gap = output - target
-    if loss == "squared":
-        return gap * gap / 2, through(gap, units, output)
-    if units == "softmax":
-        shifted = _below_largest(inputs)
-        return target * (log(exp(shifted).sum(1)).T - shifted), gap
-    return softplus(inputs) - target * inputs, gap

@@ -1,27 +1,23 @@
-"""Every option, declared once. Parameters, their docs, flags and config keys all come from here."""
+"""How options are declared, and those that models share. Parameters, docs, flags and config keys all follow."""
 
-from deeppre.options.common import CommonOptions
-from deeppre.options.layers import AutoencoderOptions, LayerOptions, RBMOptions, SparsityOptions, StackOptions
-from deeppre.options.rules import COUNT, Option, is_whole, options_of, require_known, values_of
-from deeppre.options.training import FULL_BATCH, PRECISIONS, TrainingOptions
+from deeppre.options.common import CommonOptions, buffer_bytes, code_bytes
+from deeppre.options.rules import COUNT, Option, given_options, is_whole, options_of, require_known, values_of
+from deeppre.options.training import PRECISIONS, TrainingOptions
 
 WHITENING_EPSILON = 1e-3
 SAMPLING_STEPS = 2000
 
 __all__ = [
     "COUNT",
-    "FULL_BATCH",
     "PRECISIONS",
     "SAMPLING_STEPS",
     "WHITENING_EPSILON",
-    "AutoencoderOptions",
     "CommonOptions",
-    "LayerOptions",
     "Option",
-    "RBMOptions",
-    "SparsityOptions",
-    "StackOptions",
     "TrainingOptions",
+    "buffer_bytes",
+    "code_bytes",
+    "given_options",
     "is_whole",
     "options_of",
     "require_known",

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from deeppre.options.rules import SWITCH, Rule, as_bytes, declare, is_seed, is_whole, one_of, options_of
+from deeppre.options.rules import SWITCH, Rule, as_bytes, declare, is_seed, is_whole, one_of
 
 
-@dataclass(kw_only=True, init=False, eq=False, repr=False)
+@dataclass(kw_only=True, eq=False, repr=False)
 class CommonOptions:
     """Those of every model."""
 
@@ -33,7 +33,7 @@ class CommonOptions:
         None,
         Rule("a whole number from 0 to below 2**63 (in Python also a NumPy generator)", is_seed, int),
         "seed",
-        "Fixes the first weights, the order of the rows and every draw. By default a new one.",
+        "Fixes the first weights, the order of the rows and all sampling. By default a new one.",
     )
     verbose: int = declare(0, SWITCH, None, "Show a progress bar on standard error.", lasting="saved")
     comm: Any = declare(  # noqa: RUF009
@@ -44,17 +44,12 @@ class CommonOptions:
         lasting="call",
     )
 
-    @property
-    def _buffer_bytes(self) -> int | None:
-        """Half of `memory` is for reading."""
-        return None if self.memory is None else as_bytes(self.memory) // 2
 
-    @property
-    def _code_bytes(self) -> int | None:
-        """The other half is for two sets of codes: those being read and those being made."""
-        return None if self.memory is None else as_bytes(self.memory) // 4
+def buffer_bytes(options: CommonOptions) -> int | None:
+    """Half of `memory` is for reading."""
+    return None if options.memory is None else as_bytes(options.memory) // 2
 
-    def check_options(self) -> None:
-        """Raise `UsageError` for the first option with a value that it does not take."""
-        for name, option in options_of(self).items():
-            option.require(getattr(self, name), name)
+
+def code_bytes(options: CommonOptions) -> int | None:
+    """The other half is for two sets of codes: those being read and those being made."""
+    return None if options.memory is None else as_bytes(options.memory) // 4

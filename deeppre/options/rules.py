@@ -2,15 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
 from functools import cache
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from deeppre.errors import UnknownKeywordError, UsageError
 
 BYTE_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", re.IGNORECASE)
+
+Options = TypeVar("Options", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,9 @@ class Option:
     flag: str | None  # without its dashes; also the key in a config file
     lasting: Lasting
 
+    def is_default(self, value: Any) -> bool:
+        return value is self.default or (isinstance(value, str | Real) and value == self.default)
+
     def require(self, value: Any, name: str) -> None:
         if value is not self.default:
             self.rule.require(value, name)
@@ -95,12 +101,31 @@ def values_of(options: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in options_of(options)}
 
 
-def require_known(given: Iterable[str], declaration: type, taker: str) -> None:
-    """The message offers the option whose name or flag is most like the unknown one."""
-    options = options_of(declaration)
-    if unknown := given - options.keys():
-        from difflib import get_close_matches
+def given_options(options: Any) -> dict[str, Any]:
+    """The values that are not their option's default."""
+    return {name: v for name, v in values_of(options).items() if not options_of(options)[name].is_default(v)}
 
+
+def with_defaults(options: Options, **defaults: Any) -> Options:
+    """A copy that has these values wherever it has None."""
+    return replace(options, **{name: value for name, value in defaults.items() if getattr(options, name) is None})
+
+
+def add_options(cls: type, *sources: type, without: Collection[str] = ()) -> None:
+    """Make `cls` a dataclass whose fields are those of its bases, and the options of `sources`."""
+    annotations: dict[str, Any] = {}
+    for source in sources:
+        for each in fields(source):
+            if "option" in each.metadata and each.name not in (*without, *annotations):
+                annotations[each.name] = each.type
+                setattr(cls, each.name, field(default=each.default, kw_only=each.kw_only, metadata=each.metadata))
+    cls.__annotations__ = annotations
+    dataclass(cls, eq=False, repr=False)
+
+
+def require_known(given: Iterable[str], options: Mapping[str, Option], taker: str) -> None:
+    """The message offers the option whose name or flag is most like the unknown one."""
+    if unknown := given - options.keys():
         names = {spelling: name for name, option in options.items() for spelling in (name, option.flag or name)}
         near = get_close_matches(min(unknown), names, 1)
         remedy = f"Did you mean {names[near[0]]}?" if near else f"It takes {', '.join(options)}."

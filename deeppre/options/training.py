@@ -10,10 +10,19 @@ from deeppre.options.common import CommonOptions
 from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, one_of
 
 PRECISIONS = ("int8", "bfloat16", "float32", "float64")  # narrowest first
-FULL_BATCH = ("lbfgs", "cg")
 
 
-@dataclass(kw_only=True, init=False, eq=False, repr=False)
+def declare_loss() -> Any:
+    """The option of whatever reconstructs its input."""
+    return declare(
+        "squared",
+        one_of("squared", "cross_entropy"),
+        "loss",
+        "How an autoencoder, or a stack being fine-tuned, compares its reconstruction with the data.",
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class TrainingOptions(CommonOptions):
     """Those of every model that is trained by gradients."""
 
@@ -35,7 +44,7 @@ class TrainingOptions(CommonOptions):
     shuffle: bool = declare(True, SWITCH, "shuffle", "Visit the rows in a new order on every pass.")
     optimizer: str = declare(
         "auto",
-        one_of("auto", "sgd", "adam", *FULL_BATCH),
+        one_of("auto", "sgd", "adam", "lbfgs", "cg"),
         "optimizer",
         "auto is sgd if a learning rate is given, else adam. lbfgs and cg take all the rows at once.",
     )

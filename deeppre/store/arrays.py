@@ -1,7 +1,4 @@
-"""What model files and checkpoints both are: one JSON text and plain arrays in HDF5, each with its checksum.
-
-Arrays pass through h5py's low-level calls, since its `Dataset` takes longer to make than a layer's bias to write.
-"""
+"""What model files and checkpoints both are: one JSON text and plain arrays in HDF5, each with its checksum."""
 
 import json
 import os
@@ -12,11 +9,10 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t
 
 import deeppre
+from deeppre.inference.state import TrainingState
 from deeppre.store.atomic import replacing
-from deeppre.training.learned import Learned
 
 UNREADABLE = (OSError, KeyError, RuntimeError, TypeError, ValueError)  # what reading a damaged file raises
 PROGRESS = ("seed", "engine", "precision", "steps", "epochs", "history")
@@ -37,14 +33,10 @@ def write_file(
     arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
     checksums = {name: zlib.crc32(values.data) for name, values in arrays.items()}
     text = as_json({"release": deeppre.__version__, **about, "crc32": checksums}).encode()
-    links, storage = h5p.create(h5p.LINK_CREATE), h5p.create(h5p.DATASET_CREATE)
-    links.set_create_intermediate_group(True)
-    storage.set_obj_track_times(False)  # so that the same content gives the same bytes
     with replacing(path) as draft, h5py.File(draft, "w", libver=(HDF5_FORMAT, HDF5_FORMAT)) as file:
         file.attrs.update({**marks, "about_crc32": zlib.crc32(text)})
         for name, values in {"about": np.array(text), **dict.fromkeys(flags, np.zeros((), np.uint8)), **arrays}.items():
-            form = h5t.py_create(values.dtype), h5s.create_simple(values.shape)
-            h5d.create(file.id, name.encode(), *form, storage, links).write(h5s.ALL, h5s.ALL, values, form[0])
+            file.create_dataset(name, data=values, track_times=False)  # the same content gives the same bytes
 
 
 @contextmanager
@@ -63,8 +55,7 @@ def read_arrays(file: h5py.File, about: dict[str, Any]) -> dict[str, np.ndarray]
 
 
 def _read(file: h5py.File, name: str, checksum: int) -> np.ndarray:
-    stored = h5d.open(file.id, name.encode())
-    stored.read(h5s.ALL, h5s.ALL, values := np.empty(stored.shape, stored.dtype))
+    values = np.asarray(file[name])
     if zlib.crc32(values.data) != checksum:
         raise ValueError(f"{name} fails its checksum")
     return values
@@ -88,10 +79,10 @@ def plain(value: Any) -> Any:
     return json.loads(as_json(value))
 
 
-def progress_facts(learned: Learned) -> dict[str, Any]:
-    return {name: getattr(learned, name) for name in PROGRESS}
+def progress_facts(state: TrainingState) -> dict[str, Any]:
+    return {name: getattr(state, name) for name in PROGRESS}
 
 
 def progress_from(facts: dict[str, Any]) -> dict[str, Any]:
-    """Keywords for `Learned`."""
+    """Keywords for `TrainingState`."""
     return {name: facts[name] for name in PROGRESS} | {"history": tuple(facts["history"])}

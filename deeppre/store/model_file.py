@@ -11,6 +11,12 @@ from deeppre.data import InputSchema, Scaling, Statistics
 from deeppre.data.formats.hdf5 import CHECKPOINT_MARK
 from deeppre.data.formats.hdf5 import MODEL_MARK as MARK
 from deeppre.errors import UsageError
+from deeppre.inference.layer import TrainedLayer
+from deeppre.models import MODELS
+from deeppre.models.layer import HIDDEN, UNTIED, VISIBLE, LayerModel
+from deeppre.models.plain import PlainLayer
+from deeppre.models.units import UNITS
+from deeppre.options import options_of, values_of
 from deeppre.store.arrays import (
     UNREADABLE,
     into,
@@ -22,17 +28,20 @@ from deeppre.store.arrays import (
     read_arrays,
     write_file,
 )
-from deeppre.training.layer import PARAMETERS, Layer
 
 FORMAT = 1  # raise it when an earlier release would misread a file, and keep reading the old ones
-FORM = ("model", "hidden_units", "visible_units", "top_k", "threshold", "finetuned", "depth", "whitened")
+PLACE = ("threshold", "finetuned", "depth", "whitened")  # facts that are fields of a layer
 SCALING, STATISTICS = ("factor", "offset"), ("low", "high", "mean", "variance")
+
+
+class LaterReleaseError(Exception):
+    """The file is whole, but uses a model or an option that a later release added."""
 
 
 @dataclass(frozen=True)
 class SavedModel:
     description: dict[str, Any]  # the estimator's class and options
-    layers: tuple[Layer, ...]
+    layers: tuple[TrainedLayer, ...]
     feature_names: list[str] | None
     schema: InputSchema
     facts: dict[str, Any] = field(default_factory=dict)  # what else its class needs, as plain values
@@ -99,28 +108,63 @@ def _model_from(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedMo
     return SavedModel(about["estimator"], layers, names, schema, about["facts"], own)
 
 
-def _layer_facts(layer: Layer) -> dict[str, Any]:
-    return _named(layer, FORM) | {"rows": layer.statistics.count} | progress_facts(layer)
+def _layer_facts(layer: TrainedLayer) -> dict[str, Any]:
+    model, encoder = layer.model, layer.encoder
+    facts: dict[str, Any] = {
+        "model": layer.kind,
+        "hidden_units": encoder.units.name,
+        "visible_units": model.visible_units.name,
+    }
+    facts |= {"top_k": int(encoder.top_k), "rows": layer.statistics.count}
+    if isinstance(model, LayerModel):
+        facts["options"] = values_of(model)
+    return facts | _named(layer, PLACE) | progress_facts(layer)
 
 
-def _layer_arrays(layer: Layer) -> dict[str, np.ndarray]:
+def _layer_arrays(layer: TrainedLayer) -> dict[str, np.ndarray]:
     columns = {"centre": layer.centre} | _named(layer.scaling, SCALING) | _named(layer.statistics, STATISTICS)
     return layer.parameters | columns
 
 
-def _layer_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Layer:
-    visible, hidden = arrays["weights"].shape
-    shapes = {"weights": (visible, hidden), "decoder": (hidden, visible), "hidden_bias": (hidden,)}
-    if wrong := [name for name, values in arrays.items() if values.shape != shapes.get(name, (visible,))]:
-        raise ValueError(f"a layer's {wrong[0]} has the wrong shape")
-    return Layer(
+def _layer_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> TrainedLayer:
+    model = _definition_from(facts, arrays)
+    parameters = model.parameters if isinstance(model, LayerModel) else UNTIED
+    sizes = dict(zip((VISIBLE, HIDDEN), arrays["weights"].shape, strict=True))
+    for name, values in arrays.items():
+        if values.shape != tuple(sizes[axis] for axis in parameters.get(name, (VISIBLE,)) if axis):
+            raise ValueError(f"a layer's {name} has the wrong shape")
+    return TrainedLayer(
+        kind=facts["model"],
+        model=model,
         scaling=Scaling(**{name: arrays[name] for name in SCALING}),
         statistics=Statistics(facts["rows"], **{name: arrays[name] for name in STATISTICS}),
         centre=arrays["centre"],
-        variables={name: arrays[name] for name in PARAMETERS if name in arrays},
+        variables={name: arrays[name] for name in parameters if name in arrays},
         **progress_from(facts),
-        **{name: facts[name] for name in FORM},
+        **{name: facts[name] for name in PLACE},
     )
+
+
+def _definition_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> LayerModel | PlainLayer:
+    kind = facts["model"]
+    if facts["finetuned"] or kind in ("dense", "recirculation"):
+        return PlainLayer(UNITS[facts["hidden_units"]], UNITS[facts["visible_units"]], facts["top_k"])
+    if kind not in MODELS:
+        raise LaterReleaseError(f"the model {kind}")
+    options = facts["options"] if "options" in facts else _options_of_first_release(facts, arrays)
+    if unknown := options.keys() - options_of(MODELS[kind]):
+        raise LaterReleaseError(", ".join(sorted(unknown)))
+    return MODELS[kind](**options)
+
+
+def _options_of_first_release(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Its layers list no options. These are all that decide what one computes."""
+    options = {"n_components": len(arrays["hidden_bias"]), "binarize": facts["threshold"]}
+    visible, hidden = facts["visible_units"], facts["hidden_units"]
+    if facts["model"] == "autoencoder":
+        return options | {"decoder": visible, "tied": "decoder" not in arrays, "top_k": facts["top_k"] or None}
+    options["visible"] = "bernoulli" if visible == "sigmoid" else "gaussian"
+    return options | {"hidden": "bernoulli" if hidden == "sigmoid" else hidden}
 
 
 def _named(holder: Any, names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""From a dataset and options to trained layers, and from trained layers to codes."""
+"""From a model and its data to trained weights: the task, the two loops, and the checks around them."""

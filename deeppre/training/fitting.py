@@ -1,71 +1,65 @@
-"""Train one task of a call: take it from the journal if it is finished there, and keep what an interruption leaves."""
+"""Train one task of a call, unless the checkpoint has it finished, and keep what an interruption leaves."""
 
 from collections.abc import Callable
 from typing import Any
 
-from deeppre.options import FULL_BATCH, TrainingOptions
-from deeppre.training.full_batch import FullBatchRun
-from deeppre.training.health import review
-from deeppre.training.interrupts import signals_held
-from deeppre.training.journal import Entry
-from deeppre.training.learned import Learned
-from deeppre.training.loop import BatchRun
-from deeppre.training.ranks import Ranks
-from deeppre.training.sessions import SessionCache
-from deeppre.training.task import Call, Effort, Examples, Task
-from deeppre.training.trainer import Checked
+from deeppre.inference.sessions import SessionCache
+from deeppre.inference.state import TrainingState
+from deeppre.interrupts import signals_held
+from deeppre.options import TrainingOptions
+from deeppre.parallel.ranks import Ranks
+from deeppre.training.checkpoints import TaskProgress, Timing
+from deeppre.training.full_batch import FullBatchLoop
+from deeppre.training.health import warn_if_useless
+from deeppre.training.loop import TrainingLoop
+from deeppre.training.minibatch import MinibatchLoop
+from deeppre.training.task import FitCall, Task, TrainingSet
 
-Adopt = Callable[[Any, Effort], None]  # takes a `Learned` of the kind of the task's start
+Adopt = Callable[[Any, Timing], None]  # takes a state of the same class as the task's start
 
 
 def train(
-    task: Task, options: TrainingOptions, examples: Examples, call: Call, cache: SessionCache, adopt: Adopt
+    task: Task, options: TrainingOptions, data: TrainingSet, call: FitCall, cache: SessionCache, adopt: Adopt
 ) -> None:
     """`adopt` gets the result; after Ctrl-C in `fit` it gets the model so far, and the interruption goes on.
 
-    After one pass the session stays in `cache`.
+    After `partial_fit` the session stays in `cache`, for the next call.
     """
-    left, checked = call.journal.next_task(), None
-    if "final" in left:
-        rows, *seconds = call.journal.spent()
-        learned, effort = left["final"], Effort(int(rows), *seconds)
+    resumed = call.checkpointer.next_task()
+    if resumed.final:
+        state, timing = resumed.final, resumed.timing
     else:
+        loop_class = FullBatchLoop if task.step.optimizer.is_full_batch else MinibatchLoop
         with cache:
-            learned, effort, checked = _run(task, options, examples, call, cache, adopt, left)
-    result = task.start.advanced_to(learned)
-    adopt(result, effort)
-    if not call.one_pass and Ranks(options.comm).leads:
-        review(task, result, examples, checked)
+            loop = loop_class(task, options, data, call, cache, resumed)
+            try:
+                state = _run(loop, adopt)
+            except BaseException:
+                cache.clear()
+                raise
+            if call.is_partial and loop_class is MinibatchLoop:
+                cache.owner = state.variables
+            else:
+                cache.clear()
+        loop.wait_seconds += loop.trainer.session.wait_seconds  # which is complete once the session is closed
+        timing = loop.timing()
+    result = task.start.advanced_to(state)
+    adopt(result, timing)
+    if not call.is_partial and Ranks(options.comm).is_root:
+        warn_if_useless(task, result, data)
 
 
-def _run(
-    task: Task,
-    options: TrainingOptions,
-    examples: Examples,
-    call: Call,
-    cache: SessionCache,
-    adopt: Adopt,
-    left: Entry,
-) -> tuple[Learned, Effort, Checked | None]:
-    kind = FullBatchRun if task.recipe.optimizer in FULL_BATCH else BatchRun
-    run, learned = kind(task, options, examples, call, cache, left), None
+def _run(loop: TrainingLoop, adopt: Adopt) -> TrainingState:
+    state = None
     try:
-        with run.ranks.signals_agreed():
-            learned = run.finish()
-        if call.journal.keeps:
-            with signals_held():
-                run.write_journal({"final": learned})
+        with loop.ranks.signals_agreed():
+            state = loop.run()
+        with signals_held():
+            loop.save(TaskProgress(final=state))
     except KeyboardInterrupt as stop:
-        if not call.one_pass and (learned or run.ranks.all_met(stop)):
+        if not loop.call.is_partial and (state or loop.ranks.all_met(stop)):
             with signals_held():
-                if so_far := learned or run.salvage():
-                    adopt(task.start.advanced_to(so_far), run.effort())
+                if so_far := state or loop.salvage():
+                    adopt(loop.task.start.advanced_to(so_far), loop.timing())
         raise
-    finally:
-        sessions = list(cache.sessions.values())
-        if learned and call.one_pass and kind is BatchRun:
-            cache.owner = learned.variables
-        else:
-            cache.keep_for(None)
-    run.wait_seconds += sum(session.wait_seconds for session in sessions)
-    return learned, run.effort(), None if options.early_stopping else run.trainer.checked
+    return state

@@ -1,161 +1,187 @@
 """A network that is trained whole, by backpropagation, as a task."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deeppre.data import Dataset, Scaling, Statistics
+from deeppre.data import Scaling, Statistics
 from deeppre.errors import UsageError
-from deeppre.models.network import LABEL, network_axes
-from deeppre.models.recipe import Recipe
-from deeppre.options import FULL_BATCH, TrainingOptions
-from deeppre.training import defaults
-from deeppre.training.inference import Chain
-from deeppre.training.layer import Layer
-from deeppre.training.learned import Learned
-from deeppre.training.links import Link
-from deeppre.training.shared_data import statistics_of
-from deeppre.training.task import Examples, Task
+from deeppre.inference.forward import ForwardPass
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.state import TrainingState
+from deeppre.models.defaults import FAINTEST, SGD_RATE, total_steps
+from deeppre.models.dense import Dense
+from deeppre.models.feedforward import architecture_of, layer_axes
+from deeppre.models.network import LABEL, NetworkFromScratch, NetworkModel
+from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.plain import PlainLayer
+from deeppre.models.raw_input import RawInput
+from deeppre.models.steps import TrainingStep
+from deeppre.models.units import SIGMOID, SOFTMAX
+from deeppre.options import TrainingOptions
+from deeppre.parallel.data import statistics_of
+from deeppre.training.memory import MemoryNeed, require_memory
+from deeppre.training.task import Task, TrainingSet
 
-SAMPLE_ROWS = 1024  # from which the centre and the spread of each layer's input are taken
-SPREAD = 0.3  # Adam trains as if the columns of every layer's input had this deviation, on average
-LARGEST_ADAM_BATCH = 2048  # of a network that takes whole batches: Adam gains nothing from more rows
+SAMPLE_ROWS = 1024  # from which the centre and the deviation of each layer's input are taken
+INPUT_DEVIATION = 0.3  # Adam trains as if the columns of every layer's input had this deviation, on average
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Network(Learned):
+class NetworkState(TrainingState):
     """Its variables are "weights<n>" and "bias<n>"."""
 
-    first_links: tuple[Link, ...]  # as training found them, but centred
-    paces: tuple[float, ...]  # of each link's weights
+    first_layers: tuple[Dense, ...]  # as training found them, but centred
+    rate_scales: tuple[float, ...]  # that precondition each layer's weights
     scaling: Scaling
     statistics: Statistics  # of the scaled rows
 
     @property
-    def links(self) -> list[Link]:
+    def layers(self) -> list[Dense]:
         return [
-            replace(link, weights=self.variables[f"weights{n}"], bias=self.variables.get(f"bias{n}", link.bias))
-            for n, link in enumerate(self.first_links)
+            replace(layer, weights=self.variables[f"weights{n}"], bias=self.variables.get(f"bias{n}", layer.bias))
+            for n, layer in enumerate(self.first_layers)
         ]
 
-    def dense_layers(self) -> tuple[Layer, ...]:
+    def trained_layers(self) -> tuple[TrainedLayer, ...]:
         """Only the first has a scaling, and statistics."""
-        layers = []
-        for depth, link in enumerate(self.links):
-            nothing = np.zeros(len(link.weights))
-            layer = Layer(
-                model="dense",
-                scaling=Scaling.identity(len(nothing)) if depth else self.scaling,
-                statistics=Statistics(0, nothing, nothing, nothing, nothing) if depth else self.statistics,
-                centre=link.centre,
-                variables={"weights": link.weights, "hidden_bias": link.bias},
-                depth=depth,
-                hidden_units=link.units,
-                top_k=link.top_k,
-                **{name: getattr(self, name) for name in ("seed", "engine", "precision", "steps", "epochs")},
+        trained = []
+        for depth, layer in enumerate(self.layers):
+            zeros = np.zeros(len(layer.weights))
+            trained.append(
+                TrainedLayer(
+                    kind="dense",
+                    model=PlainLayer(layer.units, SIGMOID, layer.top_k),
+                    scaling=Scaling.identity(len(zeros)) if depth else self.scaling,
+                    statistics=Statistics(0, zeros, zeros, zeros, zeros) if depth else self.statistics,
+                    centre=layer.centre,
+                    variables={"weights": layer.weights, "hidden_bias": layer.bias},
+                    depth=depth,
+                    **{name: getattr(self, name) for name in ("seed", "engine", "precision", "steps", "epochs")},
+                )
             )
-            layers.append(layer)
-        return tuple(layers)
+        return tuple(trained)
 
 
-def first_network(
-    links: Sequence[Link],
-    scaling: Scaling | Callable[[Dataset, Statistics, str], Scaling],
+def new_network(model: NetworkFromScratch, options: TrainingOptions, data: TrainingSet, seed: int) -> NetworkState:
+    specs = model.layer_specs(data.dataset.shape[1], data.n_classes)
+    _require_memory([spec.shape for spec in specs], model, options, data)
+    raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling)
+    scaling = model.choose_scaling(raw)
+    statistics = raw.statistics.scaled(scaling)
+    layers = model.initial_layers(specs, statistics, options, seed)
+    return _preconditioned(layers, scaling, statistics, model, options, data, seed)
+
+
+def network_from(
+    layers: Sequence[Dense],
+    scaling: Scaling,
+    model: NetworkModel,
     options: TrainingOptions,
-    examples: Examples,
+    data: TrainingSet,
     seed: int,
-    biased: bool = True,
-    earlier: Learned | None = None,
-) -> Network:
-    """The same function as `links`, preconditioned if the optimizer is. Links that are not `biased` have no centre.
-
-    `scaling` may be a function that chooses one. `earlier` is the training that this continues, if any.
-    """
-    statistics = statistics_of(examples.dataset, options)
-    if not isinstance(scaling, Scaling):
-        scaling = scaling(examples.dataset, statistics, options.scaling)
-    statistics, optimizer = statistics.scaled(scaling), defaults.optimizer(options)
-    if isinstance(earlier, Network) and earlier.optimizer == optimizer and len(earlier.first_links) == len(links):
-        return replace(earlier, statistics=earlier.statistics.merge(statistics))
-    dtype = np.float64 if options.precision == "float64" else np.float32
-    preconditions, centred, paces = defaults.preconditions(options), [], []
-    values = scaling.apply(examples.sample(SAMPLE_ROWS, seed)["data"]).astype(dtype) if preconditions else None
-    for link in links:
-        link = replace(link, weights=link.weights.astype(dtype, order="C"), bias=link.bias.astype(dtype))
-        centre, pace = np.zeros(len(link.weights)), 1.0
-        if values is not None:
-            centre = values.mean(0, dtype=float) * biased
-            spread = math.sqrt(np.mean((values - centre) ** 2))
-            pace = SPREAD / spread if spread > defaults.FAINTEST else 1.0
-            chain = Chain([link], Scaling.identity(len(centre)), False, options.engine, options.n_jobs)
-            values = chain.fill(np.empty((len(values), len(link.bias)), dtype), values)
-        centred.append(link.centred_on(centre))
-        paces.append(pace)
-    variables = {f"weights{n}": link.weights for n, link in enumerate(centred)}
-    variables |= {f"bias{n}": link.bias for n, link in enumerate(centred) if biased}
-    past = replace(earlier, optimizer_start=earlier.steps) if earlier else Learned(variables={}, seed=seed)
-    network = Network(
-        variables={}, seed=seed, first_links=tuple(centred), paces=tuple(paces), scaling=scaling, statistics=statistics
-    )
-    return replace(network.advanced_to(past), variables=variables, optimizer=optimizer)
+    previous: TrainingState | None = None,
+) -> NetworkState:
+    """One that starts as `layers`, which take scaled rows. `previous` is the training that it continues, if any."""
+    statistics = statistics_of(data.dataset, options).scaled(scaling)
+    if isinstance(previous, NetworkState):
+        has_same_layers = len(previous.first_layers) == len(layers)
+        if has_same_layers and previous.optimizer == optimizer_of(options).name:
+            return replace(previous, statistics=previous.statistics.merge(statistics))
+    _require_memory([layer.weights.shape for layer in layers], model, options, data)
+    network = _preconditioned(layers, scaling, statistics, model, options, data, seed)
+    if previous is None:
+        return network
+    restarted = replace(previous, variables=network.variables, optimizer=network.optimizer)
+    return network.advanced_to(replace(restarted, optimizer_start=previous.steps))
 
 
-@dataclass(frozen=True)
-class Habits:
-    """What a kind of network does about the options that the user leaves open."""
-
-    adam_rate: float = 0.002
-    steps: int = 6000  # training goes on for whole epochs until it has made this many updates,
-    most_epochs: int = defaults.MOST_EPOCHS  # or this many passes
-    whole_batches: bool = False  # one update a pass
-
-
-def network_task(
-    title: str,
-    network: Network,
+def _preconditioned(
+    layers: Sequence[Dense],
+    scaling: Scaling,
+    statistics: Statistics,
+    model: NetworkModel,
     options: TrainingOptions,
-    examples: Examples,
-    loss: str,
-    habits: Habits = Habits(),
-    dropout: float = 0.0,
-    skip_below: float = 0.0,
-) -> Task:
-    """With labels the network learns to give them, and without to rebuild its input. `start` is a `Network`."""
-    links, optimizer, classifies = network.first_links, network.optimizer, examples.labels is not None
-    if dropout and optimizer in FULL_BATCH:
-        raise UsageError(f"{optimizer} needs a cost without noise. Leave out dropout, or use adam or sgd.")
-    if loss == "cross_entropy" and links[-1].units not in ("sigmoid", "softmax"):
+    data: TrainingSet,
+    seed: int,
+) -> NetworkState:
+    """The same function as `layers`. If the optimizer is preconditioned, each is centred on its input's mean."""
+    optimizer, dtype = optimizer_of(options), np.float64 if options.precision == "float64" else np.float32
+    layers = [layer.astype(dtype) for layer in layers]
+    centres, scales = [np.zeros(len(layer.weights)) for layer in layers], [1.0 for _ in layers]
+    if optimizer.preconditioned:
+        values: np.ndarray = scaling.apply(data.sample(SAMPLE_ROWS, seed)["data"]).astype(dtype)
+        for n, layer in enumerate(layers):
+            if model.has_biases:  # a centre needs a bias to make up for it
+                centres[n] = values.mean(0, dtype=float)
+            if (deviation := math.sqrt(np.mean((values - centres[n]) ** 2))) > FAINTEST:
+                scales[n] = INPUT_DEVIATION / deviation
+            values = ForwardPass([layer], options).on_rows(values)
+    centred = tuple(layer.recentred(centre) for layer, centre in zip(layers, centres, strict=True))
+    variables = {f"weights{n}": layer.weights for n, layer in enumerate(centred)}
+    if model.has_biases:
+        variables |= {f"bias{n}": layer.bias for n, layer in enumerate(centred)}
+    return NetworkState(
+        variables=variables,
+        seed=seed,
+        optimizer=optimizer.name,
+        first_layers=centred,
+        rate_scales=tuple(scales),
+        scaling=scaling,
+        statistics=statistics,
+    )
+
+
+def network_task(network: NetworkState, model: NetworkModel, options: TrainingOptions, data: TrainingSet) -> Task:
+    layers, optimizer, n_rows = network.first_layers, optimizer_of(options), len(data.dataset)
+    if model.dropout and optimizer.is_full_batch:
+        raise UsageError(f"{optimizer.name} needs a cost without noise. Leave out dropout, or use adam or sgd.")
+    if model.loss_name == "cross_entropy" and layers[-1].units not in (SIGMOID, SOFTMAX):
         raise UsageError("The cross-entropy loss needs visible units that give 0 to 1. Use the squared loss.")
-    top_k = {n: link.top_k for n, link in enumerate(links) if link.top_k}
-    form = {"units": tuple(link.units for link in links), "loss": loss, "classifies": classifies}
-    form |= {"top_k": tuple(top_k), "biased": "bias0" in network.variables, "drops": dropout > 0}
-    form |= {"skips": skip_below > 0, "paced": not defaults.preconditions(options) and set(network.paces) != {1}}
-    widths = [len(links[0].weights), *(len(link.bias) for link in links)]
-    adam_by_default = optimizer == "adam" and options.learning_rate is None
-    usual_rate = habits.adam_rate if optimizer == "adam" else defaults.SGD_RATE
-    rate = usual_rate if options.learning_rate is None else options.learning_rate
-    settings = {"learning_rate": rate, "momentum": options.momentum, "weight_decay": options.weight_decay or 0.0}
-    settings |= {"dropout": dropout, "skip_below": skip_below, **{f"top_k{n}": k for n, k in top_k.items()}}
-    for n, pace in enumerate(network.paces):
-        settings |= {f"pace.weights{n}": pace, f"pace.bias{n}": 1.0}
-    n_rows = len(examples.dataset)
-    batch_size = defaults.batch_size(options, n_rows)
-    if habits.whole_batches and options.batch_size is None:
-        batch_size = math.ceil(n_rows / math.ceil(n_rows / LARGEST_ADAM_BATCH)) if optimizer == "adam" else n_rows
-    n_steps = defaults.total_steps(options, -(-n_rows // batch_size), habits.steps, habits.most_epochs)
+
+    scales = model.learning_rate_scales(network.rate_scales, layers, network.statistics, options)
+    rate, decay = options.learning_rate, options.weight_decay
+    if rate is None:
+        rate = model.adam_rate if optimizer.name == "adam" else SGD_RATE
+    if decay is None:
+        decay = model.default_weight_decay(options, network.statistics.count)
+    settings = {"learning_rate": rate, "momentum": options.momentum, "weight_decay": decay}
+    settings |= {"dropout": model.dropout or 0.0, "skip_below": model.skip_below or 0.0}
+    for n, (layer, scale) in enumerate(zip(layers, scales, strict=True)):
+        settings |= {f"top_k{n}": layer.top_k, f"lr_scale.weights{n}": scale, f"lr_scale.bias{n}": 1.0}
+
+    classifies = data.labels is not None
+    graph = model.step_graph(
+        architecture_of(layers),
+        classifies,
+        centred=any(layer.centre.any() for layer in layers),
+        scaled=not optimizer.preconditioned and any(scale != 1 for scale in scales),
+    )
+    widths = [len(layers[0].weights), *(len(layer.bias) for layer in layers)]
+    batch_size = _batch_size(model, options, n_rows)
     return Task(
-        title=title,
-        recipe=Recipe("network", optimizer, any(link.centre.any() for link in links), tuple(form.items())),
-        sizes={**dict(zip(network_axes(len(links), classifies), widths, strict=True)), LABEL: 1},
+        title=model.title,
+        step=TrainingStep.of(graph, optimizer),
+        sizes={**dict(zip(layer_axes(len(layers), not classifies), widths, strict=True)), LABEL: 1},
         start=network,
         scaling=network.scaling,
-        constants={"classes": np.arange(widths[-1]), **{f"centre{n}": link.centre for n, link in enumerate(links)}},
-        low=network.statistics.low,
-        high=network.statistics.high,
+        statistics=network.statistics,
+        constants={"classes": np.arange(widths[-1]), **{f"centre{n}": each.centre for n, each in enumerate(layers)}},
         settings=settings,
-        default_schedule="cosine" if adam_by_default else "constant",
+        default_schedule="cosine" if uses_default_adam_rate(options) else "constant",
         batch_size=batch_size,
-        n_steps=n_steps,
+        n_steps=total_steps(options, math.ceil(n_rows / batch_size), model.min_steps, model.max_epochs),
+        target_error=model.target_error,
     )
+
+
+def _batch_size(model: NetworkModel, options: TrainingOptions, n_rows: int) -> int:
+    return min(n_rows, int(options.batch_size or model.default_batch_size(options, n_rows)))
+
+
+def _require_memory(
+    shapes: Sequence[tuple[int, ...]], model: NetworkModel, options: TrainingOptions, data: TrainingSet
+) -> None:
+    require_memory([MemoryNeed.of(shapes, _batch_size(model, options, len(data.dataset)), options)])

@@ -1,103 +1,156 @@
-"""One layer, an autoencoder or an RBM, as a task."""
+"""A model of one layer, as a task."""
 
 import logging
 from dataclasses import replace
 
 import numpy as np
 
-from deeppre.data import Dataset, InputSchema, Statistics, choose_scaling
+from deeppre.data import Dataset, Scaling, Statistics
 from deeppre.errors import UsageError
-from deeppre.models.rbm import CHAINS
-from deeppre.models.recipe import Recipe
-from deeppre.options import LayerOptions
-from deeppre.training import defaults
-from deeppre.training.initial import RBM_ACTIVATION, first_layer
-from deeppre.training.layer import Layer
-from deeppre.training.shared_data import statistics_of
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.numeric import on_arrays
+from deeppre.models import MODELS
+from deeppre.models.defaults import total_steps
+from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
+from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.raw_input import RawInput
+from deeppre.models.steps import TrainingStep
+from deeppre.options import TrainingOptions
+from deeppre.parallel.data import statistics_of
 from deeppre.training.task import Task
-from deeppre.training.variants import check_same_kind, check_variant, choose_visible, lesson_keywords
 
 logger = logging.getLogger("deeppre")
-USUAL_DEVIATIONS = 1.5
+MIN_STEPS = 4000
 
 
-def layer_task(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Task:
-    """Train a new layer, or go on from `layer`, which stays as it is. The task's `start` is a `Layer`."""
-    check_variant(options)
-    start, optimizer = _starting_point(options, dataset, layer, depth, seed), defaults.optimizer(options)
-    statistics = start.statistics
-    settings = defaults.tune(options, statistics, depth, start.whitened, start.visible_units)
-    sizes = dict(zip(("visible", "hidden"), start.weights.shape, strict=True))
-    if getattr(options, "persistent", False):
-        start = _with_chains(start, defaults.chains(options, len(dataset)))
-        sizes[CHAINS] = settings[CHAINS] = len(start.variables["chains"])
-    batch_size, activation = defaults.batch_size(options, len(dataset)), settings.get("sparsity_target", 0)
-    return Task(
-        title=f"Layer {depth + 1}",
-        recipe=Recipe(start.model, optimizer, defaults.centres(options), lesson_keywords(options, start, settings)),
-        sizes=sizes,
-        start=start,
-        owns_start=layer is None,
-        scaling=start.scaling,
-        constants={
-            "centre": start.centre,
-            "mean_activation": activation,
-            "hidden_offset": (activation or RBM_ACTIVATION) * (start.hidden_units == "sigmoid"),
-            "blank": _blank(statistics),
-        },
-        low=statistics.low,
-        high=statistics.high,
-        settings=settings,
-        default_schedule="inverse" if optimizer == "adam" and options.learning_rate is None else "constant",
-        batch_size=batch_size,
-        n_steps=defaults.total_steps(options, -(-len(dataset) // batch_size)),
+def new_layer(
+    model: LayerModel,
+    options: TrainingOptions,
+    dataset: Dataset,
+    scaling: Scaling | None,
+    depth: int,
+    whitened: bool,
+    seed: int,
+) -> TrainedLayer:
+    """Before its first step. Without a `scaling` it chooses one. `whitened` is whether a layer below has such input."""
+    data = RawInput(dataset, statistics_of(dataset, options), options.scaling, depth)
+    model = model.with_visible_units(data, options)
+    scaling = scaling or model.choose_scaling(data)
+    context = LayerContext(options, data.statistics.scaled(scaling), depth, whitened or data.is_whitened)
+    model = model.with_defaults(context)
+
+    parameters = model.initial_parameters(context, seed)
+    for name, constraint in model.constraints.items():
+        parameters[name] = on_arrays(constraint.project, parameters[name])
+    dtype = np.float64 if options.precision == "float64" else np.float32
+    centre = context.statistics.mean if model.centres_input(context.optimizer) else np.zeros(context.n_features)
+    return TrainedLayer(
+        kind=next(name for name, model_class in MODELS.items() if type(model) is model_class),
+        model=model,
+        variables={name: values.astype(dtype, copy=False) for name, values in parameters.items()},
+        scaling=scaling,
+        statistics=context.statistics,
+        centre=centre.astype(dtype),
+        depth=depth,
+        whitened=context.whitened,
+        threshold=model.binarize,
+        seed=seed,
+        optimizer=context.optimizer.name,
     )
 
 
-def _blank(statistics: Statistics) -> np.ndarray:
-    """What a corrupted value becomes: 0, or in a column where that would be an outlier, the mean."""
-    usual = statistics.mean**2 <= USUAL_DEVIATIONS**2 * statistics.variance
-    return np.where(usual, np.clip(0, statistics.low, statistics.high), statistics.mean)
-
-
-def _with_chains(layer: Layer, count: int) -> Layer:
-    """With at least this many. They start with all units off; more begin as copies, and none is ever dropped."""
-    chains = layer.variables.get("chains", np.zeros((0, layer.weights.shape[1]), layer.weights.dtype))
-    if len(chains) >= count:
-        return layer
-    return replace(layer, variables={**layer.variables, "chains": np.resize(chains, (count, chains.shape[1]))})
-
-
-def _far_out_of_range(scaled: Statistics) -> bool:
-    return bool(scaled.low.min() < -1 or scaled.high.max() > 2)
-
-
-def _starting_point(options: LayerOptions, dataset: Dataset, layer: Layer | None, depth: int, seed: int) -> Layer:
-    """The layer, made or made ready for this data and this optimizer."""
-    statistics, optimizer = statistics_of(dataset, options), defaults.optimizer(options)
-    if layer is None:
-        units, scaling = choose_visible(options, dataset, statistics, depth)
-        layer = first_layer(options, units, scaling, statistics.scaled(scaling), depth, seed)
-        whitened = dataset.codes_of_whitened or InputSchema.of(dataset).is_whitened
-        return replace(layer, optimizer=optimizer, whitened=whitened, threshold=options.binarize)
-    if layer.finetuned:
+def continued_layer(model: LayerModel, options: TrainingOptions, dataset: Dataset, layer: TrainedLayer) -> TrainedLayer:
+    """`layer`, made ready to train further on this data, with these options."""
+    if not isinstance(layer.model, LayerModel):
         raise UsageError(
             "These layers have been fine-tuned together, and training them one by one would undo that. "
             "Call finetune to go on, or fit to start again."
         )
-    check_same_kind(options, layer)
-    bounded = layer.visible_units == "sigmoid"
-    if bounded:
-        choose_scaling(dataset, statistics, options.scaling)  # "none" refuses rows out of range
-    seen = layer.statistics.merge(statistics.scaled(layer.scaling))
-    if bounded and _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
-        logger.warning(
-            "These rows scale to between %.3g and %.3g, but the units can only learn 0 to 1. The first call fixed the "
-            "scaling: give that call rows that span the data's range, or scale the data yourself.",
-            *(seen.low.min(), seen.high.max()),
-        )
-    layer = replace(layer, statistics=seen, top_k=int(getattr(options, "top_k", 0) or 0))
-    if layer.optimizer == optimizer and (defaults.centres(options) or not layer.centre.any()):
+    model = model.with_visible_units_of(layer.model)
+    _require_same_architecture(model, layer)
+
+    data = RawInput(dataset, statistics_of(dataset, options), options.scaling, layer.depth)
+    seen = layer.statistics.merge(data.statistics.scaled(layer.scaling))
+    if model.visible_units.bounds:
+        data.unit_interval()  # under scaling="none" it refuses rows out of range
+        if _far_out_of_range(seen) and not _far_out_of_range(layer.statistics):
+            logger.warning(
+                "These rows scale to between %.3g and %.3g, but the units can only learn 0 to 1. The first call fixed "
+                "the scaling: give that call rows that span the data's range, or scale the data yourself.",
+                seen.low.min(),
+                seen.high.max(),
+            )
+    context = LayerContext(options, seen, layer.depth, layer.whitened)
+    layer = replace(layer, model=model.with_defaults(context), statistics=seen)
+
+    centres = model.centres_input(context.optimizer)
+    if layer.optimizer == context.optimizer.name and (centres or not layer.centre.any()):
         return layer
-    layer = replace(layer, variables=layer.parameters, optimizer=optimizer, optimizer_start=layer.steps)
-    return layer.centred_on(layer.statistics.mean if defaults.centres(options) else 0)
+    layer = replace(layer, variables=layer.parameters, optimizer=context.optimizer.name, optimizer_start=layer.steps)
+    return layer.recentred(seen.mean if centres else 0)
+
+
+def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_new: bool) -> Task:
+    """`layer` is from one of the two functions above."""
+    model, optimizer = layer.model, optimizer_of(options)
+    assert isinstance(model, LayerModel)
+    context = LayerContext(options, layer.statistics, layer.depth, layer.whitened)
+    graph = model.step_graph(model.centres_input(optimizer), optimizer.is_full_batch)
+    if resized := model.resized_state(layer.variables, options, n_rows):
+        layer = replace(layer, variables={**layer.variables, **resized})
+
+    sizes = dict(zip((VISIBLE, HIDDEN), layer.weights.shape, strict=True))
+    for state in graph.gradients.state:
+        if state.is_matrix and state.attr in layer.variables:  # it may have an axis of its own
+            sizes |= dict(zip(map(str, state.axes), layer.variables[state.attr].shape, strict=True))
+    batch_size = model.batch_size(options, n_rows)
+    return Task(
+        title=f"Layer {layer.depth + 1}",
+        step=TrainingStep.of(graph, optimizer),
+        sizes=sizes,
+        start=layer,
+        is_new=is_new,
+        scaling=layer.scaling,
+        statistics=layer.statistics,
+        constants={"centre": layer.centre, **model.initial_state(context)},
+        settings=sizes | layer_settings(model, context),
+        default_schedule="inverse" if uses_default_adam_rate(options) else "constant",
+        batch_size=batch_size,
+        n_steps=total_steps(options, -(-n_rows // batch_size), MIN_STEPS),
+    )
+
+
+def layer_settings(model: LayerModel, context: LayerContext) -> dict[str, float]:
+    """The numbers that a layer's steps take."""
+    options, scales = context.options, model.learning_rate_scales(context)
+    rate, decay = options.learning_rate, options.weight_decay
+    return {
+        **model.settings,
+        "learning_rate": model.default_learning_rate(context) if rate is None else float(rate),
+        "weight_decay": model.default_weight_decay(context) if decay is None else float(decay),
+        "momentum": options.momentum,
+        **{f"lr_scale.{name}": scales.get(name, 1.0) for name in model.parameters},
+    }
+
+
+def _require_same_architecture(model: LayerModel, layer: TrainedLayer) -> None:
+    if model.n_components != layer.weights.shape[1]:
+        raise UsageError(
+            f"n_components is {model.n_components}, but the model has {layer.weights.shape[1]} hidden units. "
+            "Set it back, or call fit to start again."
+        )
+    is_same = {
+        "visible units": model.visible_units == layer.model.visible_units,
+        "hidden units": model.hidden_units == layer.model.hidden_units,
+        "binarize": model.binarize == layer.threshold,
+        "tying of weights": model.parameters.keys() == layer.parameters.keys(),
+    }
+    for part, same in is_same.items():
+        if not same:
+            raise UsageError(
+                f"The options change the trained model's {part}. Set them back, or call fit to start again."
+            )
+
+
+def _far_out_of_range(scaled: Statistics) -> bool:
+    return bool(scaled.low.min() < -1 or scaled.high.max() > 2)

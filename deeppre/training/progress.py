@@ -7,13 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
 Report = Callable[[int, float, str], None]  # steps done, the latest error, the precision
 REFRESHES_PER_SECOND = 4
 UNASKED_SECONDS = 1.0  # after which Jupyter shows a bar that was not asked for, so that loops of short fits are quiet
 
 
 @contextmanager
-def progress_bar(title: str, total_steps: int, rows_per_step: float, shown: int) -> Iterator[Report]:
+def progress_bar(title: str, total_steps: int, rows_per_step: float, shown: bool) -> Iterator[Report]:
     began = time.perf_counter()
 
     def describe(steps: int, error: float, precision: str) -> str:
@@ -21,7 +24,7 @@ def progress_bar(title: str, total_steps: int, rows_per_step: float, shown: int)
         return f"cost {error:.4g}  {speed:,.0f} rows/s  {precision}"
 
     if _in_jupyter():
-        bar = _jupyter_bar(title, total_steps, bool(shown))
+        bar = _jupyter_bar(title, total_steps, shown)
     elif shown:
         bar = _terminal_bar(title, total_steps)
     else:
@@ -37,9 +40,6 @@ def _in_jupyter() -> bool:
 
 @contextmanager
 def _terminal_bar(title: str, total_steps: int) -> Iterator[Callable[[int, str], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
     columns = (
         title,
         BarColumn(),
@@ -62,7 +62,9 @@ def _jupyter_bar(title: str, total_steps: int, stays: bool) -> Iterator[Callable
 
     def draw() -> None:
         nonlocal drawn
-        (steps, text), send, drawn = latest, handle.update if drawn > -math.inf else handle.display, time.perf_counter()
+        steps, text = latest
+        send = handle.update if drawn > -math.inf else handle.display
+        drawn = time.perf_counter()
         text = f"{steps / max(1, total_steps):.0%}  {text}  {drawn - began:.1f} s"
         bar = f'<progress value="{steps}" max="{total_steps}"></progress>'
         line = f'<div style="white-space: pre">{html.escape(title)}  {bar}  {html.escape(text)}</div>'

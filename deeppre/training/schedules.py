@@ -13,7 +13,7 @@ WARM_UP_SHARE, MOST_WARM_UP_STEPS = 0.05, 500  # "cosine" begins by rising, whic
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RateSchedule:
     settings: dict[str, float]
     kind: str
     n_steps: int
@@ -21,11 +21,11 @@ class Schedule:
     initial_steps: int
 
     @classmethod
-    def of(cls, task: Task, options: TrainingOptions, steps_per_epoch: int, one_pass: bool) -> "Schedule":
+    def of(cls, task: Task, options: TrainingOptions, steps_per_epoch: int, is_partial: bool) -> "RateSchedule":
         kind = options.rate_schedule
         if kind == "auto":
-            kind = "inverse" if one_pass and task.default_schedule == "cosine" else task.default_schedule
-        if one_pass and kind in ("linear", "cosine"):
+            kind = "inverse" if is_partial and task.default_schedule == "cosine" else task.default_schedule
+        if is_partial and kind in ("linear", "cosine"):
             raise UsageError(
                 f"The {kind} schedule needs the length of training, which partial_fit cannot know. Use inverse, or fit."
             )

@@ -1,78 +1,80 @@
 """What there is to train, and on what. The loops know a model by this alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
-from deeppre.data import Dataset, Scaling
+from deeppre.data import Dataset, Scaling, Statistics
 from deeppre.data.split import RemainingRows, split_rows, spread_rows
 from deeppre.errors import UsageError
-from deeppre.models.recipe import Recipe
+from deeppre.inference.state import TrainingState
+from deeppre.models.steps import TrainingStep
 from deeppre.options import TrainingOptions
-from deeppre.training.journal import Journal
-from deeppre.training.learned import Learned
+from deeppre.training.checkpoints import Checkpointer
 
 EARLY_STOPPING_FRACTION = 0.1
-MOST_VALIDATION_VALUES = 2**26  # they are kept in memory
+MAX_VALIDATION_VALUES = 2**26  # they are kept in memory
 
-Arrays = dict[str, np.ndarray]  # a plan's inputs: "data", and for a classifier "labels"
+Inputs = dict[str, np.ndarray]  # of a plan: "data", and for a classifier "labels"
 
 
-def inputs(rows: np.ndarray, labels: np.ndarray | None) -> Arrays:
+def plan_inputs(rows: np.ndarray, labels: np.ndarray | None) -> Inputs:
     return {"data": rows} if labels is None else {"data": rows, "labels": labels}
 
 
 @dataclass(frozen=True)
-class Call:
+class FitCall:
     """One call of `fit`, `partial_fit` or `finetune`. It may train several tasks in turn."""
 
     seed: int
-    one_pass: bool = False
-    journal: Journal = field(default_factory=Journal)
+    is_partial: bool = False  # it makes one pass
+    checkpointer: Checkpointer = field(default_factory=Checkpointer)
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingSet:
     dataset: Dataset
     labels: np.ndarray | None = None  # float32, (rows, 1): each row's class, counted from 0
-    held_out: Arrays | None = None
+    n_classes: int = 0
+    validation: Inputs | None = None
 
-    def sample(self, count: int, seed: int) -> Arrays:
+    def sample(self, count: int, seed: int) -> Inputs:
         """One row from each of up to `count` equal parts of the data, however it is stored."""
         rows = spread_rows(len(self.dataset), min(count, len(self.dataset)), seed)
-        return inputs(self.dataset.take(rows), None if self.labels is None else self.labels[rows])
+        return plan_inputs(self.dataset.take(rows), None if self.labels is None else self.labels[rows])
 
-    def split(self, options: TrainingOptions, call: Call) -> "Examples":
-        """Less the validation rows, which are the same for every task of a call. `partial_fit` holds none out."""
+    def split(self, options: TrainingOptions, call: FitCall) -> Self:
+        """Set the validation rows apart, the same ones for every task of a call. `partial_fit` holds none out."""
         fraction = options.validation_fraction
-        fraction = EARLY_STOPPING_FRACTION * options.early_stopping if fraction is None else fraction
+        if fraction is None:
+            fraction = EARLY_STOPPING_FRACTION if options.early_stopping else 0
         if options.early_stopping and not fraction:
             raise UsageError("Early stopping needs validation rows. Give a validation fraction above 0, or none.")
-        if not fraction or call.one_pass:
+        if not fraction or call.is_partial:
             return self
         n_rows, width = self.dataset.shape
-        count = max(1, min(round(fraction * n_rows), MOST_VALIDATION_VALUES // width))
+        count = max(1, min(round(fraction * n_rows), MAX_VALIDATION_VALUES // width))
         training, rows = split_rows(self.dataset, count, call.seed)
         if self.labels is None:
-            return Examples(training, None, inputs(rows, None))
+            return replace(self, dataset=training, validation=plan_inputs(rows, None))
         held = cast(RemainingRows, training).held
-        return Examples(training, np.delete(self.labels, held, axis=0), inputs(rows, self.labels[held]))
+        labels = np.delete(self.labels, held, axis=0)
+        return replace(self, dataset=training, labels=labels, validation=plan_inputs(rows, self.labels[held]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
     title: str  # what messages call it, as in "Layer 2"
-    recipe: Recipe
-    sizes: Mapping[str, int]  # of the recipe's axes
-    start: Learned
-    owns_start: bool = False  # nobody else has its arrays, so they may be written over
+    step: TrainingStep
+    sizes: Mapping[str, int]  # of the step's axes
+    start: TrainingState
+    is_new: bool = False  # its first weights have just been made, and nobody else has their arrays
     scaling: Scaling
+    statistics: Statistics  # of the scaled rows
     constants: Mapping[str, np.ndarray | float]  # variables that `start` lacks: fixed ones, and first values of state
-    low: np.ndarray  # each scaled column's range
-    high: np.ndarray
     settings: Mapping[str, float]  # the rate and the momentum as they are before any schedule
     default_schedule: str  # of the rate
     batch_size: int
@@ -80,31 +82,17 @@ class Task:
     target_error: float = 0.0  # training ends with the first pass whose error is no larger
 
     @cached_property
-    def parameters(self) -> list[str]:
-        return [parameter.attr for parameter in self.recipe.lesson.gradients]
-
-    @cached_property
-    def shape(self) -> dict[str, int]:
+    def equivalent_layer(self) -> dict[str, int]:
         """The "visible" and "hidden" widths of one layer whose step takes about as long."""
-        shapes = [self.start.variables[name].shape for name in self.parameters if name.startswith("weights")]
+        shapes = [self.start.variables[name].shape for name in self.step.parameters if name.startswith("weights")]
         visible = max(shapes, key=lambda shape: shape[0] * shape[1])[0]
-        products = sum(rows * columns for rows, columns in shapes) * (1 if len(shapes) == 1 else 0.6)
-        return {"visible": visible, "hidden": max(1, round(products / visible))}
+        n_weights: float = sum(rows * columns for rows, columns in shapes)
+        if len(shapes) > 1:  # backpropagation has three products for each matrix, and a layer's step five
+            n_weights *= 0.6
+        return {"visible": visible, "hidden": max(1, round(n_weights / visible))}
 
     @property
     def step_operations(self) -> float:
         """Five products, and passes over the weights that cost as much as about 20 rows."""
-        return 10 * self.shape["visible"] * self.shape["hidden"] * (self.batch_size + 20) + 1e6
-
-
-@dataclass(frozen=True)
-class Effort:
-    """What a run took."""
-
-    rows: int
-    seconds: float
-    loader_wait_seconds: float
-
-    @property
-    def speed(self) -> float:
-        return self.rows / self.seconds
+        widths = self.equivalent_layer
+        return 10 * widths["visible"] * widths["hidden"] * (self.batch_size + 20) + 1e6

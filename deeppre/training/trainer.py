@@ -1,4 +1,4 @@
-"""A task's session: it is filled from what has been learned, runs plans, and gives that back."""
+"""A task's session: it is filled from the state of training, runs plans, and gives that state back."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,116 +8,114 @@ import numpy as np
 
 from deeppre.data import Scaling
 from deeppre.engines.base import Job, Session, Steps
-from deeppre.models.recipe import Recipe, carried, validation_plan
+from deeppre.inference.sessions import needs_host, scaled_on_host, write_known
+from deeppre.inference.state import TrainingState
+from deeppre.models.steps import TrainingStep, validation_plan
 from deeppre.options import TrainingOptions
+from deeppre.parallel.ranks import Ranks
+from deeppre.parallel.session import DistributedSession
 from deeppre.plan.stages import Plan
-from deeppre.training.learned import Learned
-from deeppre.training.ranks import ALONE, Ranks
-from deeppre.training.self_check import CHECK_ROWS, NEGLIGIBLE_ERROR
-from deeppre.training.sessions import needs_host, scaled_on_host
-from deeppre.training.shared_session import SharedSession
-from deeppre.training.task import Arrays, Task
-from deeppre.training.threads import thread_count
+from deeppre.threads import thread_count
+from deeppre.training.task import Inputs, Task
 
+CHECK_ROWS = 128  # that priming and the precision check use
 VALIDATION_ROWS = 1024  # at a time, on each rank
-Checked = tuple[np.ndarray, float]  # the rows of the last precision check, and their squared error in float32
+NEGLIGIBLE_ERROR = 1e-14  # squared, per value: about what float32 itself resolves
 SIGNEDNESS = "unsigned_left"  # kept beside a session's variables, since its 8-bit state suits only one kind of CPU
 
 
 @dataclass(frozen=True)
-class Setup:
+class SessionSpec:
     """What a training session is made for. It serves any run with an equal one."""
 
     engine: type[Session]
-    recipe: Recipe
+    step: TrainingStep
     sizes: tuple[tuple[str, int], ...]
     precision: str
     batch_size: int
-    threads: int
-    exact_threads: bool
-    sharing: str
-    pinned: bool
-    ranks: Ranks = ALONE
+    n_jobs: int | None
+    schedule: str
+    pin_threads: bool
+    ranks: Ranks
 
     @classmethod
     def of(
         cls, engine: type[Session], task: Task, options: TrainingOptions, precision: str, batch_size: int
-    ) -> "Setup":
-        team = thread_count(options.n_jobs), options.n_jobs is not None, options.schedule, bool(options.pin_threads)
-        return cls(engine, task.recipe, tuple(task.sizes.items()), precision, batch_size, *team, Ranks(options.comm))
+    ) -> "SessionSpec":
+        return cls(
+            engine,
+            task.step,
+            tuple(task.sizes.items()),
+            precision,
+            batch_size,
+            options.n_jobs,
+            options.schedule,
+            bool(options.pin_threads),
+            Ranks(options.comm),
+        )
 
-    def open(self, plans: Mapping[str, Plan], task: Task, learned: Learned, validates: bool) -> Session:
-        """A session that holds the variables of `learned`."""
+    def open(self, plans: Mapping[str, Plan], task: Task, state: TrainingState, validates: bool) -> Session:
+        """A session that holds the variables of `state`."""
         if validates:
             exact = "float64" if self.precision == "float64" else "float32"
-            plans = {**plans, "validate": validation_plan(self.recipe, exact)}
-        own_sizes = {
-            "check": CHECK_ROWS,
-            "prime": CHECK_ROWS,
-            "validate": VALIDATION_ROWS * self.ranks.size,
-            "closing": 1,
-        }
-        batch_sizes = {name: own_sizes.get(name, self.batch_size) for name in plans}
-        team = self.threads, self.exact_threads, self.sharing, self.pinned
-        job = Job(plans, batch_sizes, dict(self.sizes), self.precision, *team)
-        session = self.engine(job) if self.ranks.size == 1 else SharedSession(self.engine, job, self.ranks)
-        scaling = Scaling.identity(len(task.low)) if needs_host(task.scaling) else task.scaling
-        write_known(session, {**vars(scaling), **task.constants, **learned.variables})
+            plans = {**plans, "validate": validation_plan(self.step.probe, exact)}
+        rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size, "closing": 1}
+        job = Job(
+            plans,
+            {name: rows.get(name, self.batch_size) for name in plans},
+            dict(self.sizes),
+            self.precision,
+            thread_count(self.n_jobs),
+            exact_threads=self.n_jobs is not None,
+            sharing=self.schedule,
+            pinned=self.pin_threads,
+        )
+        session = self.engine(job) if self.ranks.size == 1 else DistributedSession(self.engine, job, self.ranks)
+        scaling = Scaling.identity(1) if needs_host(task.scaling) else task.scaling
+        write_known(session, {"factor": scaling.factor, "offset": scaling.offset, **task.constants, **state.variables})
         return session
 
 
-def write_known(session: Session, values: Mapping[str, np.ndarray | float]) -> None:
-    for name, value in values.items():
-        if name in session.variables:
-            session.write(name, value)
-
-
 class Trainer:
-    checked: Checked | None = None
+    def __init__(self, session: Session, spec: SessionSpec, task: Task) -> None:
+        self.session, self.spec, self.task = session, spec, task
+        self.scales_on_host = needs_host(task.scaling)
 
-    def __init__(self, session: Session, setup: Setup, task: Task) -> None:
-        self.session, self.setup, self.task = session, setup, task
-        self.on_host = needs_host(task.scaling)
-
-    def run(self, plan: str, arrays: Arrays, order: np.ndarray | None, steps: Steps) -> None:
+    def run(self, plan: str, inputs: Inputs, order: np.ndarray | None, steps: Steps) -> None:
         """Run a plan on the rows `order` of these inputs, or on all of them."""
-        if self.on_host:
-            data = scaled_on_host(arrays["data"], order, self.task.scaling, self.session)
-            arrays = {n: data if n == "data" else rows if order is None else rows[order] for n, rows in arrays.items()}
-            order = None
-        self.session.run(plan, arrays, order, steps)
+        if self.scales_on_host:
+            data = scaled_on_host(inputs["data"], order, self.task.scaling, self.session)
+            if order is not None and "labels" in inputs:
+                inputs = {"labels": inputs["labels"][order]}
+            inputs, order = inputs | {"data": data}, None
+        self.session.run(plan, inputs, order, steps)
 
-    def prime(self, sample: Arrays, steps: Steps) -> None:
+    def prime(self, sample: Inputs, steps: Steps) -> None:
         """Fit the 8-bit scales to the weights and to the data's range."""
-        write_known(self.session, {"low": self.task.low, "high": self.task.high})
+        write_known(self.session, {"low": self.task.statistics.low, "high": self.task.statistics.high})
         self.run("prime", sample, None, steps)
 
-    def rounding_share(self, sample: Arrays, steps: Steps) -> float:
+    def rounding_share(self, sample: Inputs, steps: Steps) -> float:
         """The squared rounding error over the squared reconstruction error. Infinite if that is not a number."""
         self.run("check", sample, None, steps)
         rounding, exact = self.total("rounding_error"), self.total("exact_error")
-        self.checked = sample["data"], exact
         if not math.isfinite(rounding + exact):
             return math.inf
         return rounding / max(exact, NEGLIGIBLE_ERROR * sample["data"].size)
 
-    def validation_error(self, held_out: Arrays) -> float:
+    def validation_error(self, validation: Inputs) -> float:
         self.session.write("validation_error", 0.0)
-        self.run("validate", held_out, None, Steps(settings=self.task.settings))
-        return self.total("validation_error") / 2 / len(held_out["data"])
+        self.run("validate", validation, None, Steps(settings=self.task.settings))
+        return self.total("validation_error") / 2 / len(validation["data"])
 
     def total(self, name: str) -> float:
         return float(self.session.read(name).sum(dtype=float))
 
-    def snapshot(self, place: Learned, spare: Learned | None = None) -> Learned:
-        """`place` with the float32 plan's state. The arrays of `spare` are written over, to save allocating any."""
-        return replace(place, variables=self.read(carried(self.setup.recipe), spare))
+    def read(self, names: Iterable[str], into: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+        """Copies of these variables. The arrays of `into` are written over, which saves allocating any."""
+        return {name: self.session.read(name, into.get(name) if into else None) for name in names}
 
-    def whole_state(self, place: Learned) -> Learned:
-        """`place` with every variable, so that a new session can go on to the same bits."""
-        signedness = np.array(self.setup.engine.takes_unsigned_left())
-        return replace(place, variables={**self.read(self.session.variables), SIGNEDNESS: signedness})
-
-    def read(self, names: Iterable[str], spare: Learned | None = None) -> dict[str, np.ndarray]:
-        outs = spare.variables if spare else {}
-        return {name: self.session.read(name, outs.get(name)) for name in names}
+    def whole_state(self, state: TrainingState) -> TrainingState:
+        """`state` with every variable, so that a new session can go on to the same bits."""
+        signedness = np.array(self.spec.engine.takes_unsigned_left())
+        return replace(state, variables={**self.read(self.session.variables), SIGNEDNESS: signedness})

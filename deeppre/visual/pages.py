@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import deeppre
-from deeppre.core import summary
 from deeppre.data import Dataset
+from deeppre.estimators import summary
 from deeppre.store.atomic import replacing
 from deeppre.visual.canvas import png, sheet
 from deeppre.visual.mosaics import feature_names, shape_of

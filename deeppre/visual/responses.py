@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
 
 from deeppre.data import Dataset, as_dataset
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.split import spread_rows
 from deeppre.errors import UsageError
+from deeppre.inference.forward import ForwardPass
 from deeppre.options import COUNT
 from deeppre.options.rules import one_of
-from deeppre.training.inference import Chain
 from deeppre.visual.canvas import label, or_new, tidy
 from deeppre.visual.mosaics import is_image, plot_mosaic, shape_of
 from deeppre.visual.weights import layers_of
@@ -31,7 +33,7 @@ BINS = 40
 def some_rows(model: Any, X: Any, count: int, y: Any = None) -> Dataset:
     """Up to `count` rows in the form of the training data, in memory, with their labels."""
     COUNT.require(count, "count")
-    with model._checked(X) as dataset:
+    with model._conformed(X) as dataset:
         labels = dataset.labels if y is None else np.asarray(y)
         if labels is not None and labels.shape not in ((len(dataset),), (len(dataset), 1)):
             raise UsageError(
@@ -59,7 +61,7 @@ def plot_reconstructions(
     if not hasattr(model, "inverse_transform"):
         raise UsageError(f"A {type(model).__name__} has no decoder. Give a stack, an autoencoder or an RBM.")
     shape, shown = shape_of(model, shape), some_rows(model, X, count)
-    pair = [shown.read(0, len(shown)), model._chain(downwards=True)(as_dataset(model._chain(downwards=False)(shown)))]
+    pair = [shown.read(0, len(shown)), model._decoding_pass()(as_dataset(model._encoding_pass()(shown)))]
     if not is_image(shape):
         given, rebuilt = (layers[0].scaling.apply(rows).ravel()[:MOST_POINTS] for rows in pair)
         (ax := or_new(ax)).scatter(given, rebuilt, 8, alpha=0.4, linewidths=0)
@@ -139,7 +141,7 @@ def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.nd
 def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> tuple[int, np.ndarray, Any]:
     """The layer's number, its codes, and their labels."""
     layers, shown = layers_of(model, hidden_depth(model) if layer is None else layer), some_rows(model, X, count, y)
-    return len(layers), Chain.of(layers, False, model)(shown), shown.labels
+    return len(layers), ForwardPass.encoding(layers, model)(shown), shown.labels
 
 
 def _flattened(codes: np.ndarray, method: str) -> tuple[np.ndarray, str]:
@@ -149,9 +151,5 @@ def _flattened(codes: np.ndarray, method: str) -> tuple[np.ndarray, str]:
     if not np.ptp(codes, axis=0).any():
         return np.zeros((2, len(codes))), "component"
     if method == "tsne":
-        from sklearn.manifold import TSNE
-
         return TSNE(perplexity=min(30, len(codes) / 3), random_state=0).fit_transform(codes).T, "t-SNE"
-    # scikit-learn's PCA would take longer to import than the whole report to draw
-    left, sizes, _ = np.linalg.svd(codes - codes.mean(0, float), full_matrices=False)
-    return (left[:, :2] * sizes[:2]).T, "component"
+    return PCA(2, random_state=0).fit_transform(codes.astype(float)).T, "component"

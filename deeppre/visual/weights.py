@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from deeppre.core.summary import histories
 from deeppre.errors import UsageError
+from deeppre.estimators.summary import histories
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.unrolled import encoders
 from deeppre.options import COUNT
-from deeppre.training.layer import Layer
-from deeppre.training.links import links_up
 from deeppre.visual.canvas import label, or_new, tidy
 from deeppre.visual.mosaics import feature_names, is_image, plot_mosaic, shape_of
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MOST_MARKED = 12  # a curve with no more records than this shows each as a dot
 
 
-def layers_of(model: Any, top: int | None = None) -> tuple[Layer, ...]:
+def layers_of(model: Any, top: int | None = None) -> tuple[TrainedLayer, ...]:
     """A fitted model's layers, up to number `top`, counted from 1."""
     if isinstance(model, type) or not hasattr(model, "_layers"):
         raise UsageError(f"Give a fitted deeppre model, as from `deeppre.load`, not a {type(model).__name__}.")
@@ -38,12 +38,12 @@ def filters(model: Any, layer: int = 1, count: int | None = None) -> np.ndarray:
 
     Above the first layer that is the product of the weights on the way down, as if the units between were linear.
     """
-    *below, top = links_up(layers_of(model, layer))
+    *below, top = encoders(layers_of(model, layer))
     if count is not None:
         COUNT.require(count, "count")
     rows = top.weights[:, :count].T.astype(float)
-    for link in reversed(below):
-        rows = rows @ link.weights.T
+    for dense in reversed(below):
+        rows = rows @ dense.weights.T
     return rows
 
 

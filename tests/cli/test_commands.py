@@ -15,7 +15,7 @@ import deeppre
 from deeppre.cli import main
 from deeppre.data import labelled
 from deeppre.engines import engine_class
-from deeppre.training import inference
+from deeppre.inference import forward
 
 X = 3 * make_rows(300, 10)
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -69,7 +69,7 @@ def test_without_data_it_says_that_it_cuts_patches():
 
 
 def test_encode_streams_what_transform_gives(monkeypatch):
-    monkeypatch.setattr(inference, "PIECE_VALUES_PER_THREAD", 1)
+    monkeypatch.setattr(forward, "PIECE_VALUES_PER_THREAD", 1)
     with h5py.File("x.h5", "w") as file:
         file["a"], file["b"] = X.T, X
     run(TRAIN)
@@ -205,7 +205,9 @@ def test_force_replaces_a_model():
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "deeppre", "pretrain", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--layers" in result.stdout and "click" in result.stderr and "numpy" not in result.stderr
+    assert "--layers" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in imported and not imported & {"sklearn", "scipy", "h5py", "pyarrow", "llvmlite", "joblib", "rich"}
 
 
 def test_a_file_of_labels_is_never_replaced():
@@ -225,8 +227,8 @@ def test_notes_are_shown_once_and_keep_answers_them(caplog):
 
 def test_codes_are_not_written_under_another_formats_name():
     run(TRAIN)
-    assert "ending in .npy" in run("encode stack.h5 x.npy --out codes.csv", status=2).stderr
-    assert not Path("codes.csv").exists()
+    assert ".npy, .csv, .parquet" in run("encode stack.h5 x.npy --out codes.xlsx", status=2).stderr
+    assert not Path("codes.xlsx").exists()
 
 
 @pytest.mark.parametrize("album_bytes", [2**28, 100])

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from deeppre import Stack
-from deeppre.cpus import Seat, seated
+from deeppre.cpus import HostShare, sharing_host
 from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
 from deeppre.data.order import RowOrder
 from deeppre.errors import UsageError
@@ -270,7 +270,7 @@ def test_a_copy_in_memory_keeps_to_what_is_available_and_is_not_made_under_a_cap
 def test_ranks_on_one_host_share_its_disk(packed, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4000))
     assert is_copied(packed)
-    with seated(Seat(0, 2)):
+    with sharing_host(HostShare(0, 2)):
         assert not is_copied(packed)
 
 

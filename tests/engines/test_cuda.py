@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from engine_jobs import SETTINGS, distance, make_rows, parameters, start, train
+from engine_jobs import SETTINGS, distance, make_rows, parameters, start, step_of, train
 
 import deeppre
 from deeppre.engines.base import Job, Steps
@@ -17,7 +17,6 @@ from deeppre.engines.cuda.session import CudaSession
 from deeppre.engines.cuda.tiles import Tile
 from deeppre.engines.reference import ReferenceSession
 from deeppre.errors import UsageError
-from deeppre.models.recipe import Recipe
 from deeppre.plan.graph import ROWS, batch, exp, output, uniform, variable
 from deeppre.plan.stages import cut
 
@@ -26,14 +25,14 @@ triton = pytest.importorskip("triton", reason="the cuda extra is not installed")
 
 from deeppre.engines.cuda import device, kernels, runner, transfers  # noqa: E402
 
-AUTOENCODER, RBM = Recipe("autoencoder", "sgd", False), Recipe("rbm", "sgd", False)
+AUTOENCODER, RBM = step_of("autoencoder", "sgd", False), step_of("rbm", "sgd", False)
 on_a_gpu = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="too large for the interpreter; needs a GPU")
 
 
-def assert_follows_the_reference(recipe, precision, rows, hidden, batch_size):
-    with closing(start(CudaSession, recipe, precision, rows, hidden, batch_size)) as session:
+def assert_follows_the_reference(step, precision, rows, hidden, batch_size):
+    with closing(start(CudaSession, step, precision, rows, hidden, batch_size)) as session:
         found = train(session, rows)
-    for name, expected in train(start(ReferenceSession, recipe, precision, rows, hidden, batch_size), rows).items():
+    for name, expected in train(start(ReferenceSession, step, precision, rows, hidden, batch_size), rows).items():
         assert distance(found[name], expected) < (0.02 if precision == "bfloat16" else 2e-3), name
     return session, found
 
@@ -47,17 +46,17 @@ def run_python(code, **variables):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "tile"),
+    ("step", "tile"),
     [
         (AUTOENCODER, Tile(64, 64, 16, split=2, pieces=2, tma=True)),
         (RBM, Tile(64, 32, 32, split=2, pieces=4, transposed=True)),
         (AUTOENCODER, Tile(32, 64, 64, pieces=2, tma=True, transposed=True)),
     ],
 )
-def test_the_tiles_of_large_jobs_follow_the_reference(monkeypatch, recipe, tile):
+def test_the_tiles_of_large_jobs_follow_the_reference(monkeypatch, step, tile):
     monkeypatch.setattr(tiles, "level_tile", lambda *_: tile)
     monkeypatch.setattr(schedule, "MERGED_VALUES", 0)
-    session, _ = assert_follows_the_reference(recipe, "bfloat16", make_rows(130, 70), 40, 70)
+    session, _ = assert_follows_the_reference(step, "bfloat16", make_rows(130, 70), 40, 70)
     *multiplying, preparing = session.schedules["step"].step
     assert multiplying[0].parts[0].tile == tile
     assert preparing.ahead and not preparing.parts
@@ -65,7 +64,7 @@ def test_the_tiles_of_large_jobs_follow_the_reference(monkeypatch, recipe, tile)
 
 @on_a_gpu
 @pytest.mark.parametrize(
-    ("recipe", "precision", "visible", "hidden", "batch_size"),
+    ("step", "precision", "visible", "hidden", "batch_size"),
     [
         (AUTOENCODER, "bfloat16", 1024, 512, 10_000),
         (AUTOENCODER, "bfloat16", 1000, 4001, 1000),
@@ -75,10 +74,10 @@ def test_the_tiles_of_large_jobs_follow_the_reference(monkeypatch, recipe, tile)
         (RBM, "bfloat16", 4999, 101, 17),
     ],
 )
-def test_large_jobs_follow_the_reference_and_repeat_to_the_bit(recipe, precision, visible, hidden, batch_size):
+def test_large_jobs_follow_the_reference_and_repeat_to_the_bit(step, precision, visible, hidden, batch_size):
     rows = make_rows(3 * batch_size - 5, visible)
-    _, first = assert_follows_the_reference(recipe, precision, rows, hidden, batch_size)
-    with closing(start(CudaSession, recipe, precision, rows, hidden, batch_size)) as again:
+    _, first = assert_follows_the_reference(step, precision, rows, hidden, batch_size)
+    with closing(start(CudaSession, step, precision, rows, hidden, batch_size)) as again:
         again.keep(rows)
         np.testing.assert_equal(train(again, rows), first)
 
@@ -218,13 +217,14 @@ def test_every_kernel_compiles_ahead_of_time():
     code = """
 from deeppre.engines.base import Job
 from deeppre.engines.cuda import kernels, layout, schedule, source, tiles
-from deeppre.models.feedforward import chain_plan
-from deeppre.models.recipe import Recipe, training_plans
+from engine_jobs import sigmoid_plan
+from engine_jobs import step_of
+from deeppre.models.steps import training_plans
 from deeppre.plan.stages import cut
 from plan_forms import selection
 
 def plans(model, optimizer, precision, *names):
-    found = training_plans(Recipe(model, optimizer, optimizer == "adam"), precision)
+    found = training_plans(step_of(model, optimizer, optimizer == "adam"), precision)
     return {name: found[name] for name in ("step", *names)}
 
 A10 = tiles.Chip(86, 72, 101376)
@@ -235,7 +235,7 @@ for chip, chosen, visible, hidden, batch_size, dtype in [
     (tiles.H100, plans("autoencoder", "adam", "bfloat16", "check"), 784, 196, 100, "uint8"),
     (tiles.H100, plans("rbm", "adam", "bfloat16"), 201, 99, 9001, "uint8"),
     (tiles.H100, plans("rbm", "sgd", "float32"), 1, 1, 1, "float32"),
-    (tiles.H100, {"chain": chain_plan(1, "float32")}, 784, 500, 2048, "float32"),
+    (tiles.H100, {"chain": sigmoid_plan(1, "float32")}, 784, 500, 2048, "float32"),
     (tiles.H100, {"selection": cut(selection())}, 1, 3000, 200, "float32"),
     (A10, plans("rbm", "sgd", "bfloat16"), 1024, 2048, 200, "float32"),
 ]:

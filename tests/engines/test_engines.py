@@ -5,21 +5,19 @@ from contextlib import ExitStack, closing
 import numpy as np
 import plan_forms as forms
 import pytest
-from engine_jobs import SETTINGS, distance, make_rows, parameters, start, train
+from engine_jobs import SETTINGS, distance, make_rows, name_of, parameters, sigmoid_plan, start, step_of, train
 from scipy.special import expit, softmax
 
 from deeppre.engines import ENGINES, engine_class
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.reference import ReferenceSession
 from deeppre.errors import UsageError
-from deeppre.models.feedforward import chain_plan
-from deeppre.models.recipe import Recipe
 from deeppre.plan.graph import batch, log, uniform
 from deeppre.plan.precision import EXACT
 
-# Each recipe is a compilation in each precision, so four of them cover the models, the optimizers and centring.
-AUTOENCODER, RBM = Recipe("autoencoder", "momentum", False), Recipe("rbm", "sgd", False)
-RECIPES = (AUTOENCODER, RBM, Recipe("autoencoder", "adam", True), Recipe("rbm", "adam", True))
+# Each step is a compilation in each precision, so four of them cover the models, the optimizers and centring.
+AUTOENCODER, RBM = step_of("autoencoder", "momentum", False), step_of("rbm", "sgd", False)
+STEPS = (AUTOENCODER, RBM, step_of("autoencoder", "adam", True), step_of("rbm", "adam", True))
 # Relative distances between the changes that training makes: from the reference running the same plan, and float64.
 SAME_PLAN = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 0.02, "int8": 0.03}
 FLOAT64 = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 0.15, "int8": 0.2}
@@ -36,8 +34,8 @@ def on_engines(keep=lambda precision: True):
     return pytest.mark.parametrize(("engine", "precision"), cases)
 
 
-def on_recipes(*recipes):
-    return pytest.mark.parametrize("recipe", recipes, ids=lambda recipe: f"{recipe.model}-{recipe.optimizer}")
+def on_steps(*steps):
+    return pytest.mark.parametrize("step", steps, ids=name_of)
 
 
 everywhere = on_engines()
@@ -54,10 +52,10 @@ def own():
 def pair(engine, precision, own):
     """Starts a job on the engine, and on the reference with the very same plans."""
 
-    def both(recipe, rows, hidden, batch_size, threads=1):
-        session = own(start(engine, recipe, precision, rows, hidden, batch_size, threads))
+    def both(step, rows, hidden, batch_size, threads=1):
+        session = own(start(engine, step, precision, rows, hidden, batch_size, threads))
         assert type(session) is engine_class(session.name)
-        return session, start(ReferenceSession, recipe, precision, rows, hidden, batch_size, 1, unsigned_left)
+        return session, start(ReferenceSession, step, precision, rows, hidden, batch_size, 1, unsigned_left)
 
     unsigned_left = engine.takes_unsigned_left()
     return both
@@ -74,34 +72,34 @@ def assert_trains_alike(session, reference, rows):
 
 
 @everywhere
-@on_recipes(*RECIPES)
-def test_training_follows_the_reference_and_float64(pair, precision, recipe):
+@on_steps(*STEPS)
+def test_training_follows_the_reference_and_float64(pair, precision, step):
     rows = make_rows(170, 37)  # the last of three batches is short
-    session, reference = pair(recipe, rows, 21, 67)
+    session, reference = pair(step, rows, 21, 67)
     found = train(session, rows)
     assert_close(found, train(reference, rows), SAME_PLAN[precision])
-    assert_close(found, train(start(ReferenceSession, recipe, "float64", rows, 21, 67), rows), FLOAT64[precision])
+    assert_close(found, train(start(ReferenceSession, step, "float64", rows, 21, 67), rows), FLOAT64[precision])
 
 
 @everywhere
-@on_recipes(AUTOENCODER, RBM)
+@on_steps(AUTOENCODER, RBM)
 @pytest.mark.parametrize(
     ("n_rows", "visible", "hidden", "batch_size"),
     [(3, 1, 1, 1), (40, 1, 19, 23), (40, 19, 1, 23), (13, 18, 33, 5), (3, 7, 5, 10), (65, 64, 32, 64)],
 )
-def test_small_and_awkward_sizes(pair, recipe, n_rows, visible, hidden, batch_size):
+def test_small_and_awkward_sizes(pair, step, n_rows, visible, hidden, batch_size):
     rows = make_rows(60, visible)
-    assert_trains_alike(*pair(recipe, rows, hidden, batch_size), rows[:n_rows])
+    assert_trains_alike(*pair(step, rows, hidden, batch_size), rows[:n_rows])
 
 
 @everywhere
-@on_recipes(AUTOENCODER, RBM)
+@on_steps(AUTOENCODER, RBM)
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_several_tiles_on_several_threads(pair, engine, recipe, threads):
+def test_several_tiles_on_several_threads(pair, engine, step, threads):
     if engine.name == "cuda" and threads > 1:
         pytest.skip("a GPU's work does not depend on the host's threads")
     rows = make_rows(200, 131)
-    assert_trains_alike(*pair(recipe, rows, 71, 139, threads), rows)
+    assert_trains_alike(*pair(step, rows, 71, 139, threads), rows)
 
 
 @everywhere
@@ -138,11 +136,11 @@ def test_variables_are_written_and_read_as_copies(engine, precision, own):
 
 
 @everywhere
-@on_recipes(*RECIPES)
-def test_a_session_resumes_to_the_bit_from_its_variables(engine, precision, own, recipe):
+@on_steps(*STEPS)
+def test_a_session_resumes_to_the_bit_from_its_variables(engine, precision, own, step):
     """This fails if an engine's packed or rounded copy of the weights misses a `write`."""
     rows = make_rows(40, 19)
-    first = own(start(engine, recipe, precision, rows, 9, 25))
+    first = own(start(engine, step, precision, rows, 9, 25))
     second = own(engine(first.job))
     train(first, rows)
     for name in first.variables:
@@ -152,9 +150,9 @@ def test_a_session_resumes_to_the_bit_from_its_variables(engine, precision, own,
 
 
 @on_engines(lambda precision: precision == "int8")
-@on_recipes(*RECIPES)
-def test_priming_sets_the_scales_of_the_reference(pair, recipe):
-    session, reference = pair(recipe, make_rows(50, 37), 21, 67)
+@on_steps(*STEPS)
+def test_priming_sets_the_scales_of_the_reference(pair, step):
+    session, reference = pair(step, make_rows(50, 37), 21, 67)
     for name in session.variables:
         expected = reference.read(name)
         if abs(expected).max() > 1e-6:  # the mean of centred data is only rounding noise
@@ -162,10 +160,10 @@ def test_priming_sets_the_scales_of_the_reference(pair, recipe):
 
 
 @on_engines(lambda precision: precision not in EXACT)
-@on_recipes(*RECIPES)
-def test_the_check_measures_rounding_on_the_present_weights(pair, recipe):
+@on_steps(*STEPS)
+def test_the_check_measures_rounding_on_the_present_weights(pair, step):
     rows = make_rows(90, 37)
-    session, reference = pair(recipe, rows, 21, 67)
+    session, reference = pair(step, rows, 21, 67)
     for each in (session, reference):
         train(each, rows)
         trained = parameters(each)
@@ -176,10 +174,10 @@ def test_the_check_measures_rounding_on_the_present_weights(pair, recipe):
 
 
 @everywhere
-@on_recipes(AUTOENCODER, RBM)
-def test_saturated_units_stay_finite(pair, precision, recipe):
+@on_steps(AUTOENCODER, RBM)
+def test_saturated_units_stay_finite(pair, precision, step):
     rows = make_rows(40, 19)
-    sessions = pair(recipe, rows, 9, 20)
+    sessions = pair(step, rows, 9, 20)
     for session in sessions:
         session.write("hidden_bias", np.resize([-200.0, 200.0, 0.0], 9))
         session.write("visible_bias", np.resize([200.0, 0.0, -200.0], 19))
@@ -192,7 +190,7 @@ def test_saturated_units_stay_finite(pair, precision, recipe):
 def start_chain(engine, precision, widths, threads=1):
     """A session for inference, and the same maths in float64 on the weights as stored."""
     sizes = {f"units{n}": width for n, width in enumerate(widths)}
-    plans = {"encode": chain_plan(len(widths) - 1, precision)}
+    plans = {"encode": sigmoid_plan(len(widths) - 1, precision)}
     session = engine(Job(plans, {"encode": 48}, sizes, precision, threads, exact_threads=True))
     rng = np.random.default_rng(3)
     for name in session.variables:

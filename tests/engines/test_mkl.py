@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engine_jobs import distance, make_rows, peak_bytes_of_a_step, runnable, start, train
+from engine_jobs import distance, make_rows, peak_bytes_of_a_step, runnable, start, step_of, train
 from llvmlite import binding
 
 from deeppre.engines import reference
@@ -17,10 +17,10 @@ from deeppre.engines.mkl import evaluator, library
 from deeppre.engines.mkl.epilogues import fuse
 from deeppre.engines.mkl.session import GATHER_SHARE, MklSession
 from deeppre.errors import UsageError
-from deeppre.models.recipe import LESSONS, Recipe
+from deeppre.models import MODELS
 from deeppre.plan.graph import RANDOM_OPS, Node
 
-RBM = Recipe("rbm", "sgd", False)
+RBM = step_of("rbm", "sgd", False)
 
 
 @pytest.fixture(autouse=True)
@@ -44,21 +44,21 @@ def test_bfloat16_is_rounded_to_the_nearest_and_ties_to_even():
     assert list((bits.astype(np.int32) << 16).view(np.float32)) == [1, 1 + 2**-6, -(1 + 2**-7), 0, -np.inf]
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 def test_float32_epilogues_never_widen(model):
     import numexpr
 
-    session = start(MklSession, Recipe(model, "adam", True), "float32", make_rows(20, 7), 5, 20)
+    session = start(MklSession, step_of(model, "adam", True), "float32", make_rows(20, 7), 5, 20)
     passes = [each for stage in session.job.plans["step"].stages for each in fuse(stage).passes]
     programs = [evaluator.compiled(each.text, "f" * len(each.operands)) for each in passes]
     signatures = {step[0].rpartition(b"_")[2] for program in programs for step in numexpr.disassemble(program)}
     assert b"fff" in signatures and not any(b"d" in signature for signature in signatures)
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_step_allocates_a_small_fraction_of_a_batch(model, precision):
-    assert peak_bytes_of_a_step(MklSession, Recipe(model, "adam", True), precision, 2000, 256) < 2000 * 256 * 4 / 10
+    assert peak_bytes_of_a_step(MklSession, step_of(model, "adam", True), precision, 2000, 256) < 2000 * 256 * 4 / 10
 
 
 def test_a_large_batch_is_shared_out_and_thread_counts_are_restored():
@@ -97,11 +97,11 @@ NEIGHBOURS = {
 SCRIPT = """
 import multiprocessing, subprocess, sys
 from engine_jobs import *
-from deeppre.models.recipe import Recipe
+from engine_jobs import step_of
 
 rows = make_rows(600, 300)
 def weights(engine):
-    session = start(engine_class(engine), Recipe("rbm", "sgd", False), "float32", rows, 200, 300, threads=2)
+    session = start(engine_class(engine), step_of("rbm", "sgd", False), "float32", rows, 200, 300, threads=2)
     return train(session, rows)["weights"]
 def check():
     assert distance(weights("mkl"), weights("reference")) < 1e-3

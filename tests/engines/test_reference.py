@@ -1,18 +1,18 @@
 import numpy as np
 import plan_forms as forms
 import pytest
-from engine_jobs import make_rows, peak_bytes_of_a_step
+from engine_jobs import make_rows, peak_bytes_of_a_step, step_of
 
 from deeppre.engines import host
 from deeppre.engines.reference import ReferenceSession
-from deeppre.models.recipe import LESSONS, Recipe
+from deeppre.models import MODELS
 from deeppre.plan.graph import batch, sigmoid, uniform, variable
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 def test_a_step_allocates_no_more_for_a_larger_batch_than_its_row_numbers(model):
-    recipe = Recipe(model, "adam", True)
-    small, large = (peak_bytes_of_a_step(ReferenceSession, recipe, "float32", rows, 128) for rows in (1000, 5000))
+    step = step_of(model, "adam", True)
+    small, large = (peak_bytes_of_a_step(ReferenceSession, step, "float32", rows, 128) for rows in (1000, 5000))
     assert large - small < 4000 * 16
 
 

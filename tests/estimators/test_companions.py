@@ -13,7 +13,6 @@ from sklearn.utils import estimator_checks
 
 import deeppre
 from deeppre import BackpropClassifier, RecirculationNetwork, UsageError
-from deeppre.core import core_class
 
 X = make_rows(200, 9)
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -81,12 +80,12 @@ def test_backpropagation_learns_digits(options):
 @pytest.mark.parametrize("model", [BackpropClassifier(8), RecirculationNetwork(8)])
 def test_partial_fit_keeps_its_session_and_learns_what_a_new_one_would(model):
     model.set_params(precision="float32", random_state=0).partial_fit(DIGITS[:50], LABELS[:50])
-    (session,), twin = model._training.sessions.values(), copy.deepcopy(model)
-    assert not twin._training.sessions
+    (session,), twin = model._sessions.sessions.values(), copy.deepcopy(model)
+    assert not twin._sessions.sessions
     for each in model, twin:
         each.partial_fit(DIGITS[50:100], LABELS[50:100])
-    assert list(model._training.sessions.values()) == [session]
-    np.testing.assert_equal(model._learned.variables, twin._learned.variables)
+    assert list(model._sessions.sessions.values()) == [session]
+    np.testing.assert_equal(model._network.variables, twin._network.variables)
 
 
 def test_skipped_rows_add_nothing_to_a_step():
@@ -109,10 +108,9 @@ def test_scikit_learns_checks(estimator, check):
     ("labels", "cause"),
     [([0.5, 1], "continuous"), ([np.nan, 1], "NaN"), (["a", None], "none missing"), ([[0, 1], [1, 0]], "shape")],
 )
-@pytest.mark.parametrize("kind", [core_class("BackpropClassifier"), BackpropClassifier])
-def test_commands_and_classes_refuse_the_same_labels(kind, labels, cause):
+def test_labels_that_are_no_classes_are_refused(labels, cause):
     with pytest.raises(UsageError, match=f"not one class for each row.*{cause}"):
-        kind().fit(np.eye(2), np.array(labels))
+        BackpropClassifier().fit(np.eye(2), np.array(labels))
 
 
 def test_labels_that_are_nearly_all_different_are_doubted(caplog):

@@ -11,7 +11,7 @@ from sklearn.utils import estimator_checks
 import deeppre
 from deeppre import Stack, StackClassifier, UsageError
 from deeppre.data import Scaling, order
-from deeppre.training.links import links_down, links_up, with_links
+from deeppre.inference.unrolled import rolled_up, unrolled
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 X, y, NEW_X, NEW_Y = DIGITS[:1400], LABELS[:1400], DIGITS[1400:], LABELS[1400:]
@@ -58,15 +58,15 @@ def test_unrolling_and_centring_change_no_output(stack, optimizer):
     np.testing.assert_allclose(stack.inverse_transform(stack.transform(X)), rebuilt, atol=1e-3)
 
 
-def test_the_scalings_of_upper_layers_fold_into_links_and_out_again(stack):
+def test_the_scalings_of_upper_layers_fold_into_the_network_and_out_again(stack):
     from dataclasses import replace
 
     bottom, top = stack._layers()
     layers = [bottom, replace(top, scaling=Scaling(np.linspace(1, 3, 32), np.linspace(-1, 1, 32)))]
-    for old, new in zip(layers, with_links(layers, links_up(layers), links_down(layers)), strict=True):
+    for old, new in zip(layers, rolled_up(layers, unrolled(layers)), strict=True):
         for name, values in old.parameters.items():
             np.testing.assert_allclose(new.variables[name], values, atol=1e-5)
-        np.testing.assert_allclose(new.decoder, old.decoder, atol=1e-5)
+        np.testing.assert_allclose(new.decoder.weights, old.decoder.weights, atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "lbfgs", "n_iter": 60}, {"dropout": 0.2}, {"freeze": True}])

@@ -21,8 +21,8 @@ import deeppre
 from deeppre import GSNClassifier, UsageError
 from deeppre.cli import main
 from deeppre.data import loader, order
-from deeppre.training import gsn
-from deeppre.training.gsn_workers import children
+from deeppre.gsn import passes
+from deeppre.gsn.workers import children
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "data/mnist-500.npz"
@@ -117,8 +117,8 @@ def test_every_kind_of_input_gives_the_same_model(tmp_path, monkeypatch):
     for module, name, size in [
         (order, "WINDOW_VALUES", 70 * 784),
         (loader, "PIECE_VALUES", 30 * 784),
-        (gsn, "BATCH_VALUES", 64 * 784),
-        (gsn, "LESSON_BITS", 128 * 784),
+        (passes, "BATCH_VALUES", 64 * 784),
+        (passes, "GROUP_BITS", 128 * 784),
     ]:
         monkeypatch.setattr(module, name, size)  # so that there are several of each
     expected = small().fit(X, y)
@@ -139,7 +139,7 @@ def test_a_rows_votes_do_not_depend_on_its_neighbours(monkeypatch):
     model = small().fit(X, y)
     together = model.decision_function(X)
     np.testing.assert_array_equal(model.decision_function(X[129:130]), together[129:130])
-    monkeypatch.setattr(gsn, "VOTE_VALUES", 1)
+    monkeypatch.setattr(passes, "VOTE_VALUES", 1)
     np.testing.assert_array_equal(model.decision_function(X), together)
 
 
@@ -217,8 +217,8 @@ def test_impossible_sizes_are_refused(options, message):
 
 
 def test_a_bad_value_is_named_and_leaves_the_model_as_it_was(monkeypatch):
-    monkeypatch.setattr(gsn, "BATCH_VALUES", 1)
-    monkeypatch.setattr(gsn, "LESSON_BITS", 1)
+    monkeypatch.setattr(passes, "BATCH_VALUES", 1)
+    monkeypatch.setattr(passes, "GROUP_BITS", 1)
     model, rows = small().partial_fit(UNSEEN, THEIR_LABELS), X.astype(np.float32)
     rows[399, 5] = np.nan
     for call in model.fit, model.partial_fit, model.score:

@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 
 from deeppre import RBM, Stack, UsageError
 from deeppre.engines.native.session import NativeSession
-from deeppre.training import rounded_rbm
+from deeppre.inference import rounded_rbm
 
 
 def all_states(width):
@@ -118,4 +118,4 @@ def test_every_engine_scores_and_draws_alike(engine):
     expected, _ = results(), model.set_params(engine=engine)
     for found, wanted in zip(results(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-3)
-    assert model._chain(downwards=False).engine_class.name == engine and model.gibbs(rows[0]).shape == (6,)
+    assert model._encoding_pass().engine_class.name == engine and model.gibbs(rows[0]).shape == (6,)

@@ -7,7 +7,7 @@ from engine_jobs import make_rows
 import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack
 from deeppre.errors import DivergenceError, UsageError
-from deeppre.training.evaluation import assess
+from deeppre.training.quality import assess
 
 RNG = np.random.default_rng(0)
 FRACTIONS = make_rows(400, 12)

@@ -5,39 +5,38 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from engine_jobs import distance, make_rows, runnable, start, train
+from engine_jobs import distance, make_rows, name_of, runnable, start, step_of, train
 
 import deeppre
 from deeppre.engines import ABLATION_ENGINES, engine_class
 from deeppre.engines.loops import session as loops
 from deeppre.engines.mkl import evaluator
 from deeppre.engines.reference import ReferenceSession
-from deeppre.models.recipe import Recipe
 
 ROWS = make_rows(170, 37)  # the last of three batches is short
-RECIPES = Recipe("autoencoder", "adam", centred=True), Recipe("rbm", "sgd", centred=False)
+STEPS = step_of("autoencoder", "adam", centred=True), step_of("rbm", "sgd", centred=False)
 
 
-def changes(engine, recipe, threads=1):
-    with closing(start(engine, recipe, "float32", ROWS, 21, 67, threads)) as session:
+def changes(engine, step, threads=1):
+    with closing(start(engine, step, "float32", ROWS, 21, 67, threads)) as session:
         return {**train(session, ROWS), "squared_error": session.read("squared_error")}
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.model)
+@pytest.mark.parametrize("step", STEPS, ids=name_of)
 @pytest.mark.parametrize("name", ABLATION_ENGINES)
-def test_training_follows_the_reference(name, recipe):
-    found, expected = changes(runnable(name), recipe), changes(ReferenceSession, recipe)
+def test_training_follows_the_reference(name, step):
+    found, expected = changes(runnable(name), step), changes(ReferenceSession, step)
     assert max(distance(found[key], expected[key]) for key in expected) < 1e-3
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.model)
-def test_loops_are_shared_among_threads_and_change_no_bit(recipe, monkeypatch):
+@pytest.mark.parametrize("step", STEPS, ids=name_of)
+def test_loops_are_shared_among_threads_and_change_no_bit(step, monkeypatch):
     multiply, runners = loops.kernels.product(), set()
     monkeypatch.setattr(loops, "LEAST_SHARE", 1)
     monkeypatch.setattr(loops.kernels, "product", lambda: lambda *a: (runners.add(threading.get_ident()), multiply(*a)))
-    serial = changes(engine_class("loops"), recipe)
+    serial = changes(engine_class("loops"), step)
     assert runners == {threading.get_ident()}
-    parallel = changes(engine_class("loops"), recipe, threads=3)
+    parallel = changes(engine_class("loops"), step, threads=3)
     assert len(runners) > 1
     for key in serial:
         np.testing.assert_array_equal(parallel[key], serial[key])
@@ -46,9 +45,9 @@ def test_loops_are_shared_among_threads_and_change_no_bit(recipe, monkeypatch):
 def test_only_the_unfused_engine_makes_a_pass_and_an_array_for_each_operation(monkeypatch):
     evaluate, outs = evaluator.evaluate, []
     monkeypatch.setattr(evaluator, "evaluate", lambda *arguments: (outs.append(arguments[2]), evaluate(*arguments)))
-    changes(runnable("mkl"), RECIPES[0])
+    changes(runnable("mkl"), STEPS[0])
     fused, outs[:] = list(outs), []
-    changes(runnable("mkl-unfused"), RECIPES[0])
+    changes(runnable("mkl-unfused"), STEPS[0])
     assert len(outs) > 2 * len(fused)
     assert len({out.ctypes.data for out in outs}) == len(outs)
     assert len({out.ctypes.data for out in fused}) <= len(fused) / 3

@@ -7,8 +7,8 @@ import numba.core.caching
 import numpy as np
 import pytest
 
-from deeppre.models.gsn import coding, phases
-from deeppre.models.gsn.phases import LANES, compiled, learn, recall, wire
+from deeppre.gsn import coding, phases
+from deeppre.gsn.phases import LANES, compiled, learn, recall, wire
 
 U = "u"
 BITS = 21

@@ -2,23 +2,23 @@
 
 import numpy as np
 import pytest
-from engine_jobs import SETTINGS, first_values, make_rows, parameters, run_program, start
+from engine_jobs import SETTINGS, first_values, make_rows, parameters, run_program, start, step_of
 from scipy.special import expit, rel_entr
 
 from deeppre.engines.base import Steps
 from deeppre.engines.reference import ReferenceSession, draw
-from deeppre.models.layer import RUNNING_ROWS, SMALL_BATCH, weights
 from deeppre.models.optimizers import OPTIMIZERS
-from deeppre.models.recipe import Recipe
-from deeppre.plan.draws import step_keys
-from deeppre.plan.graph import uniform
+from deeppre.models.sparsity import RUNNING_ROWS, SMALL_BATCH
+from deeppre.plan.graph import uniform, variable
+from deeppre.plan.random_numbers import step_keys
 
+weights = variable("weights", ("visible", "hidden"))
 RATE, DECAY = SETTINGS["learning_rate"], SETTINGS["weight_decay"]
 RHO, BETA = SETTINGS["sparsity_target"], SETTINGS["sparsity_weight"]
 
 
 def sgd_session(model, rows, hidden, centred=False, batch_size=32):
-    return start(ReferenceSession, Recipe(model, "sgd", centred), "float64", rows, hidden, batch_size)
+    return start(ReferenceSession, step_of(model, "sgd", centred), "float64", rows, hidden, batch_size)
 
 
 def gradients(session, rows, seed=0):
@@ -88,7 +88,7 @@ def test_sparsity_is_judged_on_the_whole_batch():
 def trajectory(optimizer, n_steps=5):
     """Where the optimizer takes the weights on the cost `sum(w^4) / 4`, and where it began."""
     first = first_values(make_rows(2, 3), 2)["weights"]
-    program = OPTIMIZERS[optimizer](weights, weights * weights * weights)
+    program = OPTIMIZERS[optimizer].update(weights, weights * weights * weights)
     values = {"weights": first}
     for step in range(1, n_steps + 1):
         values = run_program(ReferenceSession, program, {"visible": 3, "hidden": 2}, values, first, step)
@@ -109,5 +109,5 @@ def test_adam_matches_its_formula():
     m = v = 0
     for t in range(1, 6):
         m, v = 0.9 * m + 0.1 * w**3, 0.999 * v + 0.001 * w**6
-        w = w - RATE * SETTINGS["pace.weights"] * (m / (1 - 0.9**t)) / np.sqrt(v / (1 - 0.999**t))
+        w = w - RATE * SETTINGS["lr_scale.weights"] * (m / (1 - 0.9**t)) / np.sqrt(v / (1 - 0.999**t))
     np.testing.assert_allclose(found, w, rtol=1e-9)

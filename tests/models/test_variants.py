@@ -1,25 +1,24 @@
-"""The variants' lessons, run by the reference in float64, against their formulas in plain NumPy."""
+"""The variants' graphs, run by the reference in float64, against their formulas in plain NumPy."""
 
 import numpy as np
 import pytest
-from engine_jobs import SETTINGS, distance, first_values, make_rows, runnable
+from engine_jobs import SETTINGS, distance, first_values, make_rows, runnable, step_of
 from scipy import stats
 from scipy.special import expit, rel_entr
 
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.reference import ReferenceSession, draw
-from deeppre.models.layer import weights
-from deeppre.models.rbm import OFFSET_RATE
-from deeppre.models.recipe import Recipe, gradient_plans, training_plans
-from deeppre.models.units import normal, sample
-from deeppre.options.layers import MOST_GIBBS_STEPS
-from deeppre.plan.draws import step_keys
+from deeppre.models.autoencoder import REVIVAL
+from deeppre.models.rbm import MAX_GIBBS_STEPS, OFFSET_RATE
+from deeppre.models.steps import gradient_plans, training_plans
+from deeppre.models.units import RELU, standard_normal
 from deeppre.plan.graph import batch, output, uniform
+from deeppre.plan.random_numbers import step_keys
 from deeppre.plan.stages import cut
 
 VISIBLE, HIDDEN, CHAINS, K, SEED = 7, 5, 11, 2, 3
 GIVEN = SETTINGS | {"top_k": K, "corruption": 0.3, "chains": CHAINS}
-GIVEN |= {"silent_below": 1e-12, "revive_after": 30, "revival": 0.5}
+GIVEN |= {"revive_after": 30}
 RATE, DECAY, RHO, BETA = (GIVEN[n] for n in ("learning_rate", "weight_decay", "sparsity_target", "sparsity_weight"))
 X = make_rows(20, VISIBLE).astype(np.float64)
 START = first_values(X, HIDDEN) | {"blank": 0.0, "hidden_offset": np.linspace(0.1, 0.5, HIDDEN)}
@@ -37,7 +36,7 @@ def opened(plans, values=START, engine=ReferenceSession, precision="float64", ba
 
 def stepped(model, rows=X, values=START, engine=ReferenceSession, precision="float64", **variant):
     """The variables after sgd has passed over the rows, in batches that the first call leaves short."""
-    plans = training_plans(Recipe(model, "sgd", True, tuple(variant.items())), precision, engine.takes_unsigned_left())
+    plans = training_plans(step_of(model, "sgd", True, **variant), precision, engine.takes_unsigned_left())
     session = opened(plans, values, engine, precision)
     for plan in ("prime", "step") if "prime" in plans else ("step",):
         session.run(plan, {"data": rows}, None, Steps(1, SEED, GIVEN))
@@ -45,7 +44,7 @@ def stepped(model, rows=X, values=START, engine=ReferenceSession, precision="flo
 
 
 def draws(stream, shape):
-    draw(uniform(weights, stream), step_keys(SEED, np.array([[1]])), 0, found := np.empty(shape))
+    draw(uniform(batch("data", "visible"), stream), step_keys(SEED, np.array([[1]])), 0, found := np.empty(shape))
     return found
 
 
@@ -56,11 +55,11 @@ def drawn(make, inputs):
     return result
 
 
-def autoencoder_cost(p, visible="sigmoid", loss="squared", tied=False, top_k=False, seen=X):
+def autoencoder_cost(p, decoder="sigmoid", loss="squared", tied=False, top_k=None, seen=X):
     h = (seen - CENTRE) @ p["weights"] + p["hidden_bias"]
     h = np.maximum(h, 0) * (h >= np.sort(h)[:, [-K]]) if top_k else expit(h)
     z = h @ (p["weights"].T if tied else p["decoder"]) + p["visible_bias"]
-    z = z if visible == "linear" else expit(z)
+    z = z if decoder == "linear" else expit(z)
     error = (z - X) ** 2 / 2 if loss == "squared" else -X * np.log(z) - (1 - X) * np.log(1 - z)
     kl = 0 if top_k else (rel_entr(RHO, h.mean(0)) + rel_entr(1 - RHO, 1 - h.mean(0))).sum()
     squares = (p["weights"] ** 2).sum() + (0 if tied else (p["decoder"] ** 2).sum())
@@ -73,34 +72,34 @@ def differences(point, name, **variant):
     return np.subtract(*np.transpose(costs)).reshape(point[name].shape) / 2e-6
 
 
-@pytest.mark.parametrize("top_k", [False, True])
+@pytest.mark.parametrize("top_k", [None, K])
 @pytest.mark.parametrize("tied", [False, True])
-@pytest.mark.parametrize("outputs", [{}, {"visible": "linear"}, {"loss": "cross_entropy"}], ids=str)
+@pytest.mark.parametrize("outputs", [{}, {"decoder": "linear"}, {"loss": "cross_entropy"}], ids=str)
 def test_costs_and_gradients_match_finite_differences(outputs, tied, top_k):
     variant, point = outputs | {"tied": tied, "top_k": top_k}, START | {"hidden_bias": C + 1}
-    recipe = Recipe("autoencoder", "lbfgs", True, (("whole", True), *variant.items()))
-    session = opened(gradient_plans(recipe, "float64", False), point)
+    step = step_of("autoencoder", "lbfgs", True, **variant)
+    session = opened(gradient_plans(step, "float64", False), point)
     session.run("whole", {"data": X}, None, Steps(settings=GIVEN))
-    cost = sum(session.read(f"cost{n}").sum() for n in range(len(recipe.lesson.costs)))
+    cost = sum(session.read(name).sum() for name in step.loss_variables)
     assert cost == pytest.approx(autoencoder_cost(point, **variant), rel=1e-12)
-    for name in (parameter.attr for parameter in recipe.lesson.gradients):
+    for name in (parameter.attr for parameter in step.graph.gradients.of):
         np.testing.assert_allclose(session.read(f"gradient.{name}"), differences(point, name, **variant), atol=1e-8)
 
 
 def test_denoising_rebuilds_the_clean_rows_from_blanked_ones():
     expected = differences(START, "weights", seen=X * (draws(0, X.shape) >= GIVEN["corruption"]))
-    np.testing.assert_allclose((W - stepped("autoencoder", corrupts=True)["weights"]) / RATE, expected, atol=1e-8)
+    np.testing.assert_allclose((W - stepped("autoencoder", corruption=0.3)["weights"]) / RATE, expected, atol=1e-8)
 
 
 def test_only_a_unit_that_has_long_been_off_is_revived():
     values = START | {"hidden_bias": np.array([-9.0, -9, 1, 1, -9]), "silence": np.array([20.0, 0, 99, 99, 5])}
-    plain, revived = (stepped("autoencoder", values=values, top_k=True, revives=each) for each in (False, True))
-    np.testing.assert_allclose(revived["hidden_bias"] - plain["hidden_bias"], [GIVEN["revival"], 0, 0, 0, 0])
+    plain, revived = (stepped("autoencoder", values=values, top_k=K, revive_after=each) for each in (0, 30))
+    np.testing.assert_allclose(revived["hidden_bias"] - plain["hidden_bias"], [REVIVAL, 0, 0, 0, 0])
     np.testing.assert_array_equal(revived["silence"], [40, 20, 0, 0, 25])
 
 
 def test_normal_draws_are_normal_and_independent():
-    values = drawn(lambda like: normal(like, 0), np.zeros((20_000, VISIBLE)))
+    values = drawn(lambda like: standard_normal(like, 0), np.zeros((20_000, VISIBLE)))
     assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
     np.testing.assert_allclose(np.cov(values.T), np.eye(VISIBLE), atol=0.03)
 
@@ -114,7 +113,9 @@ def test_an_rbm_step_follows_its_formula(visible, hidden, k, persistent):
     def states(units, inputs, stream):
         if units == "sigmoid":
             return draws(stream, inputs.shape) < expit(inputs)
-        noise = drawn(lambda like: normal(like, stream), np.zeros((len(inputs), VISIBLE)))[:, : inputs.shape[1]]
+        noise = drawn(lambda like: standard_normal(like, stream), np.zeros((len(inputs), VISIBLE)))[
+            :, : inputs.shape[1]
+        ]
         return means[units](inputs + noise * (np.sqrt(expit(inputs)) if units == "relu" else 1))
 
     h = START["chains"] if persistent else states(hidden, (X - CENTRE) @ W + C, 0)
@@ -123,7 +124,9 @@ def test_an_rbm_step_follows_its_formula(visible, hidden, k, persistent):
         h = states(hidden, (v - CENTRE) @ W + C, 2 * step)
     h0, h1 = (means[hidden]((each - CENTRE) @ W + C) for each in (X, v))
     values = START | {"low": -100, "high": 100}
-    found = stepped("rbm", X, values, visible=visible, hidden=hidden, gibbs_steps=k, persistent=persistent)
+    units = {"visible": "bernoulli" if visible == "sigmoid" else "gaussian"}
+    units["hidden"] = "bernoulli" if hidden == "sigmoid" else hidden
+    found = stepped("rbm", X, values, **units, gibbs_steps=k, persistent=persistent)
     change = (X - CENTRE).T @ h0 / len(X) - (v - CENTRE).T @ h1 / len(v)
     np.testing.assert_allclose(found["weights"], W + RATE * (change - DECAY * W), atol=1e-12)
     np.testing.assert_allclose(found["visible_bias"], B + RATE * (X.mean(0) - v.mean(0)), atol=1e-12)
@@ -133,7 +136,7 @@ def test_an_rbm_step_follows_its_formula(visible, hidden, k, persistent):
 
 
 def test_noisy_rectified_units_are_quiet_when_off():
-    values = drawn(lambda inputs: sample("relu", inputs, 0), np.tile([-9.0, 9, 9, 9, 9, 9, 9], (5000, 1)))
+    values = drawn(lambda inputs: RELU.sample(inputs, 0), np.tile([-9.0, 9, 9, 9, 9, 9, 9], (5000, 1)))
     assert not values[:, 0].any()
     assert (values[:, 1:].mean(), values[:, 1:].std()) == pytest.approx((9, 1), abs=0.02)
 
@@ -146,13 +149,13 @@ def test_a_centred_step_is_that_of_the_model_with_offsets():
     h1 = expit((v - CENTRE) @ W + C)
     moved = W + RATE * (((X - CENTRE).T @ (h0 - offset) - (v - CENTRE).T @ (h1 - offset)) / len(X) - DECAY * W)
     centred_bias = B + W @ offset + RATE * (X - v).mean(0)
-    found = stepped("rbm", offsets=True)
+    found = stepped("rbm", centered=True)
     np.testing.assert_allclose(found["weights"], moved, atol=1e-12)
     np.testing.assert_allclose(found["visible_bias"], centred_bias - moved @ offset, atol=1e-12)
 
 
 def test_an_rbms_sparsity_is_a_step_on_the_kl_penalty():
-    plain, sparse = (stepped("rbm", sparse=each) for each in (False, True))
+    plain, sparse = (stepped("rbm", sparsity_weight=each) for each in (0, BETA))
     h = expit((X - CENTRE) @ W + C)
     pull = RATE * BETA * (RHO / h.mean(0) - (1 - RHO) / (1 - h.mean(0))) * h * (1 - h) / len(X)
     np.testing.assert_allclose(sparse["hidden_bias"] - plain["hidden_bias"], pull.sum(0), atol=1e-12)
@@ -160,15 +163,15 @@ def test_an_rbms_sparsity_is_a_step_on_the_kl_penalty():
 
 
 def test_the_longest_chain_is_planned_without_deep_recursion():
-    recipe = Recipe("rbm", "sgd", False, (("gibbs_steps", MOST_GIBBS_STEPS),))
-    products = sum(len(stage.products) for stage in training_plans(recipe, "float32")["step"].stages)
-    assert products == 2 * MOST_GIBBS_STEPS + 2
+    step = step_of("rbm", "sgd", False, gibbs_steps=MAX_GIBBS_STEPS)
+    products = sum(len(stage.products) for stage in training_plans(step, "float32")["step"].stages)
+    assert products == 2 * MAX_GIBBS_STEPS + 2
 
 
 EVERYTHING = [
-    ("rbm", {"visible": "linear", "hidden": "relu", "persistent": True, "offsets": True}),
-    ("rbm", {"gibbs_steps": 2, "sparse": True}),
-    ("autoencoder", {"visible": "linear", "tied": True, "corrupts": True, "top_k": True, "revives": True}),
+    ("rbm", {"visible": "gaussian", "hidden": "relu", "persistent": True, "centered": True}),
+    ("rbm", {"gibbs_steps": 2, "sparsity_weight": BETA}),
+    ("autoencoder", {"decoder": "linear", "tied": True, "corruption": 0.3, "top_k": K, "revive_after": 30}),
 ]
 
 

@@ -1,6 +1,6 @@
 import pytest
+from engine_jobs import step_of
 
-from deeppre.models.recipe import Recipe, step_program
 from deeppre.plan.graph import batch, variable, walk
 from deeppre.plan.phases import in_phases
 from deeppre.plan.precision import training_programs
@@ -13,8 +13,8 @@ def products(*programs):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("model, matrices", [("autoencoder", [0, 2]), ("rbm", [1])])
 def test_all_gradients_are_in_the_last_exchange_and_no_product_is_repeated(model, matrices, precision):
-    recipe = Recipe(model, "adam", centred=True)
-    step = training_programs(step_program(recipe), recipe.lesson.probe, precision)["step"]
+    step = step_of(model, "adam", centred=True)
+    step = training_programs(step.program, step.probe, precision)["step"]
     phases, closing = in_phases(step, "step", keeps=True)
     assert [sum(total.is_matrix for total in phase.sums) for phase in phases] == matrices
     assert products(closing, *(phase.programs["rows"] for phase in phases)) == products(step)

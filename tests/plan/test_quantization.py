@@ -2,18 +2,18 @@
 
 import numpy as np
 import pytest
-from engine_jobs import SETTINGS, distance, make_rows, start, train
+from engine_jobs import SETTINGS, distance, make_rows, start, step_of, train
 
 from deeppre.engines.base import Steps
 from deeppre.engines.reference import ReferenceSession
-from deeppre.models.recipe import LESSONS, Recipe
+from deeppre.models import MODELS
 
 
 def session(model, precision, rows, centred=False, unsigned_left=True):
-    return start(ReferenceSession, Recipe(model, "sgd", centred), precision, rows, 24, 100, 1, unsigned_left)
+    return start(ReferenceSession, step_of(model, "sgd", centred), precision, rows, 24, 100, 1, unsigned_left)
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("unsigned_left", [True, False])
 @pytest.mark.parametrize("centred", [True, False])
 def test_operands_are_whole_numbers_that_fit_a_byte(model, unsigned_left, centred):
@@ -28,7 +28,7 @@ def test_operands_are_whole_numbers_that_fit_a_byte(model, unsigned_left, centre
             assert np.isin(quantized.buffers["step"][operand], allowed).all()
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 def test_signed_and_unsigned_left_operands_train_alike(model):
     rows = make_rows(300, 40)
     signed, unsigned = (train(session(model, "int8", rows, unsigned_left=u), rows)["weights"] for u in (False, True))
@@ -40,7 +40,7 @@ def test_low_contrast_data_is_learnt_as_in_float32():
     rows = 0.6 + 0.02 * make_rows(1000, 40)
     errors = {}
     for precision in ("float32", "int8"):
-        each = start(ReferenceSession, Recipe("autoencoder", "adam", True), precision, rows, 24, 100)
+        each = start(ReferenceSession, step_of("autoencoder", "adam", True), precision, rows, 24, 100)
         for epoch in range(60):
             each.write("squared_error", 0)
             settings = SETTINGS | {"sparsity_weight": 0, "weight_decay": 0, "learning_rate": 0.3 * 0.95**epoch}
@@ -50,7 +50,7 @@ def test_low_contrast_data_is_learnt_as_in_float32():
     assert errors["int8"] == pytest.approx(errors["float32"], rel=0.05)
 
 
-@pytest.mark.parametrize("model", LESSONS)
+@pytest.mark.parametrize("model", MODELS)
 def test_constant_data_and_zero_weights_stay_finite(model):
     rows = np.zeros((200, 40), np.float32)
     quantized = session(model, "int8", rows)

@@ -3,28 +3,27 @@ from itertools import product
 
 import numpy as np
 import pytest
-from engine_jobs import SETTINGS, run_program, runnable
+from engine_jobs import SETTINGS, run_program, runnable, sigmoid_plan, step_of
 
-from deeppre.models.feedforward import chain_plan
-from deeppre.models.optimizers import OPTIMIZERS
-from deeppre.models.recipe import LESSONS, Recipe, training_plans
+from deeppre.models import MODELS
+from deeppre.models.steps import training_plans
 from deeppre.plan.graph import ROWS, SCALAR, batch, copy, maximum, minimum, setting, sigmoid, variable
 from deeppre.plan.stages import cut
 
-RECIPES = [Recipe(*parts) for parts in product(LESSONS, OPTIMIZERS, (False, True))]
+STEPS = list(product(MODELS, ("sgd", "momentum", "adam"), (False, True)))
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=str)
-def test_a_step_is_five_products_with_every_epilogue_fused(recipe):
-    stages = [stage for stage in training_plans(recipe, "float32")["step"].stages if stage.is_matrix]
+@pytest.mark.parametrize("step", STEPS, ids=str)
+def test_a_step_is_five_products_with_every_epilogue_fused(step):
+    stages = [stage for stage in training_plans(step_of(*step), "float32")["step"].stages if stage.is_matrix]
     assert sum(len(node.terms) for stage in stages for node in stage.products) == 5
     assert [stage.level for stage in stages if not stage.products] == [0]  # only the batch's scaling stands alone
-    assert len(stages) == {"autoencoder": 6, "rbm": 5}[recipe.model]  # the RBM's two phases are one accumulation
+    assert len(stages) == {"autoencoder": 6, "rbm": 5}[step[0]]  # the RBM's two phases are one accumulation
 
 
 @pytest.mark.parametrize("depth", [1, 3])
 def test_inference_is_one_stage_a_layer_after_the_scaling(depth):
-    assert [len(stage.products) for stage in chain_plan(depth, "float32").stages] == [0] + [1] * depth
+    assert [len(stage.products) for stage in sigmoid_plan(depth, "float32").stages] == [0] + [1] * depth
 
 
 def assert_sound(plan):
@@ -41,9 +40,9 @@ def assert_sound(plan):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
-@pytest.mark.parametrize("recipe", RECIPES, ids=str)
-def test_a_variable_is_written_after_its_last_reader(recipe, precision):
-    for plan in training_plans(recipe, precision).values():
+@pytest.mark.parametrize("step", STEPS, ids=str)
+def test_a_variable_is_written_after_its_last_reader(step, precision):
+    for plan in training_plans(step_of(*step), precision).values():
         assert_sound(plan)
 
 

@@ -14,9 +14,9 @@ import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier
 from deeppre.data import Dataset, order, statistics
 from deeppre.errors import HealthWarning, UsageError
+from deeppre.inference.forward import ForwardPass
+from deeppre.parallel.ranks import Ranks
 from deeppre.training import full_batch
-from deeppre.training.inference import Chain
-from deeppre.training.ranks import Ranks
 
 FOLDER, WORLD = Path(sys.argv[1]), MPI.COMM_WORLD
 random = np.random.default_rng(0)
@@ -107,10 +107,10 @@ def refusal(fit):
 
 
 def facts(comm):
-    file, encoded, fill = File(), [], Chain.fill
-    Chain.fill = lambda self, out, rows: encoded.append(len(rows)) or fill(self, out, rows)
+    file, encoded, fill = File(), [], ForwardPass.on_rows
+    ForwardPass.on_rows = lambda self, rows, *more: encoded.append(len(rows)) or fill(self, rows, *more)
     model = stack(comm, file, max_steps=6, random_state=None)
-    Chain.fill = fill
+    ForwardPass.on_rows = fill
     model.save(FOLDER / f"model{comm.rank}.h5")
     spoiled = X.copy()
     spoiled[-1, 0] = np.nan

@@ -13,7 +13,7 @@ from mpi_jobs import TIMEOUT, finish, needs_mpi, start
 
 import deeppre
 from deeppre.cli import main
-from deeppre.training.launcher import launched_world
+from deeppre.parallel.launcher import launched_world
 
 TRAIN = "pretrain x.npy --layers 10,6,3 --engine reference --batch-size 50 --epochs 6"
 # The command, on which the last rank does something else as it begins its 20th step.
@@ -21,15 +21,15 @@ SPOILED = """
 import itertools, os, signal, sys
 from mpi4py import MPI
 from deeppre.cli import main
-from deeppre.training.shared_session import SharedSession
+from deeppre.parallel.session import DistributedSession
 
-calls, usual, action = itertools.count(1), SharedSession._step, sys.argv.pop(1)
+calls, usual, action = itertools.count(1), DistributedSession._step, sys.argv.pop(1)
 def step(*arguments):
     if next(calls) == 20 and MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
         exec(action)
     usual(*arguments)
-SharedSession._step = step
-sys.modules["deeppre.training.ranks"].PATIENCE = float(os.environ.get("PATIENCE", 60))
+DistributedSession._step = step
+sys.modules["deeppre.parallel.ranks"].PATIENCE = float(os.environ.get("PATIENCE", 60))
 main()
 """
 
@@ -96,10 +96,10 @@ def test_a_command_that_does_not_train_runs_once_unless_the_ranks_differ():
 
 @needs_mpi
 def test_a_ranks_child_is_no_rank():
-    child = "from deeppre.training.launcher import launched_world; assert launched_world() is None"
+    child = "from deeppre.parallel.launcher import launched_world; assert launched_world() is None"
     parent = f"""
 import subprocess, sys
-from deeppre.training.launcher import launched_world
+from deeppre.parallel.launcher import launched_world
 assert launched_world().size == 2
 for closes in True, False:
     subprocess.run([sys.executable, "-c", {child!r}], close_fds=closes, check=True)

@@ -2,11 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from deeppre.cpus import Seat, seated
+from deeppre.cpus import HostShare, sharing_host
 
 
-@pytest.mark.parametrize("seat, device", [(Seat(), 1), (Seat(0, 4, 4), 0), (Seat(2, 4, 4), 2), (Seat(3, 4, 4), 0)])
-def test_the_ranks_on_a_host_take_its_devices_in_turn(monkeypatch, seat, device):
+@pytest.mark.parametrize(
+    "share, device", [(HostShare(), 1), (HostShare(0, 4, 4), 0), (HostShare(2, 4, 4), 2), (HostShare(3, 4, 4), 0)]
+)
+def test_the_ranks_on_a_host_take_its_devices_in_turn(monkeypatch, share, device):
     """PyTorch is made to report three devices, of which the user has chosen the second."""
     torch, _ = pytest.importorskip("torch"), pytest.importorskip("triton")
     from deeppre.engines.cuda.device import Gpu
@@ -16,5 +18,5 @@ def test_the_ranks_on_a_host_take_its_devices_in_turn(monkeypatch, seat, device)
     mocks = {"device_count": lambda: 3, "set_device": chosen.append, "current_device": lambda: chosen[-1]}
     for name, mock in (mocks | {"get_device_properties": lambda _: about, "Stream": lambda _: None}).items():
         monkeypatch.setattr(torch.cuda, name, mock)
-    with seated(seat):
-        assert Gpu().place.index == device
+    with sharing_host(share):
+        assert Gpu().torch_device.index == device

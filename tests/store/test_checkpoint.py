@@ -1,8 +1,7 @@
 import os
 import signal
-import tempfile
 import threading
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from itertools import count
 from pathlib import Path
 
@@ -21,7 +20,8 @@ from deeppre.engines import engine_class
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
 from deeppre.store.identity import identity_of
-from deeppre.training import loop, self_check
+from deeppre.training import minibatch
+from deeppre.training import precision as precision_check
 from deeppre.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::deeppre.errors.HealthWarning")
@@ -31,6 +31,10 @@ SHORT = {"n_iter": 4, "batch_size": 32, "random_state": 1}
 NARROW = [name for name in ("int8", "bfloat16") if name in engine_class("native").precisions()]
 # These two stand for the runs that users have under way when they upgrade. Never write them again.
 FORMAT_1, COMMANDS_FORMAT_1 = (Path(__file__).with_name(f"format-1{name}.checkpoint") for name in ("", "-command"))
+# What the first release made of those runs when nothing stopped them.
+FORMAT_1_RESULT, COMMANDS_FORMAT_1_RESULT = (
+    each.with_name(f"{each.stem}-run.h5") for each in (FORMAT_1, COMMANDS_FORMAT_1)
+)
 FORMAT_1_ROWS = np.arange(240).reshape(40, 6) % 7 * (np.arange(40)[:, None] % 3)
 
 
@@ -46,19 +50,16 @@ def ctrl_c():
     signal.raise_signal(signal.SIGINT)
 
 
-@contextmanager
-def stopped(how, at):
-    """At the start of that call to the engine's step or gradient."""
-    calls, run = count(1), Trainer.run
+def stopping(how, at):
+    """A callback that does so at that record of the call. Each pass over the data ends in one."""
+    records = count(1)
+    return lambda _: how() if next(records) == at else None
 
-    def counted(self, plan, *rest):
-        if plan not in ("prime", "check", "validate") and next(calls) == at:
-            how()
-        run(self, plan, *rest)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed if how is kill else KeyboardInterrupt):
-        patch.setattr(Trainer, "run", counted)
-        yield
+def stop(model, how, at, data=X):
+    with pytest.raises(Killed if how is kill else KeyboardInterrupt):
+        model.set_params(callback=stopping(how, at)).fit(data, Y)
+    return model.set_params(callback=None)
 
 
 @pytest.fixture
@@ -82,13 +83,10 @@ def assert_resumes(model, path, stops, data=X):
     """Each stop comes in the run that resumes from the one before."""
     whole = clone(model).fit(data, Y)
     for n, at in enumerate(stops):
-        with stopped((kill, ctrl_c)[n % 2], at):
-            saving(model, path).fit(data, Y)
-        assert read_checkpoint(path).entries
+        stop(saving(model, path), (kill, ctrl_c)[n % 2], at, data)
+        assert read_checkpoint(path).tasks
     assert_same(saving(model, path).fit(data, Y), whole)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "run", None)
-        assert_same(saving(model, path).fit(data, Y), whole)
+    assert_same(saving(model, path, callback=stopping(kill, 1)).fit(data, Y), whole)  # with nothing left to train
     assert os.listdir(path.parent) == [path.name]
     return whole
 
@@ -117,18 +115,18 @@ def test_so_has_a_file_that_is_read_in_chunks(path, tmp_path_factory):
     with h5py.File(data := tmp_path_factory.mktemp("data") / "x.h5", "w") as file:
         file["x"] = np.tile(X, (8, 1))
     model = Stack([12, 7, 3], memory="64K", **SHORT | {"n_iter": 2})
-    assert_resumes(model, path, [9, 2, 1], data)
+    assert_resumes(model, path, [2, 1, 2], data)
 
 
 def test_so_has_a_run_that_moves_to_a_wider_precision(path, monkeypatch):
     monkeypatch.setattr(engine_class("native"), "ladder", lambda *_: (*NARROW, "float32"))
-    monkeypatch.setattr(self_check, "SHORTEST_GAP_ROWS", 128)
+    monkeypatch.setattr(precision_check, "SHORTEST_GAP_ROWS", 128)
 
     def share(trainer, sample, steps):
-        return float(steps.first > {"int8": 10, "bfloat16": 20}[trainer.setup.precision])
+        return float(steps.first > {"int8": 10, "bfloat16": 20}[trainer.spec.precision])
 
     monkeypatch.setattr(Trainer, "rounding_share", share)
-    whole = assert_resumes(SparseAutoencoder(7, **SHORT), path, [3, 1, 2, 1, 2, 1])
+    whole = assert_resumes(SparseAutoencoder(7, **SHORT), path, [2, 1, 1, 1, 1])
     assert whole.precision_ == "float32" and any(record["note"] for record in whole.history_)
 
 
@@ -140,18 +138,17 @@ def test_so_has_early_stopping_even_if_ctrl_c_comes_at_its_end(path):
 
 
 def test_a_long_step_is_not_waited_for(path, monkeypatch):
-    monkeypatch.setattr(loop, "SLICE_OPERATIONS", dict.fromkeys(loop.SLICE_OPERATIONS, 1))
-    monkeypatch.setattr(loop, "COPYING_SHARE", 1)
+    monkeypatch.setattr(minibatch, "SLICE_OPERATIONS", dict.fromkeys(minibatch.SLICE_OPERATIONS, 1))
+    monkeypatch.setattr("deeppre.training.recovery.COPYING_SHARE", 1)
     model = saving(RBM(7, **SHORT), path).set_params(checkpoint_seconds=1000)
-    with stopped(ctrl_c, 5):
-        model.fit(X)
-    assert model.n_steps_ == read_checkpoint(path).entries[0]["live"].steps == 4 and model.transform(X).any()
+    stop(model, ctrl_c, 1)  # within the seventh step
+    assert model.n_steps_ == read_checkpoint(path).tasks[0].live.steps == 6 and model.transform(X).any()
     assert_same(model.fit(X), RBM(7, **SHORT).fit(X))
 
 
 def test_so_has_lbfgs(path, monkeypatch):
-    monkeypatch.setattr("deeppre.training.full_batch.LEG_ITERATIONS", 3)
-    assert_resumes(SparseAutoencoder(5, optimizer="lbfgs", n_iter=14, random_state=0), path, [9, 7])
+    monkeypatch.setattr("deeppre.training.full_batch.RESTART_ITERATIONS", 3)
+    assert_resumes(SparseAutoencoder(5, optimizer="lbfgs", n_iter=14, random_state=0), path, [5, 4])
 
 
 def test_so_has_fine_tuning(path):
@@ -160,8 +157,8 @@ def test_so_has_fine_tuning(path):
 
     options = {"checkpoint": path, "checkpoint_seconds": 0, "resume": True}
     for how in kill, ctrl_c:
-        with stopped(how, 2):
-            pretrained().finetune(X, **options)
+        with pytest.raises((Killed, KeyboardInterrupt)):
+            pretrained().finetune(X, **options, callback=stopping(how, 2))
     resumed, whole = pretrained().finetune(X, **options), pretrained().finetune(X)
     assert_same(resumed, whole)
     assert resumed.finetuning_ == whole.finetuning_
@@ -171,11 +168,10 @@ def test_so_has_fine_tuning(path):
 
 def test_the_seed_comes_from_the_checkpoint_and_threads_may_change(path):
     model = RBM(7, **SHORT | {"random_state": None})
-    with stopped(kill, 3):
-        saving(model, path, n_jobs=1).fit(X)
+    stop(saving(model, path, n_jobs=1), kill, 3)
     resumed = saving(model, path, n_jobs=2).fit(X)
     assert_same(resumed, model.set_params(random_state=resumed.seed_).fit(X))
-    assert resumed._effort.rows == 4 * len(X)
+    assert resumed._timing.rows == 4 * len(X)
 
 
 @pytest.mark.parametrize("other", ["reference", "cuda"])
@@ -185,9 +181,8 @@ def test_another_engine_goes_on(other, path, monkeypatch):
     monkeypatch.setattr(engine_class("native"), "ladder", lambda *_: (*NARROW, "float32"))
     model = SparseAutoencoder(7, **SHORT | {"batch_size": 128})
     for engine, at in ("native", 3), (other, 2):
-        with stopped(kill, at):
-            saving(model, path, engine=engine).fit(X)
-        assert read_checkpoint(path).entries[0]["live"].engine == engine
+        stop(saving(model, path, engine=engine), kill, at)
+        assert read_checkpoint(path).tasks[0].live.engine == engine
     resumed, whole = saving(model, path).fit(X), clone(model).fit(X)
     assert resumed.n_steps_ == whole.n_steps_
     np.testing.assert_allclose(resumed.decoder_, whole.decoder_, atol=0.003)  # a step moves them by 0.004
@@ -196,8 +191,7 @@ def test_another_engine_goes_on(other, path, monkeypatch):
 def test_after_ctrl_c_the_model_is_usable_and_the_handlers_are_as_they_were():
     handlers, threads = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)], threading.active_count()
     stack = Stack([12, 7, 3, 2], **SHORT)
-    with stopped(ctrl_c, 6):
-        stack.fit(X)
+    stop(stack, ctrl_c, 6)
     assert [layer.n_steps_ for layer in stack.layers_] == [28, 14] and stack.transform(X).shape == (203, 3)
     assert [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)] == handlers
     assert threading.active_count() <= threads
@@ -215,8 +209,7 @@ def test_after_ctrl_c_the_model_is_usable_and_the_handlers_are_as_they_were():
     ],
 )
 def test_another_run_is_refused_and_the_file_stays(change, data, message, path):
-    with stopped(kill, 3):
-        saving(RBM(7, **SHORT), path).fit(X)
+    stop(saving(RBM(7, **SHORT), path), kill, 3)
     before = path.read_bytes()
     with pytest.raises(UsageError, match=message):
         saving(RBM(7, **SHORT), path).set_params(**change).fit(data)
@@ -267,15 +260,15 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run(path, monkeypatch, ca
 
     model = saving(RBM(7, **SHORT), path, callback=fill_disk).fit(X)
     assert model.n_steps_ == 28 and "No space left" in caplog.text
-    assert read_checkpoint(path).entries[0]["live"].steps == 7 and os.listdir(path.parent) == [path.name]
+    assert read_checkpoint(path).tasks[0].live.steps == 7 and os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.skipif("int8" not in NARROW, reason="this CPU has no 8-bit products")
 def test_after_an_upgrade_the_8_bit_scales_are_measured_again(path, monkeypatch, caplog):
     model, primed, prime = RBM(7, precision="int8", **SHORT), [], Trainer.prime
-    with monkeypatch.context() as patch, stopped(kill, 3):
+    with monkeypatch.context() as patch:
         patch.setattr(deeppre, "__version__", "0.0.1")
-        saving(model, path).fit(X)
+        stop(saving(model, path), kill, 3)
     monkeypatch.setattr(Trainer, "prime", lambda *arguments: primed.append(prime(*arguments)))
     resumed = saving(model, path).fit(X)
     assert len(primed) == 1 and "is from deeppre 0.0.1" in caplog.text
@@ -296,41 +289,30 @@ def fixture_command(*more):
     assert result.exit_code == 0, result.output
 
 
-def write_fixtures():
-    FORMAT_1.unlink(missing_ok=True)
-    with stopped(kill, 7):
-        fixture_run(FORMAT_1)
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        with stopped(kill, 7):
-            fixture_command("--seed", "0")
-        COMMANDS_FORMAT_1.write_bytes(Path("stack.h5.checkpoint").read_bytes())
-
-
 def assert_alike(resumed, whole):
     for left, right in zip(resumed._layers(), whole._layers(), strict=True):
         assert [record["step"] for record in left.history] == [record["step"] for record in right.history]
-        assert left.variables.keys() == right.variables.keys()
-        for name, values in left.variables.items():
+        assert left.parameters.keys() == right.parameters.keys()
+        for name, values in left.parameters.items():
             np.testing.assert_allclose(values, right.variables[name], rtol=1e-3, atol=1e-6, err_msg=name)
 
 
 def test_a_checkpoint_of_format_1_still_resumes(path):
     path.write_bytes(FORMAT_1.read_bytes())
-    old, records = read_checkpoint(path), []
-    assert [set(entry) for entry in old.entries] == [{"final"}, {"live", "best"}]
+    (first, second), records = (old := read_checkpoint(path)).tasks, []
+    assert first.final and second.live and second.best
     resumed = fixture_run(path, records.append)
-    assert_alike(resumed, fixture_run(None))
-    assert len(records) == 2 and resumed.layers_[0]._effort.seconds == old.spent[0][1]  # the rest came from the file
+    assert_alike(resumed, deeppre.load(FORMAT_1_RESULT))
+    assert len(records) == 2 and resumed.layers_[0]._timing == first.timing  # the rest came from the file
     assert old.identity.items() <= read_checkpoint(path).identity.items()  # so each is still compared
 
 
-def test_so_does_a_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("stack.h5.checkpoint").write_bytes(COMMANDS_FORMAT_1.read_bytes())
-    fixture_command("--resume")  # which finds the file, and the seed in it
-    fixture_command("--seed", "0", "--out", "whole.h5")
-    assert_alike(deeppre.load("stack.h5"), deeppre.load("whole.h5"))
-    old, new = read_checkpoint(COMMANDS_FORMAT_1).origin, checkpoint.origin_in(Path("stack.h5"))
+def test_so_does_a_commands(tmp_path):
+    with chdir(tmp_path):
+        Path("stack.h5.checkpoint").write_bytes(COMMANDS_FORMAT_1.read_bytes())
+        fixture_command("--resume")  # which finds the file, and the seed in it
+    assert_alike(deeppre.load(tmp_path / "stack.h5"), deeppre.load(COMMANDS_FORMAT_1_RESULT))
+    old, new = read_checkpoint(COMMANDS_FORMAT_1).origin, checkpoint.origin_in(tmp_path / "stack.h5")
     assert old["command"].items() <= new["command"].items() and old["inputs"] == new["inputs"]
 
 

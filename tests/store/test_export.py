@@ -16,8 +16,9 @@ import deeppre
 from deeppre import SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.cli import main
 from deeppre.data import Scaling
+from deeppre.models.plain import PlainLayer
 from deeppre.models.units import UNITS
-from deeppre.store.export import forward
+from deeppre.store.export import pipeline
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 4)) @ RNG.normal(size=(4, 12))
@@ -110,9 +111,8 @@ def test_every_kind_of_units_top_k_and_upper_scalings(exported, dtype):
         variables = {"weights": RNG.normal(size=(width, 7)), "hidden_bias": RNG.normal(size=7)}
         variables = {**layer.variables, **{name: values.astype(np.float32) for name, values in variables.items()}}
         scaling = Scaling(RNG.uniform(0.5, 1, width), RNG.uniform(-0.5, 0, width))
-        estimator._adopt(
-            replace(layer, variables=variables, hidden_units=units, top_k=3 * (units == "linear"), scaling=scaling)
-        )
+        model = PlainLayer(UNITS[units], UNITS["sigmoid"], 3 if units == "linear" else 0)
+        estimator._adopt(replace(layer, variables=variables, model=model, scaling=scaling))
     assert_same(stack.transform(X), exported(stack, X, dtype=dtype))
 
 
@@ -190,7 +190,7 @@ def test_arrays_hold_the_decoder_and_the_names(tmp_path):
 
 def test_what_cannot_be_written_is_refused_and_leaves_no_file(tmp_path, monkeypatch):
     model = SparseAutoencoder(4, **QUICK).fit(1e6 + X)
-    monkeypatch.setattr(forward, "MOST_BYTES", 100)
+    monkeypatch.setattr(pipeline, "MAX_BYTES", 100)
     monkeypatch.setitem(sys.modules, "onnx", None)
     for name, dtype, message in [
         ("m.pt", None, "names no format"),

@@ -5,12 +5,18 @@ import pytest
 from engine_jobs import make_rows
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
-from deeppre import RBM, DivergenceError, RecirculationNetwork, SparseAutoencoder, Stack, StackClassifier, UsageError
-from deeppre.core import room
-from deeppre.data import memory
+from deeppre import (
+    RBM,
+    BackpropClassifier,
+    DivergenceError,
+    RecirculationNetwork,
+    SparseAutoencoder,
+    Stack,
+    StackClassifier,
+    UsageError,
+)
 from deeppre.errors import HealthWarning
 from deeppre.store.checkpoint import read_checkpoint
-from deeppre.training import health, pretraining
 from deeppre.training.trainer import Trainer
 
 X, Y = (part[:400] for part in load_digits(return_X_y=True))
@@ -23,11 +29,6 @@ def test_the_defaults_raise_no_alarm(load, model):
     with warnings.catch_warnings(action="error"):
         stack = Stack([None, 16, 8], model=model, random_state=0).fit(rows := load().data)
     assert stack.score(rows) > 0.1
-
-
-def test_a_sound_fit_passes_no_row_through_the_model(monkeypatch):
-    monkeypatch.setattr(health, "Chain", None)
-    assert SparseAutoencoder(16, n_iter=40, **EXACT).fit(X).score(X) > 0.3
 
 
 @pytest.mark.parametrize(
@@ -66,8 +67,7 @@ def test_absurd_weights_from_the_last_step_are_divergence(kind):
         kind(5, learning_rate=1e12, max_steps=1, **EXACT).fit(X)
 
 
-def test_the_large_weights_of_faint_data_or_of_the_users_own_are_not(monkeypatch):
-    monkeypatch.setattr("deeppre.training.monitor.ABSURD_WEIGHT", 100)
+def test_the_large_weights_of_faint_data_or_of_the_users_own_are_not():
     faint = 0.5 + 2e-5 * make_rows(400, 12).astype(float)
     assert np.abs(SparseAutoencoder(5, weight_decay=0, scaling="none", **EXACT).fit(faint).components_).max() > 100
     model = RBM(5, **EXACT).partial_fit(X)
@@ -84,30 +84,30 @@ def test_divergence_keeps_the_last_sound_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "run", run)
     with pytest.raises(DivergenceError):
         SparseAutoencoder(5, n_iter=9, batch_size=100, checkpoint=tmp_path / "c", checkpoint_seconds=0, **EXACT).fit(X)
-    assert read_checkpoint(tmp_path / "c").entries[0]["live"].steps == 8
+    assert read_checkpoint(tmp_path / "c").tasks[0].live.steps == 8
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        SparseAutoencoder(10**6),
-        RBM(10**5, optimizer="sgd", batch_size=400),
-        Stack([64, 8, 10**4, 10**4]),
-        Stack([RBM(8), SparseAutoencoder(10**5, optimizer="lbfgs")]),
-        StackClassifier(Stack([64, 10**6])),
+        SparseAutoencoder(10**11),
+        RBM(10**11, optimizer="sgd", batch_size=400),
+        Stack([64, 8, 10**7, 10**7]),
+        Stack([RBM(8), SparseAutoencoder(10**11, optimizer="lbfgs")]),
+        StackClassifier(Stack([64, 10**11])),
+        BackpropClassifier(10**11),
+        RecirculationNetwork(10**11),
     ],
 )
-def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model, monkeypatch):
-    for module in memory, room:
-        monkeypatch.setattr(module, "available_memory", lambda: 100 * 2**20)
-    monkeypatch.setattr(pretraining, "statistics_of", None)
+def test_a_network_that_cannot_fit_is_refused_before_the_data_is_measured(model):
+    spoiled = np.where(np.arange(len(X))[:, None] == 300, np.nan, X)  # which measuring would refuse
     for train in model.fit, model.partial_fit:
-        with pytest.raises(UsageError, match=r"needs at least [\d.]+ [MG]iB of memory to train, and 100 MiB is"):
-            train(X, Y)
+        with pytest.raises(UsageError, match=r"needs at least [\d.,]+ GiB of memory to train, and .* is available"):
+            train(spoiled, Y)
 
 
 def test_so_is_its_fine_tuning(monkeypatch):
     stack = Stack([64, 16], n_iter=40, **EXACT).fit(X)
-    monkeypatch.setattr(memory, "available_memory", lambda: 2**15)
+    monkeypatch.setattr("deeppre.data.memory.available_memory", lambda: 2**15)
     with pytest.raises(UsageError, match="of memory to train"):
         stack.finetune(X)

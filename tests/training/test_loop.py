@@ -4,9 +4,7 @@ from engine_jobs import make_rows
 
 from deeppre import RBM, DivergenceError, SparseAutoencoder, UsageError
 from deeppre.data import order
-from deeppre.training import learned, loop
-from deeppre.training.initial import _uniform
-from deeppre.training.trainer import Trainer
+from deeppre.training import minibatch
 
 X = make_rows(103, 13)
 KINDS = [SparseAutoencoder, RBM]
@@ -42,21 +40,20 @@ def test_slices_threads_and_storage_change_no_bit(kind, monkeypatch, tmp_path):
     monkeypatch.setattr(order, "BLOCKS_PER_WINDOW", 8)
     model = kind(5, n_iter=3, batch_size=10, n_jobs=1, random_state=0).fit(X)
     weights, history = model.components_, model.history_
-    monkeypatch.setattr(loop, "SLICE_OPERATIONS", dict.fromkeys(loop.SLICE_OPERATIONS, 1))
+    monkeypatch.setattr(minibatch, "SLICE_OPERATIONS", dict.fromkeys(minibatch.SLICE_OPERATIONS, 1))
     np.save(tmp_path / "x.npy", X)
     for data in (X, tmp_path / "x.npy"):
         np.testing.assert_array_equal(model.set_params(n_jobs=3).fit(data).components_, weights)
         assert model.history_ == history
 
 
-def test_history_holds_the_reconstruction_error_and_stays_bounded(monkeypatch):
-    monkeypatch.setattr(learned, "MOST_RECORDS", 8)
+def test_history_holds_the_reconstruction_error_and_stays_bounded():
     model = SparseAutoencoder(5, batch_size=10, learning_rate=0, precision="float32")
-    for _ in range(20):
+    for _ in range(1100):
         model.partial_fit(X)
     error = ((model.inverse_transform(model.transform(X)) - X) ** 2).sum(1).mean() / 2
     assert [record["error"] for record in model.history_] == pytest.approx([error] * len(model.history_), rel=1e-4)
-    assert 4 <= len(model.history_) <= 8 and model.history_[-1]["step"] == 220
+    assert 500 <= len(model.history_) <= 1000 and model.history_[-1]["step"] == 12_100
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -71,11 +68,14 @@ def test_divergence_is_an_error_that_leaves_the_model_as_it_was(kind, precision)
         np.testing.assert_array_equal(model.transform(X), codes)
 
 
-def test_an_interrupted_call_leaves_no_trace(monkeypatch):
+def test_an_interrupted_call_leaves_no_trace():
+    def interrupt(record):
+        raise KeyboardInterrupt
+
     model, twin = (RBM(5, precision="float32", random_state=0).partial_fit(X) for _ in range(2))
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "snapshot", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
-        model.partial_fit(X)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(callback=interrupt).partial_fit(X)
+    model.set_params(callback=None)
     np.testing.assert_array_equal(model.partial_fit(X).components_, twin.partial_fit(X).components_)
 
 
@@ -89,7 +89,7 @@ def test_later_rows_may_leave_the_first_range():
 
 
 def test_rows_far_outside_the_first_calls_scaling_get_one_warning(caplog):
-    RBM(2, precision="float32").partial_fit(X).partial_fit(1.1 * X).partial_fit(255 * X).partial_fit(255 * X)
+    RBM(2, precision="float32").partial_fit(X).partial_fit(1.1 * X).partial_fit(5 * X).partial_fit(5 * X)
     assert len(caplog.records) == 1 and "fixed the scaling" in caplog.text
 
 
@@ -104,10 +104,9 @@ def test_data_that_does_not_vary_is_learned(rows):
     np.testing.assert_allclose(model.inverse_transform(model.transform(rows)), rows, atol=0.01)
 
 
-def test_first_weights_are_as_good_as_independent_draws():
-    rng = np.random.default_rng(0)
-    a, b = (rng.integers(-(2**31), 2**31, n, np.int32) | 1 for n in (4096, 520))
-    weights = _uniform(a, b, 1.0, threads=2)
-    np.testing.assert_array_equal(weights.T, _uniform(b, a, 1.0, threads=1))
-    found, expected = (np.linalg.svd(w[:1000], compute_uv=False) for w in (weights, rng.uniform(-1, 1, weights.shape)))
-    np.testing.assert_allclose(found, expected, rtol=0.06)
+def test_first_weights_do_not_depend_on_the_threads_and_the_decoder_is_their_transpose():
+    options = {"learning_rate": 0, "max_steps": 1, "precision": "float32", "random_state": 0}
+    one, three = (SparseAutoencoder(4096, n_jobs=n, **options).fit(make_rows(9, 800)) for n in (1, 3))
+    np.testing.assert_array_equal(one.components_, three.components_)
+    np.testing.assert_array_equal(one.components_, one.decoder_)
+    assert np.abs(np.corrcoef(one.components_.T) - np.eye(800)).max() < 0.1  # no two blocks share a generator

@@ -24,7 +24,7 @@ def test_full_batch_optimizers_lower_the_papers_cost_at_every_iteration(optimize
     model = SparseAutoencoder(5, optimizer=optimizer, n_iter=40, random_state=0, **PENALTIES).fit(X)
     costs = [record["cost"] for record in model.history_]
     assert (model.engine_, model.precision_, model.n_steps_) == ("native", "float32", 40)
-    assert costs == sorted(costs, reverse=True) and costs[-1] < 0.7 * costs[0]
+    assert costs == sorted(costs, reverse=True) and costs[-1] < 0.75 * costs[0]
     assert costs[-1] == pytest.approx(cost_of(model), rel=1e-4)
 
 

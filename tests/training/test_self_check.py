@@ -7,7 +7,7 @@ from engine_jobs import make_rows
 from deeppre import RBM, SparseAutoencoder
 from deeppre.data import order
 from deeppre.engines.reference import ReferenceSession
-from deeppre.training import run, self_check
+from deeppre.training import loop, precision
 from deeppre.training.trainer import Trainer
 
 X = make_rows(330, 13)
@@ -24,8 +24,8 @@ class Simulated(ReferenceSession):
 def verdicts(monkeypatch):
     """Checks fall on steps 10, 15, 20, 26, 33, 42, 54 and the last; each takes its result from this list, or passes."""
     shares = []
-    monkeypatch.setattr(run, "choose_engine", lambda *_: Simulated)
-    monkeypatch.setattr(self_check, "SHORTEST_GAP_ROWS", 100)
+    monkeypatch.setattr(loop, "choose_engine", lambda *_: Simulated)
+    monkeypatch.setattr(precision, "SHORTEST_GAP_ROWS", 100)
     monkeypatch.setattr(Trainer, "rounding_share", lambda *_: shares.pop(0) if shares else 0)
     return shares
 
@@ -77,7 +77,7 @@ def test_a_precision_that_was_asked_for_is_never_checked(verdicts):
 
 @pytest.mark.parametrize(("units", "moves"), [(1, False), (16, True)])
 def test_the_real_check_moves_when_the_error_gets_as_small_as_the_rounding(units, moves, monkeypatch):
-    monkeypatch.setattr(run, "choose_engine", lambda *_: Simulated)
+    monkeypatch.setattr(loop, "choose_engine", lambda *_: Simulated)
     options = {"sparsity_weight": 0, "weight_decay": 0, "optimizer": "adam", "learning_rate": 0.05}
     model = SparseAutoencoder(units, batch_size=55, n_iter=50, random_state=0, **options).fit(X)
     assert (model.precision_ != "int8") == moves == bool(notes(model))
@@ -86,7 +86,7 @@ def test_the_real_check_moves_when_the_error_gets_as_small_as_the_rounding(units
 @pytest.mark.parametrize("batch_size", [1, 256, 10_000])
 def test_checks_are_few_and_cheap(batch_size):
     step, count = 0, 0
-    while (step := self_check.next_check(step, batch_size)) * batch_size < 10**8:
+    while (step := precision.next_check(step, batch_size)) * batch_size < 10**8:
         count += 1
         assert (count + 1) * 400 < 0.03 * step * batch_size
     assert 20 < count <= 32
@@ -94,6 +94,6 @@ def test_checks_are_few_and_cheap(batch_size):
 
 def test_an_rbm_on_faint_data_leaves_the_narrow_types_although_its_reconstruction_hides_their_rounding(monkeypatch):
     """Its gradient is a difference of rounded data, and its weights stay too small to show that."""
-    monkeypatch.setattr(run, "choose_engine", lambda *_: Simulated)
+    monkeypatch.setattr(loop, "choose_engine", lambda *_: Simulated)
     assert RBM(learning_rate=0.1, **OPTIONS).fit(X).precision_ == "int8"
     assert RBM(learning_rate=0.1, **OPTIONS).fit(0.6 + 0.01 * X).precision_ == "float32"

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import triton
 
-from deeppre.cpus import seat
+from deeppre.cpus import host_share
 from deeppre.engines.cuda import kernels
 from deeppre.engines.cuda.source import Source
 from deeppre.engines.cuda.tiles import H100, Chip
@@ -74,8 +74,8 @@ class Gpu(Interpreter):
     """PyTorch's current device, with two streams of our own. The ranks on a host take its devices in turn."""
 
     def __init__(self) -> None:
-        if seat().ranks > 1:
-            torch.cuda.set_device(seat().number % torch.cuda.device_count())
+        if host_share().local_ranks > 1:
+            torch.cuda.set_device(host_share().local_rank % torch.cuda.device_count())
         self.torch_device = torch.device("cuda", torch.cuda.current_device())
         about: Any = torch.cuda.get_device_properties(self.torch_device)
         architecture = 10 * about.major + about.minor

@@ -8,8 +8,8 @@ from deeppre.errors import UsageError
 from deeppre.options.rules import one_of
 from deeppre.store.atomic import replacing
 from deeppre.store.export.arrays import write_mat, write_npz
-from deeppre.store.export.forward import forward_pass
 from deeppre.store.export.onnx_graph import write_onnx
+from deeppre.store.export.pipeline import pipeline_of
 from deeppre.store.export.sequential import write_safetensors
 from deeppre.store.model_file import SavedModel
 
@@ -30,6 +30,6 @@ def export_model(
             f"A {model.description['class']} has no weights, so none of the export formats can express it. "
             "Keep its model file, which `deeppre.load` reads."
         )
-    forward = forward_pass(model, patch_input, dtype or ("float64" if ending in ALWAYS_FLOAT64 else None))
+    pipeline = pipeline_of(model, patch_input, dtype or ("float64" if ending in ALWAYS_FLOAT64 else None))
     with replacing(path) as file:
-        return forward.about | WRITERS[ending](file, forward)
+        return pipeline.about | WRITERS[ending](file, pipeline)

@@ -4,43 +4,43 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
+from scipy.io import savemat
 
 from deeppre.data import PatchPreparation
-from deeppre.store.export.forward import Forward, require_room, without_centre
-from deeppre.training.links import Link, links_down
+from deeppre.inference.unrolled import decoders
+from deeppre.models.dense import Dense
+from deeppre.store.export.pipeline import Pipeline, require_room, without_centre
 
 
-def write_npz(file: BinaryIO, forward: Forward) -> dict[str, Any]:
-    arrays: dict[str, Any] = _arrays(forward)
+def write_npz(file: BinaryIO, pipeline: Pipeline) -> dict[str, Any]:
+    arrays: dict[str, Any] = _arrays(pipeline)
     np.savez(file, **arrays)
     return {"arrays": list(arrays)}
 
 
-def write_mat(file: BinaryIO, forward: Forward) -> dict[str, Any]:
-    from scipy.io import savemat
-
-    arrays = _arrays(forward)
+def write_mat(file: BinaryIO, pipeline: Pipeline) -> dict[str, Any]:
+    arrays = _arrays(pipeline)
     require_room(max(values.nbytes for values in arrays.values()), "A MATLAB variable")
     # Text goes into cells, as a matrix of characters would pad it.
     savemat(file, {name: a.astype(object) if a.dtype.kind == "U" and a.ndim else a for name, a in arrays.items()})
     return {"arrays": list(arrays)}
 
 
-def _arrays(forward: Forward) -> dict[str, np.ndarray]:
-    values = _of_links(forward.links) | {"top_k": [link.top_k for link in forward.links], "cut": forward.cut}
-    values |= {name: forward.about[name] for name in ("input", "sample_shape", "feature_names", "classes")}
-    if all("visible_bias" in layer.variables for layer in forward.layers):
-        down = _of_links([without_centre(link, forward.dtype) for link in links_down(forward.layers)])
-        values |= {f"decoder_{name}": value for name, value in (down | vars(forward.layers[0].scaling)).items()}
-    if forward.preparation:
-        values |= {f"patch_{name}": value for name, value in _of_patches(forward.preparation, forward.dtype).items()}
+def _arrays(pipeline: Pipeline) -> dict[str, np.ndarray]:
+    values = _of_layers(pipeline.dense) | {"top_k": [layer.top_k for layer in pipeline.dense], "cut": pipeline.cut}
+    values |= {name: pipeline.about[name] for name in ("input", "sample_shape", "feature_names", "classes")}
+    if all("visible_bias" in layer.variables for layer in pipeline.layers):
+        down = _of_layers([without_centre(layer, pipeline.dtype) for layer in decoders(pipeline.layers)])
+        values |= {f"decoder_{name}": value for name, value in (down | vars(pipeline.layers[0].scaling)).items()}
+    if pipeline.preparation:
+        values |= {f"patch_{name}": value for name, value in _of_patches(pipeline.preparation, pipeline.dtype).items()}
     return {name: np.asarray(value) for name, value in values.items() if value is not None}
 
 
-def _of_links(links: Sequence[Link]) -> dict[str, Any]:
-    values: dict[str, Any] = {"units": [link.units for link in links]}
-    for n, link in enumerate(links, 1):
-        values |= {f"weights{n}": link.weights, f"bias{n}": link.bias}
+def _of_layers(layers: Sequence[Dense]) -> dict[str, Any]:
+    values: dict[str, Any] = {"units": [layer.units.name for layer in layers]}
+    for n, layer in enumerate(layers, 1):
+        values |= {f"weights{n}": layer.weights, f"bias{n}": layer.bias}
     return values
 
 

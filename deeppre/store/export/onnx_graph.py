@@ -7,7 +7,7 @@ import numpy as np
 
 import deeppre
 from deeppre.errors import UsageError
-from deeppre.store.export.forward import Forward, Step, require_room
+from deeppre.store.export.pipeline import Pipeline, Step, require_room
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, so that older runtimes read the file too
 OPERATORS = {
@@ -37,7 +37,9 @@ class Graph:
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator}{len(self.nodes)}"
-        self.nodes.append((operator, list(inputs), [name, *[f"{name}_places"] * (operator == "TopK")], attributes))
+        self.nodes.append(
+            (operator, list(inputs), [name, f"{name}_places"] if operator == "TopK" else [name], attributes)
+        )
         return name
 
     def after(self, x: str, step: Step) -> str:
@@ -54,19 +56,19 @@ class Graph:
         return self.node(OPERATORS[operation], x, *map(self.constant, arguments))
 
 
-def write_onnx(file: BinaryIO, forward: Forward) -> dict[str, Any]:
+def write_onnx(file: BinaryIO, pipeline: Pipeline) -> dict[str, Any]:
     try:
         from onnx import helper, numpy_helper
     except ImportError as error:
         raise UsageError("Writing ONNX needs the package onnx. Install it: pip install 'deeppre[onnx]'.") from error
 
-    about, graph = forward.about, Graph(forward.dtype)
+    about, graph = pipeline.about, Graph(pipeline.dtype)
     x = about["input"]
-    for step in forward.steps():
+    for step in pipeline.steps():
         x = graph.after(x, step)
     graph.nodes.append(("Identity", [x], [about["output"]], {}))
     require_room(sum(values.nbytes for values in graph.constants.values()), "An ONNX file")
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(forward.dtype))
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(pipeline.dtype))
     body = helper.make_graph(
         [helper.make_node(operator, inputs, outputs, **more) for operator, inputs, outputs, more in graph.nodes],
         about["class"],

@@ -4,8 +4,9 @@ import json
 from typing import Any, BinaryIO
 
 import numpy as np
+from safetensors.numpy import save
 
-from deeppre.store.export.forward import Forward
+from deeppre.store.export.pipeline import Pipeline
 
 MODULES = {
     "sigmoid": "nn.Sigmoid()",
@@ -30,12 +31,10 @@ class Apply(nn.Module):
 """
 
 
-def write_safetensors(file: BinaryIO, forward: Forward) -> dict[str, Any]:
-    from safetensors.numpy import save
-
+def write_safetensors(file: BinaryIO, pipeline: Pipeline) -> dict[str, Any]:
     tensors: dict[str, np.ndarray] = {}
     modules = []
-    for place, (operation, arguments) in enumerate(forward.steps()):
+    for place, (operation, arguments) in enumerate(pipeline.steps()):
         if operation == "affine":
             weights, bias = arguments
             tensors |= {f"{place}.weight": np.ascontiguousarray(weights.T), f"{place}.bias": np.ascontiguousarray(bias)}
@@ -43,7 +42,7 @@ def write_safetensors(file: BinaryIO, forward: Forward) -> dict[str, Any]:
         else:
             modules.append(MODULES[operation].format(*arguments))
     body = "".join(f"    {module},\n" for module in modules)
-    ending = ".double()" if forward.dtype == "float64" else ""
-    code = f"from torch import nn\n\n{APPLY * ('Apply' in body)}model = nn.Sequential(\n{body}){ending}"
-    file.write(save(tensors, {"format": "pt", "deeppre": json.dumps(forward.about), "torch": code}))
+    ending = ".double()" if pipeline.dtype == "float64" else ""
+    code = f"from torch import nn\n\n{APPLY if 'Apply' in body else ''}model = nn.Sequential(\n{body}){ending}"
+    file.write(save(tensors, {"format": "pt", "deeppre": json.dumps(pipeline.about), "torch": code}))
     return {"torch": code}

@@ -11,14 +11,13 @@ from unittest import mock
 
 import numpy as np
 import plan_forms as forms
-from engine_jobs import SETTINGS, make_rows, start
+from engine_jobs import SETTINGS, make_rows, sigmoid_plan, start
 from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, state
 
 import deeppre
 from deeppre.engines.base import INPUT_TYPES, Job, Steps
 from deeppre.engines.native import binding, session, sharing
 from deeppre.engines.native.memory import address
-from deeppre.models.feedforward import chain_plan
 from deeppre.plan.graph import ROWS
 
 PAGE = mmap.PAGESIZE
@@ -107,7 +106,7 @@ def layer_outcome(seed, precision, place):
     if precision != "float32":
         return state(training)
     sizes, codes = {"units0": visible, "units1": hidden}, place(np.empty((len(rows), hidden), np.float32))
-    encoding = Cleared(Job({"encode": chain_plan(1, precision)}, {"encode": batch_size}, sizes, precision, threads))
+    encoding = Cleared(Job({"encode": sigmoid_plan(1, precision)}, {"encode": batch_size}, sizes, precision, threads))
     for name in encoding.variables:
         encoding.write(name, place(weights) if name == "weights0" else 0.5)
     encoding.run("encode", {"data": rows, "result": codes}, order, Steps())

@@ -7,24 +7,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from engine_jobs import distance, make_rows, start, train
+from engine_jobs import distance, make_rows, start, step_of, train
 
 from deeppre.engines.native.instruction_sets import INSTRUCTION_SETS, can_run
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.reference import ReferenceSession
-from deeppre.models.recipe import Recipe
 
 # The recipes that the tests of all engines compile anyway.
-AUTOENCODER, RBM = Recipe("autoencoder", "momentum", False), Recipe("rbm", "sgd", False)
+AUTOENCODER, RBM = step_of("autoencoder", "momentum", False), step_of("rbm", "sgd", False)
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.02, "int8": 0.03}
 RUNNABLE = {isa.name: isa for isa in INSTRUCTION_SETS if can_run(isa)}
 
 
-def gap_to_reference(session, recipe, rows):
+def gap_to_reference(session, step, rows):
     """Trains a fresh session and the reference alike; gives the largest relative distance between their changes."""
     job = session.job
     shape = job.sizes["hidden"], job.batch_sizes["step"]
-    reference = start(ReferenceSession, recipe, job.precision, rows, *shape, 1, session.isa.unsigned_left)
+    reference = start(ReferenceSession, step, job.precision, rows, *shape, 1, session.isa.unsigned_left)
     found, expected = train(session, rows), train(reference, rows)
     return float(np.max([distance(found[name], expected[name]) for name in expected]))
 

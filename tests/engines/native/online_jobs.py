@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import plan_forms as forms
-from engine_jobs import SETTINGS, make_rows
+from engine_jobs import SETTINGS, make_rows, step_of
 from engines.native.fenced import fenced, fenced_allocate
 from engines.native.jobs import AUTOENCODER, RBM, state
 
@@ -15,7 +15,7 @@ from deeppre.engines.base import INPUT_TYPES, Job, Steps
 from deeppre.engines.native import session as native
 from deeppre.engines.native.online import costs, memory
 from deeppre.models.optimizers import momentum
-from deeppre.models.recipe import Recipe, training_plans
+from deeppre.models.steps import training_plans
 from deeppre.plan.graph import BATCH_ROWS, batch, exp, sigmoid, uniform, variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import cut
@@ -53,13 +53,13 @@ FORMS = {
     "top-k": lambda: forms.top_k_step()[0],
     "chains": forms.persistent_step,
 }
-RECIPES = {"autoencoder": AUTOENCODER, "rbm": RBM, "adam": Recipe("autoencoder", "adam", True)}
+STEPS = {"autoencoder": AUTOENCODER, "rbm": RBM, "adam": step_of("autoencoder", "adam", True)}
 
 
 @cache
 def plans_of(name, precision):
-    if name in RECIPES:
-        return training_plans(RECIPES[name], precision)
+    if name in STEPS:
+        return training_plans(STEPS[name], precision)
     return {"step": cut(with_precision(FORMS[name](), precision))}
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import plan_forms as forms
 import pytest
-from engine_jobs import SETTINGS, distance
+from engine_jobs import SETTINGS, distance, sigmoid_plan
 from engines.native.jobs import RUNNABLE, TOLERANCES, run_script, state
-from engines.native.online_jobs import FORMS, RECIPES, advance, begin, finest, inputs, plans_of
+from engines.native.online_jobs import FORMS, STEPS, advance, begin, finest, inputs, plans_of
 
 from deeppre import SparseAutoencoder
 from deeppre.engines.base import Job, Steps
@@ -20,7 +20,6 @@ from deeppre.engines.native.online.tasks import OnlineTasks
 from deeppre.engines.native.session import NativeSession
 from deeppre.engines.native.table import BARRIER
 from deeppre.engines.reference import ReferenceSession
-from deeppre.models.feedforward import chain_plan
 from deeppre.plan.graph import variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import cut
@@ -61,7 +60,7 @@ def assert_follows_the_reference_and_itself(name, precision, batch_size, runs=((
 
 
 @pytest.mark.parametrize("batch_size", [1, 5])
-@pytest.mark.parametrize("name", [*RECIPES, *FORMS])
+@pytest.mark.parametrize("name", [*STEPS, *FORMS])
 def test_every_form_follows_the_reference_and_neither_threads_nor_calls_change_a_bit(owning, name, batch_size):
     owning("visible" if name in ("top-k", "tied", "deep") else "hidden")
     session = assert_follows_the_reference_and_itself(name, "float32", batch_size)
@@ -171,7 +170,7 @@ def test_other_shapes_and_forms_are_left_to_the_general_path():
     weights, square = forms.weights, variable("square", ("visible", "visible"))
     normed = {weights: weights / (weights * weights).sum(0) + forms.data.T @ (forms.data @ weights)}
     ring = {square: square + forms.data.T @ forms.data}
-    assert not any(lowerings(plan) for plan in (chain_plan(1, "float32"), cut(normed), cut(ring)))
+    assert not any(lowerings(plan) for plan in (sigmoid_plan(1, "float32"), cut(normed), cut(ring)))
 
 
 def test_kernels_stay_inside_their_arrays():

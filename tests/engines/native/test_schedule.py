@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from engine_jobs import sigmoid_plan, step_of
 from plan_forms import softmax_step, top_k_step
 
 from deeppre.engines.native.blocking import LONGEST_TASK, Shares
@@ -11,8 +12,7 @@ from deeppre.engines.native.instruction_sets import AVX2, AVX512, AVX512_BF16, N
 from deeppre.engines.native.ladder import ladder
 from deeppre.engines.native.schedule import make_schedule, row_groups_of, task_cost, useful_threads
 from deeppre.engines.native.sharing import pools_of
-from deeppre.models.feedforward import chain_plan
-from deeppre.models.recipe import Recipe, training_plans
+from deeppre.models.steps import training_plans
 from deeppre.plan.graph import ROWS
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import cut
@@ -28,7 +28,7 @@ STANDARD_JOBS = [
 
 
 def job(model, visible, hidden, batch, precision="int8"):
-    plan = training_plans(Recipe(model, "sgd", False), precision)["step"]
+    plan = training_plans(step_of(model, "sgd", False), precision)["step"]
     return plan, {"visible": visible, "hidden": hidden, ROWS: batch}
 
 
@@ -69,7 +69,7 @@ def test_in_a_large_batch_rows_pass_through_several_stages_without_a_barrier():
     assert barriers(schedule_of(*job("autoencoder", 1024, 512, 10_000, "float32"), 64)) == 4
     assert barriers(schedule_of(*job("rbm", 1024, 512, 10_000, "float32"), 64)) == 2
     sizes = {"units0": 1024, "units1": 512, "units2": 256, "units3": 128, ROWS: 64 * 256}
-    assert barriers(schedule_of(chain_plan(3, "float32"), sizes, 64)) == 0
+    assert barriers(schedule_of(sigmoid_plan(3, "float32"), sizes, 64)) == 0
 
 
 def test_independent_products_share_a_phase():

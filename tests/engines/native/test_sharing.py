@@ -34,18 +34,18 @@ def engine_with(**options):
 
 @pytest.mark.parametrize("precision", NativeSession.precisions())
 @pytest.mark.parametrize(
-    ("recipe", "visible", "hidden", "batch_size", "split"),
+    ("step", "visible", "hidden", "batch_size", "split"),
     [(AUTOENCODER, 21, 19, 4391, True), (RBM, 9, 35, 4100, True), (AUTOENCODER, 230, 200, 1536, False)],
 )
-def test_who_ran_a_block_changes_no_bit(precision, recipe, visible, hidden, batch_size, split):
+def test_who_ran_a_block_changes_no_bit(precision, step, visible, hidden, batch_size, split):
     rows = make_rows(2 * batch_size + 601, visible)
-    alone = start(NativeSession, recipe, precision, rows, hidden, batch_size)
-    assert gap_to_reference(alone, recipe, rows) < TOLERANCES[precision]
+    alone = start(NativeSession, step, precision, rows, hidden, batch_size)
+    assert gap_to_reference(alone, step, rows) < TOLERANCES[precision]
     if not alone.isa.multipliers[precision].by_library and precision == "float32":
         assert bool(alone.bound["step"].split) == split
     for sharing in SHARINGS:
         for threads in (2, 3):
-            session = start(engine_with(sharing=sharing), recipe, precision, rows, hidden, batch_size, threads)
+            session = start(engine_with(sharing=sharing), step, precision, rows, hidden, batch_size, threads)
             train(session, rows)
             assert session.bound["step"].sharing == sharing
             assert state(session) == state(alone), (sharing, threads)

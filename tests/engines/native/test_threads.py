@@ -28,13 +28,13 @@ SHAPES = {  # visible, hidden, batch size
 @pytest.mark.parametrize("shape", SHAPES)
 def test_neither_threads_nor_calls_change_a_bit(shape, precision):
     visible, hidden, batch_size = SHAPES[shape]
-    recipe = RBM if shape.startswith("long") else AUTOENCODER
+    step = RBM if shape.startswith("long") else AUTOENCODER
     rows = make_rows(2 * batch_size + 5, visible)
-    alone = start(NativeSession, recipe, precision, rows, hidden, batch_size)
-    assert gap_to_reference(alone, recipe, rows) < TOLERANCES[precision]
+    alone = start(NativeSession, step, precision, rows, hidden, batch_size)
+    assert gap_to_reference(alone, step, rows) < TOLERANCES[precision]
     expected, order = state(alone), np.random.default_rng(2).permutation(len(rows))  # as in `train`
     for threads, calls in [(2, 1), (3, 3), (7, 2), (64, 1)]:
-        session = start(NativeSession, recipe, precision, rows, hidden, batch_size, threads)
+        session = start(NativeSession, step, precision, rows, hidden, batch_size, threads)
         for n, part in enumerate(np.split(order, batch_size * np.arange(1, calls))):
             session.run("step", {"data": rows}, part, Steps(1 + n, 7, SETTINGS))
         assert session.bound["step"].call(batch_size).threads == threads

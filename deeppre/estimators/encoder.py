@@ -1,0 +1,108 @@
+"""What a single layer and a stack have in common: fitting without labels, encoding, decoding and scoring."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data import Dataset, as_dataset
+from deeppre.data.inputs import samples_or_patches
+from deeppre.errors import UsageError
+from deeppre.estimators.gradient import GradientEstimator
+from deeppre.inference.forward import ForwardPass
+from deeppre.inference.scores import ReconstructionError, variance_kept
+from deeppre.threads import thread_count
+from deeppre.training.task import FitCall, TrainingSet
+
+INVERTED_VALUES = 2**22  # at a time
+
+
+class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimator):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train from new weights on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
+        seed = self._choose_seed()
+        with self._fitting(X, True, seed) as dataset, self._fit_call(seed, TrainingSet(dataset)) as call:
+            self._train(dataset, True, call)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Make one pass over `X`, in batches, from the present weights. The first call fixes the scaling."""
+        is_new = not self._is_fitted
+        seed = self._choose_seed() if is_new else self.seed_
+        with self._fitting(X, is_new, seed) as dataset:
+            self._train(dataset, is_new, self._partial_fit_call(seed, TrainingSet(dataset)))
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The codes of the rows of `X`: the activations of the top hidden units, shape (samples, units)."""
+        with self._conformed(X) as dataset:
+            return self._encoding_pass()(dataset)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that the codes `X` stand for, on the user's scale. A patch's own mean, if removed, stays 0."""
+        decoding = self._decoding_pass()
+        with as_dataset(X) as codes:
+            if codes.shape[1] != self._n_features_out:
+                raise UsageError(
+                    f"{codes.name} has {codes.shape[1]} columns, but this model's codes have {self._n_features_out}. "
+                    "Give what `transform` returns."
+                )
+            return self._unprepared(decoding(codes))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The share of the variance of `X`, after scaling, that is reconstructed from its codes. 1 is perfect."""
+        with self._conformed(X) as dataset:
+            return variance_kept(*self._error_pass().mean_and_variance(dataset))
+
+    def reconstruction_error(self, X: Any, per_feature: bool = False) -> np.ndarray:
+        """The squared reconstruction error of each row, measured after scaling: an anomaly score.
+
+        With `per_feature` it has the shape (samples, features), and each row adds up to its score.
+        """
+        with self._conformed(X) as dataset:
+            errors = self._error_pass(bool(per_feature))(dataset)
+        return errors if per_feature else errors[:, 0].astype(np.float64)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The codes' names: the class's in lower case, and the unit's number."""
+        is_encoded = self.encoding_ and not self.encoding_.changes_nothing  # then columns are not features, one for one
+        return super().get_feature_names_out(None if is_encoded else input_features)  # type: ignore[no-any-return]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64" if self.precision == "float64" else "float32"]
+        return tags
+
+    def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
+        """Change the layers only if training succeeds, or Ctrl-C stops `fit`."""
+        raise NotImplementedError
+
+    @property
+    def _input_width(self) -> int | None:
+        """The width that the options ask of the training data, if they ask for one."""
+        return None
+
+    @property
+    def _n_features_out(self) -> int:
+        check_is_fitted(self)
+        return int(self._layers()[-1].weights.shape[1])
+
+    def _training_data(self, X: Any, seed: int) -> Dataset:
+        return self._announced(X, samples_or_patches(X, self._input_width, seed, thread_count(self.n_jobs)))
+
+    def _decoding_pass(self) -> ForwardPass:
+        return self._cached_pass("decoding", lambda: ForwardPass.decoding(self._layers(), self))
+
+    def _error_pass(self, per_feature: bool = False) -> ReconstructionError:
+        purpose = "feature errors" if per_feature else "errors"
+        return self._cached_pass(purpose, lambda: ReconstructionError(self._layers(), self, per_feature))
+
+    def _unprepared(self, rows: np.ndarray) -> np.ndarray:
+        """Undo the patches' preparation, in place where the rows' type allows it."""
+        if (preparation := self._schema.preparation) is None or self.patch_input == "prepared":
+            return rows
+        rows, step = rows.astype(np.result_type(rows, np.float32), copy=False), -(-INVERTED_VALUES // rows.shape[1])
+        for first in range(0, len(rows), step):
+            rows[first : first + step] = preparation.invert(rows[first : first + step])
+        return rows

@@ -1,0 +1,123 @@
+"""How good a model is on some data, beside the simple alternatives."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+
+from deeppre.data import Dataset, as_dataset, measure
+from deeppre.data.split import have_label, spread_rows
+from deeppre.errors import UsageError
+from deeppre.estimators.rbm import RBM
+from deeppre.estimators.stack_classifier import StackClassifier
+from deeppre.inference.scores import variance_kept
+from deeppre.training.quality import dead_units
+
+MAX_VALUES = 2**26  # of the rows that are held in memory for the comparisons
+ACTIVE = 0.5  # a unit counts as on above this
+PROBE: dict[str, Any] = {"freeze": True, "optimizer": "lbfgs", "n_iter": 200, "weight_decay": 1e-5}
+
+Facts = dict[str, Any]
+
+
+def evaluation(
+    model: Any, dataset: Dataset, training: Dataset | None, normal: str | None, likelihood: bool, seed: int
+) -> Facts:
+    """The datasets are in the form of the model's training data. PCA and the probe learn from `training`."""
+    if hasattr(model, "predict"):
+        if training is not None or normal is not None:
+            raise UsageError("--train and --normal are for models that rebuild their input. Leave them out.")
+        accuracy = model.score(dataset)
+        return {
+            "samples": len(dataset),
+            "accuracy": accuracy,
+            "errors": round((1 - accuracy) * len(dataset)),
+            "notes": [],
+        }
+    widest = max(max(layer.weights.shape) for layer in model._layers())
+    notes: list[str] = []
+    rows = _in_memory(dataset, MAX_VALUES // widest, seed, notes)
+    fitted_on = None if training is None else _in_memory(training, MAX_VALUES // widest, seed, notes)
+    facts = {"samples": len(rows), **_reconstruction(model, rows, fitted_on or rows, normal, seed)}
+    if training is None:
+        notes.append("PCA is fitted on these very rows, which flatters it. Give --train for a fair match.")
+    facts |= _sparsity(model.transform(rows))
+    if rows.labels is not None and normal is None:
+        facts |= _probe(model, rows, fitted_on, seed, notes)
+    bottom = getattr(model, "layers_", [model])[0]
+    if likelihood and isinstance(bottom, RBM) and not bottom._layer.finetuned:
+        facts |= _likelihood(bottom, rows, seed, notes)
+        if len(model._layers()) > 1:
+            notes.append("The likelihood is that of the bottom RBM alone.")
+    return facts | {"notes": notes}
+
+
+def _in_memory(dataset: Dataset, max_rows: int, seed: int, notes: list[str]) -> Dataset:
+    if len(dataset) <= max_rows:
+        return _part(dataset, dataset.read(0, len(dataset)), slice(None))
+    notes.append(f"{max_rows} rows, spread over {dataset.name}, stand for all {len(dataset)}.")
+    chosen = spread_rows(len(dataset), max_rows, seed)
+    return _part(dataset, dataset.take(chosen), chosen)
+
+
+def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dataset:
+    part = as_dataset(rows)
+    part.name, part.preparation = dataset.name, dataset.preparation
+    part.labels = None if dataset.labels is None else dataset.labels[chosen]
+    return part
+
+
+def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str | None, seed: int) -> Facts:
+    """Measured after scaling. With `normal`, PCA learns from the normal rows of its data."""
+    scaling, width = model._layers()[0].scaling, model._n_features_out
+    errors = model.reconstruction_error(rows)
+    scaled, known = scaling.apply(np.asarray(rows)), scaling.apply(np.asarray(fitted_on))
+    if normal is not None and fitted_on.labels is not None:
+        known = known[have_label(fitted_on, normal)]
+    with np.errstate(invalid="ignore", divide="ignore"):  # rows that do not vary have no ratios of variance
+        pca = PCA(min(width, *known.shape), random_state=seed % 2**32).fit(known)
+    pca_errors = np.square(pca.inverse_transform(pca.transform(scaled)) - scaled).sum(1)
+    variance = scaled.var(0).sum()
+    facts: Facts = {"code_width": width}
+    for prefix, each in ("", errors), ("pca_", pca_errors):
+        facts[f"{prefix}squared_error"] = float(each.mean())
+        facts[f"{prefix}variance_kept"] = variance_kept(each.mean(), variance)
+        if normal is not None:
+            if (are_normal := have_label(rows, normal)).all():
+                raise UsageError(f"Every row of {rows.name} is normal, so there is no ROC area. Leave out --normal.")
+            facts[f"{prefix}roc_area"] = float(roc_auc_score(~are_normal, each))
+    return facts
+
+
+def _sparsity(codes: np.ndarray) -> Facts:
+    statistics = measure(as_dataset(codes))
+    on = float((codes > ACTIVE).sum(1).mean())
+    return {"mean_activation": float(statistics.mean.mean()), "units_on": on, "dead_units": dead_units(statistics)}
+
+
+def _probe(model: Any, rows: Dataset, fitted_on: Dataset | None, seed: int, notes: list[str]) -> Facts:
+    if fitted_on is None or fitted_on.labels is None:
+        halves = np.array_split(np.random.default_rng(seed).permutation(len(rows)), 2)
+        fitted_on, rows = (_part(rows, rows.take(half), half) for half in halves)
+    probe = StackClassifier(engine=model.engine, n_jobs=model.n_jobs, random_state=seed).set_params(
+        stack=model, **PROBE
+    )
+    try:
+        return {"probe_accuracy": probe.fit(fitted_on).score(rows)}
+    except UsageError as error:
+        notes.append(f"There is no linear probe. {error}")
+        return {}
+
+
+def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
+    facts = {"pseudo_likelihood": float(rbm.score_samples(rows).mean())} if rbm.visible_units_ == "sigmoid" else {}
+    try:
+        log_partition, error = rbm.log_partition(return_error=True, random_state=seed)
+    except UsageError as reason:
+        notes.append(f"There is no likelihood. {reason}")
+        return facts
+    if rbm.visible_units_ == "sigmoid" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
+        notes.append("These rows are not all 0 or 1, so their likelihood is not that of binary data.")
+    log_likelihood = float(rbm.log_likelihood(rows, log_partition).mean())
+    return facts | {"log_likelihood": log_likelihood, "log_partition": log_partition, "log_partition_error": error}

@@ -1,0 +1,115 @@
+"""What the estimators that are trained by gradients share: the call that trains them, and their forward passes."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.errors import UsageError
+from deeppre.estimators.base import Estimator
+from deeppre.inference.forward import ForwardPass
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.sessions import SessionCache
+from deeppre.inference.state import HistoryRecord, TrainingState
+from deeppre.interrupts import termination_raised
+from deeppre.models.optimizers import optimizer_of, unused_options
+from deeppre.options import TrainingOptions
+from deeppre.parallel.data import require_same_data
+from deeppre.parallel.ranks import Ranks
+from deeppre.store.checkpoint import open_checkpoint, seed_of_run
+from deeppre.store.identity import Identity, identity_of, options_identity
+from deeppre.training.checkpoints import Checkpointer, Timing, shared_checkpointer
+from deeppre.training.task import FitCall, TrainingSet
+
+logger = logging.getLogger("deeppre")
+Pass = TypeVar("Pass", bound=ForwardPass)
+
+
+class GradientEstimator(TrainingOptions, Estimator):
+    _origin: Identity | None = None  # set by a command, which knows its checkpoint and its model file again by it
+    _timing = Timing()  # of the last call that trained
+
+    @property
+    def engine_(self) -> str:
+        return self._state.engine
+
+    @property
+    def precision_(self) -> str:
+        return self._state.precision
+
+    @property
+    def n_steps_(self) -> int:
+        return self._state.steps
+
+    @property
+    def n_iter_(self) -> int:
+        return self._state.epochs
+
+    @property
+    def seed_(self) -> int:
+        return self._state.seed
+
+    @property
+    def history_(self) -> list[HistoryRecord]:
+        return [record.copy() for record in self._state.history]
+
+    @property
+    def _state(self) -> TrainingState:
+        """How far training has come. It raises `NotFittedError` before that."""
+        check_is_fitted(self)
+        return self._layers()[0]
+
+    @cached_property
+    def _sessions(self) -> SessionCache:
+        """It keeps the training session from one `partial_fit` to the next."""
+        return SessionCache()
+
+    def _description(self) -> dict[str, Any]:
+        return super()._description() | ({"origin": self._origin} if self._origin else {})
+
+    def _choose_seed(self) -> int:
+        self.check_options()
+        resumed = self.checkpoint if self.resume else None
+        return Ranks(self.comm).broadcast(lambda: seed_of_run(self.random_state, resumed))
+
+    def _partial_fit_call(self, seed: int, data: TrainingSet) -> FitCall:
+        require_same_data(data.dataset, Ranks(self.comm))
+        return FitCall(seed, is_partial=True)
+
+    @contextmanager
+    def _fit_call(self, seed: int, data: TrainingSet, start: Sequence[TrainedLayer] = ()) -> Iterator[FitCall]:
+        """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
+        ranks = Ranks(self.comm)
+        if unused := unused_options(self):
+            logger.warning("The optimizer is %s, which does not use %s.", optimizer_of(self).name, " or ".join(unused))
+
+        def open_file() -> AbstractContextManager[Checkpointer]:
+            inputs = self._origin["inputs"] if self._origin else identity_of(data.dataset, data.labels, start)
+            path, identity = cast(str, self.checkpoint), options_identity(self) | inputs
+            return open_checkpoint(path, self.checkpoint_seconds, bool(self.resume), identity, seed, self._origin)
+
+        with ranks.together():
+            require_same_data(data.dataset, ranks)
+            if ranks.broadcast(lambda: self.checkpoint is not None):
+                with termination_raised(then_die=True), shared_checkpointer(ranks, open_file) as checkpointer:
+                    yield FitCall(seed, checkpointer=checkpointer)
+            elif self.resume:
+                raise UsageError("resume needs a file to go on from. Give its path as checkpoint.")
+            else:
+                yield FitCall(seed)
+
+    def _encoding_pass(self) -> ForwardPass:
+        return self._cached_pass("encoding", lambda: ForwardPass.encoding(self._layers(), self))
+
+    def _cached_pass(self, purpose: str, make: Callable[[], Pass]) -> Pass:
+        """The pass that was last made for this purpose, while the layers and the options are the same."""
+        check_is_fitted(self)
+        source = self._layers(), self.engine, self.n_jobs, self.memory
+        made_from, forward = self._cache.get(purpose, (None, None))
+        if made_from != source:
+            self.check_options()
+            self._cache[purpose] = source, (forward := make())
+        return cast(Pass, forward)

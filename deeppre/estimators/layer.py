@@ -1,0 +1,127 @@
+"""The estimator of one layer, whichever its model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data import Dataset, Scaling, choose_scaling
+from deeppre.data.binary import BinaryDataset
+from deeppre.data.checks import is_finite
+from deeppre.errors import UsageError
+from deeppre.estimators.base import read_only
+from deeppre.estimators.encoder import Encoder
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.sessions import SessionCache
+from deeppre.models import MODELS
+from deeppre.parallel.data import statistics_of
+from deeppre.store.model_file import SavedModel
+from deeppre.training.checkpoints import Timing
+from deeppre.training.fitting import train
+from deeppre.training.memory import MemoryNeed, require_memory
+from deeppre.training.pretraining import continued_layer, layer_task, new_layer
+from deeppre.training.task import FitCall, TrainingSet
+
+
+class FittedParameter:
+    """A parameter as a fitted attribute, with the centre folded in. It is read-only, but can be assigned to."""
+
+    def __init__(self, parameter: str, transposed: bool = False) -> None:
+        self.parameter, self.transposed = parameter, transposed
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: "LayerEstimator | None", owner: type) -> Any:
+        if estimator is None:
+            return self
+        check_is_fitted(estimator)
+        layer = estimator._layer
+        if self.parameter == "hidden_bias":
+            layer = layer.recentred(0)
+        values = layer.decoder.weights if self.parameter == "decoder" else layer.variables[self.parameter]
+        return read_only(values.T if self.transposed else values)
+
+    def __set__(self, estimator: "LayerEstimator", value: Any) -> None:
+        shape, value = getattr(estimator, self.name).shape, np.asarray(value, np.float64)
+        if value.shape != shape or not is_finite(value):
+            raise UsageError(f"{self.name} takes finite values of shape {shape}. These have shape {value.shape}.")
+        layer = estimator._layer.recentred(0)
+        if self.parameter not in layer.variables:
+            raise UsageError(f"{self.name} is tied to components_. Assign to that.")
+        values = np.array(value.T if self.transposed else value, layer.weights.dtype, order="C")
+        estimator._adopt(replace(layer, variables={**layer.parameters, self.parameter: values}, optimizer=""))
+
+
+class LayerEstimator(Encoder):
+    """A subclass names its model, as in `class Name(LayerEstimator, model=Definition)`."""
+
+    components_ = FittedParameter("weights", transposed=True)
+    intercept_hidden_ = FittedParameter("hidden_bias")
+    intercept_visible_ = FittedParameter("visible_bias")
+
+    _layer: TrainedLayer
+
+    @property
+    def visible_units_(self) -> str:
+        """Either "sigmoid" or "linear", which an RBM's Bernoulli and Gaussian units are on average."""
+        check_is_fitted(self)
+        return self._layer.model.visible_units.name
+
+    @property
+    def hidden_units_(self) -> str:
+        check_is_fitted(self)
+        return self._layer.model.hidden_units.name
+
+    def _layers(self) -> tuple[TrainedLayer, ...]:
+        return (self._layer,)
+
+    def _train(self, dataset: Dataset, is_new: bool, call: FitCall, depth: int = 0, whitened: bool = False) -> None:
+        """In a stack, a layer has `depth` others below it, of which the first may take `whitened` patches."""
+        model = self._model
+        model.check(self)
+        if is_new:
+            require_memory([self._memory_need(dataset.shape)])
+            scaling = self._scaling_to_binarize(dataset, model.binarize)
+            if scaling:
+                dataset = BinaryDataset(dataset, scaling, model.binarize)
+            data, sessions = TrainingSet(dataset).split(self, call), SessionCache()
+            layer = new_layer(model, self, data.dataset, scaling, depth, whitened, self._layer_seed(call))
+        else:
+            data, sessions = TrainingSet(dataset), self._sessions
+            layer = continued_layer(model, self, dataset, self._layer)
+
+        def adopt(trained: TrainedLayer, timing: Timing) -> None:
+            self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
+            self._timing, self._sessions = timing, sessions
+
+        train(layer_task(layer, self, len(data.dataset), is_new), self, data, call, sessions, adopt)
+
+    def _layer_seed(self, call: FitCall) -> int:
+        """A stack gives each layer a seed of its own, but holds out the same rows from all."""
+        return int(self.random_state) if isinstance(self.random_state, int | np.integer) else call.seed
+
+    def _memory_need(self, data_shape: tuple[int, int]) -> MemoryNeed:
+        (n_rows, n_features), model = data_shape, self._model
+        return MemoryNeed.of(model.shapes(n_features).values(), model.batch_size(self, n_rows), self)
+
+    def _scaling_to_binarize(self, dataset: Dataset, threshold: float | None) -> Scaling | None:
+        """The threshold is a share of this scaling's range, so the layer keeps it, whatever its units."""
+        if threshold is None:
+            return None
+        statistics = statistics_of(dataset, self)
+        scaling = choose_scaling(dataset, statistics, self.scaling)
+        if (largest := statistics.scaled(scaling).high.max()) <= threshold:
+            raise UsageError(f"binarize would leave only zeros: the data scales to {largest:.3g} at most. Lower it.")
+        return scaling
+
+    def _restore(self, saved: SavedModel) -> None:
+        (layer,) = saved.layers
+        if MODELS[layer.kind] is not self._model_class:
+            raise ValueError("its layers are not of the kinds that it describes")
+        self._adopt(layer)
+
+    def _adopt(self, layer: TrainedLayer) -> None:
+        self._layer, self._sessions, self.n_features_in_ = layer, SessionCache(), len(layer.weights)
+        self._mark_fitted()

@@ -1,0 +1,143 @@
+"""The restricted Boltzmann machine."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data.checks import require_finite
+from deeppre.errors import UsageError
+from deeppre.estimators.base import read_only
+from deeppre.estimators.layer import LayerEstimator
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
+from deeppre.inference.sampling import SamplingPass, require_rbms, sample_rows
+from deeppre.inference.scores import FreeEnergy, PseudoLikelihood
+from deeppre.inference.unrolled import unrolled
+from deeppre.models.rbm import BoltzmannMachine
+from deeppre.models.units import LINEAR, RELU, SIGMOID
+from deeppre.options import SAMPLING_STEPS
+from deeppre.options.rules import one_of
+from deeppre.seeds import choose_seed
+
+
+class RBM(LayerEstimator, model=BoltzmannMachine):
+    """A restricted Boltzmann machine, trained by contrastive divergence, from the data or from persistent chains.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    components_ : the weights, (hidden, visible), for the scaled data
+    intercept_hidden_, intercept_visible_ : the biases
+    h_samples_ : with `persistent`, the chains' hidden states
+    engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> RBM(32, random_state=0).fit_transform(load_digits().data).shape
+    (1797, 32)
+    """
+
+    @property
+    def h_samples_(self) -> np.ndarray:
+        """The hidden states of the persistent chains, (chains, hidden). A model file does not keep them."""
+        if (chains := self._state.variables.get("chains")) is None:
+            raise AttributeError("h_samples_ are the states of persistent chains. Train with persistent=True.")
+        return read_only(chains)
+
+    def gibbs(self, v: Any) -> np.ndarray:
+        """Sample the hidden units given `v`, then the visible ones.
+
+        Binary visible units give booleans, or the ends of each column's range if the data was scaled.
+        """
+        if getattr(v, "ndim", 2) == 1:
+            return self.gibbs(np.asarray(v)[None])[0]  # type: ignore[no-any-return]
+        layer = self._rbm
+        step = self._cached_pass("gibbs", lambda: SamplingPass(unrolled([layer]), self, layer.scaling, layer.scaling))
+        with self._conformed(v) as dataset:
+            require_finite(dataset, 0, rows := dataset.read(0, len(dataset)))
+            return self._unprepared(step.sample(rows, self._sampling_seed(None)))
+
+    def sample(
+        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
+    ) -> np.ndarray:
+        """New rows, each the end of a Gibbs chain of its own: states as from `gibbs`, or the visible units' `means`.
+
+        Without a `random_state`, each call gives other rows, in a sequence that the model's seed fixes.
+        """
+        rows = sample_rows([self._rbm], self, n_samples, n_steps, means, self._sampling_seed(random_state))
+        return self._unprepared(rows)
+
+    def free_energy(self, X: Any) -> np.ndarray:
+        """Minus the log of each scaled row's probability, less `log_partition()`. Approximate with rectified units."""
+        layer = self._rbm
+        energy = self._cached_pass("free energy", lambda: FreeEnergy(layer.encoder, layer.decoder, self, layer.scaling))
+        with self._conformed(X) as dataset:
+            return energy(dataset)[:, 0].astype(np.float64)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log pseudo-likelihood, estimated from one flipped unit, which the row and the seed choose.
+
+        Gaussian visible units cannot be flipped, and give minus the free energy.
+        """
+        if self._rbm.model.visible_units != SIGMOID:
+            return -self.free_energy(X)
+        likelihood = self._cached_pass("pseudo-likelihood", lambda: PseudoLikelihood(self._layer, self))
+        with self._conformed(X) as dataset:
+            return likelihood(dataset)[:, 0].astype(np.float64)
+
+    def log_partition(
+        self,
+        method: str = "auto",
+        *,
+        n_chains: int = 128,
+        n_temperatures: int = 10_000,
+        return_error: bool = False,
+        random_state: Any = None,
+    ) -> Any:
+        """The log of the sum, over all rows, of `exp(-free_energy)`.
+
+        Parameters
+        ----------
+        method : "exact", "ais" for annealed importance sampling, or "auto": exact for a binary layer of up to 20
+        n_chains, n_temperatures : of the annealing
+        return_error : whether to give the standard error too, which is 0 for an exact sum
+        random_state : of the annealing; by default the model's seed
+        """
+        one_of("auto", "exact", "ais").require(method, "method")
+        if (layer := self._rbm).model.hidden_units == RELU:
+            raise UsageError("Rectified hidden units have no exact energy, and so no partition function.")
+        if method == "exact" or (method == "auto" and summed_units(layer) <= EXACT_UNITS):
+            value, error = exact_log_partition(layer, self), 0.0
+        else:
+            seed = layer.seed if random_state is None else choose_seed(random_state)
+            value, error = annealed_log_partition(layer, self, n_chains, n_temperatures, seed)
+        return (value, error) if return_error else value
+
+    def log_likelihood(self, X: Any, log_partition: float | None = None) -> np.ndarray:
+        """The log of each row's probability; with Gaussian visible units, of its density on the user's scale."""
+        layer, energies = self._rbm, self.free_energy(X)
+        log_jacobian = np.log(np.abs(layer.scaling.factor)).sum() if layer.model.visible_units == LINEAR else 0
+        return log_jacobian - energies - (self.log_partition() if log_partition is None else log_partition)
+
+    @property
+    def _rbm(self) -> TrainedLayer:
+        check_is_fitted(self)
+        require_rbms([self._layer])
+        return self._layer
+
+    def _sampling_seed(self, random_state: Any) -> int:
+        return choose_seed(self._generator if random_state is None else random_state)
+
+    @cached_property
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng([self._layer.seed, self._layer.steps])
+
+    def _mark_fitted(self) -> None:
+        super()._mark_fitted()
+        self.__dict__.pop("_generator", None)

@@ -1,0 +1,267 @@
+"""A stack of layers, trained greedily."""
+
+import copy
+import logging
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from deeppre.data import Dataset, InputSchema, code_budget
+from deeppre.engines import choose_engine
+from deeppre.errors import UsageError
+from deeppre.estimators.encoder import Encoder
+from deeppre.estimators.layer import LayerEstimator
+from deeppre.estimators.loading import build, estimator_class_of
+from deeppre.estimators.rbm import RBM
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.sampling import sample_rows
+from deeppre.inference.sessions import SessionCache
+from deeppre.inference.unrolled import rolled_up, unrolled
+from deeppre.models import MODELS
+from deeppre.models.finetuning import FINETUNING_OPTIONS, UnrolledAutoencoder
+from deeppre.models.stack import StackOptions
+from deeppre.options import SAMPLING_STEPS, code_bytes, given_options, options_of, require_known, values_of
+from deeppre.seeds import choose_seed
+from deeppre.store.arrays import progress_facts, progress_from
+from deeppre.store.model_file import SavedModel
+from deeppre.training.checkpoints import Timing
+from deeppre.training.codes import codes_of
+from deeppre.training.fitting import train
+from deeppre.training.memory import require_memory
+from deeppre.training.network import NetworkState, network_from, network_task
+from deeppre.training.task import FitCall, TrainingSet
+
+logger = logging.getLogger("deeppre")
+
+
+class Stack(StackOptions, Encoder):
+    """Layers trained one after another, each on the codes of the one below.
+
+    `layers` is either widths, of which the first may be None for the data's own, or a list of `SparseAutoencoder`s and
+    `RBM`s. Those are cloned, and take from the stack each option that they leave at its default.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    layers_ : the fitted layers, bottom first
+    engine_, precision_ : what the layers ended in; where they differ, their names joined by "+"
+    n_steps_, history_ : of all the layers together
+    finetuning_ : after `finetune`, a dictionary of its "engine", "precision", "steps", "epochs", "seed" and "history"
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> Stack([64, 32, 16], random_state=0).fit_transform(load_digits().data).shape
+    (1797, 16)
+    """
+
+    layers_: list[LayerEstimator]
+    finetuning_: dict[str, Any]
+
+    @property
+    def engine_(self) -> str:
+        return "+".join(dict.fromkeys(layer.engine for layer in self._layers()))
+
+    @property
+    def precision_(self) -> str:
+        return "+".join(dict.fromkeys(layer.precision for layer in self._layers()))
+
+    @property
+    def n_steps_(self) -> int:
+        return sum(layer.steps for layer in self._layers())
+
+    @property
+    def history_(self) -> list[Any]:
+        return [{"layer": layer.depth + 1, **record} for layer in self._layers() for record in layer.history]
+
+    def _is_of_rbms(self) -> bool:
+        """As it was trained, or else with its present options."""
+        if self._is_fitted or self._has_given_layers:
+            return all(isinstance(layer, RBM) for layer in getattr(self, "layers_", self.layers))
+        return self.model == "rbm"
+
+    @available_if(_is_of_rbms)
+    def sample(
+        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
+    ) -> np.ndarray:
+        """New rows from a stack of RBMs, as a deep belief network: chains in the top one, then one sample a layer down.
+
+        The parameters are those of `RBM.sample`.
+        """
+        layers, seed = self._layers(), self.layers_[-1]._sampling_seed(random_state)
+        return self._unprepared(sample_rows(layers, self, n_samples, n_steps, means, seed))
+
+    def finetune(self, X: Any, **options: Any) -> Self:
+        """Train the fitted layers together, as one deep autoencoder whose decoders are free of their encoders.
+
+        It heeds the stack's `loss` and training options. Those given here, such as `n_iter=100`, take their place.
+        """
+        layers, tuning = self._layers(), self._for_finetuning(options)
+        model, seed = UnrolledAutoencoder(loss=tuning.loss), tuning._choose_seed()
+
+        def adopt(network: NetworkState, timing: Timing) -> None:
+            self.layers_ = [copy.copy(estimator) for estimator in self.layers_]
+            for estimator, layer in zip(self.layers_, rolled_up(layers, network.layers), strict=True):
+                estimator._adopt(layer)
+            self.finetuning_, self._timing = progress_facts(network), timing
+            self._mark_fitted()
+
+        with tuning._conformed(X) as dataset, tuning._fit_call(seed, TrainingSet(dataset), layers) as call:
+            data = TrainingSet(dataset).split(tuning, call)
+            network = network_from(unrolled(layers), layers[0].scaling, model, tuning, data, seed)
+            train(network_task(network, model, tuning, data), tuning, data, call, SessionCache(), adopt)
+        return self
+
+    def _for_finetuning(self, given: dict[str, Any]) -> Self:
+        """A copy of the stack with the options that `finetune` is to use."""
+        require_known(given, FINETUNING_OPTIONS, "finetune")
+        if "scaling" in given:
+            raise UsageError("finetune keeps the scaling that the stack was pretrained with. Leave out scaling.")
+        tuning = copy.copy(self)
+        if "n_iter" in given or "max_steps" in given:
+            tuning.n_iter = tuning.max_steps = None
+        if self.checkpoint is not None and self._origin is None:  # that file holds the pretraining
+            tuning.checkpoint = f"{os.fspath(self.checkpoint)}.finetuning"
+        if self.precision == "auto" and self._layers()[0].weights.dtype == np.float64:
+            tuning.precision = "float64"
+        return tuning.set_params(**given)
+
+    # Pretraining.
+
+    def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
+        estimators = self._new_layers(dataset, call.seed)
+        if is_new:
+            widths = [dataset.shape[1], *(estimator.n_components for estimator in estimators)]
+            require_memory(each._memory_need((len(dataset), n)) for each, n in zip(estimators, widths, strict=False))
+        else:
+            estimators = self._trained_layers_with_options_of(estimators)
+        try:
+            _train_in_turn(estimators, dataset, is_new, call)
+        except KeyboardInterrupt:
+            if not call.is_partial and (trained := [each for each in estimators if each._is_fitted]):
+                logger.warning("Interrupted: the stack has %d of its %d layers.", len(trained), len(estimators))
+                self._adopt(trained)
+            raise
+        self._adopt(estimators)
+
+    def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
+        """Unfitted layers with all their options set and checked, so that no mistake waits for its layer's turn."""
+        if self._has_given_layers:
+            estimators = [clone(layer) for layer in self.layers]
+        elif self.layers[0] in (None, dataset.shape[1]):
+            estimators = [estimator_class_of(self.model)(width) for width in self.layers[1:]]
+        else:
+            hint = " To leave out columns, use --label or --drop." if dataset.encoding else ""
+            raise UsageError(
+                f"{dataset.name} has {dataset.shape[1]} features, but the layers start with {self.layers[0]}. The "
+                f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python).{hint}"
+            )
+        given, below = given_options(self), None
+        _require_all_used(given, estimators)
+        for depth, estimator in enumerate(estimators):
+            estimator.check_options()
+            handed = estimator._model_class.options_in_stack(given, below, is_top=depth + 1 == len(estimators))
+            _hand_down(handed | {"random_state": (seed + depth) % 2**63}, estimator)
+            estimator.random_state = choose_seed(estimator.random_state)
+            estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
+            choose_engine(estimator.engine, estimator.precision)
+            estimator._model.check(estimator)
+            if depth and estimator.binarize is not None:
+                raise UsageError(f"Layer {depth + 1} has binarize, which is for the data alone. Leave it out.")
+            below = estimator._model.hidden_units
+        return estimators
+
+    def _trained_layers_with_options_of(self, new: list[LayerEstimator]) -> list[LayerEstimator]:
+        if [type(each) for each in new] != [type(each) for each in self.layers_]:
+            raise UsageError(
+                f"The options give other layers than the {len(self.layers_)} that the stack has trained. "
+                "Set `layers` and `model` to those, or call fit to start again."
+            )
+        return [copy.copy(old).set_params(**values_of(each)) for old, each in zip(self.layers_, new, strict=True)]
+
+    @property
+    def _has_given_layers(self) -> bool:
+        return isinstance(self.layers[0], LayerEstimator)
+
+    @property
+    def _input_width(self) -> int | None:
+        return None if self._has_given_layers or self.layers[0] is None else int(self.layers[0])
+
+    # Fitted state.
+
+    @classmethod
+    def _of(cls, model: Any, name: str) -> "Stack":
+        """A fitted stack as it is, or a fitted layer as a stack of one."""
+        if isinstance(model, Stack):
+            return model
+        if not isinstance(model, LayerEstimator):
+            raise UsageError(
+                f"{name} is a {type(model).__name__}. Give a stack or a layer, as from `deeppre pretrain`."
+            )
+        stack = cls([clone(model)])
+        stack._adopt([model])
+        stack._set_schema(model._schema)
+        return stack
+
+    def _layers(self) -> tuple[TrainedLayer, ...]:
+        check_is_fitted(self)
+        return tuple(estimator._layer for estimator in self.layers_)
+
+    def _adopt(self, estimators: list[LayerEstimator]) -> None:
+        self.layers_ = estimators
+        self.__dict__.pop("finetuning_", None)
+        self._mark_fitted()
+
+    def _set_schema(self, schema: InputSchema) -> None:
+        """The bottom layer takes the same data as the stack."""
+        super()._set_schema(schema)
+        self.layers_[0]._set_schema(schema)
+        for layer in self.layers_[1:]:
+            layer._set_schema(InputSchema((layer.n_features_in_,)))
+
+    def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        layers = [layer._description() for layer in self.layers_]
+        return {"layers": layers, "finetuning": getattr(self, "finetuning_", None)}, {}
+
+    def _restore(self, saved: SavedModel) -> None:
+        self._adopt(build(saved.facts["layers"]))
+        for estimator, layer in zip(self.layers_, saved.layers, strict=True):
+            estimator._restore(replace(saved, layers=(layer,)))
+        if facts := saved.facts["finetuning"]:
+            self.finetuning_ = progress_from(facts)
+
+
+def _require_all_used(given: dict[str, Any], estimators: list[LayerEstimator]) -> None:
+    used = set(FINETUNING_OPTIONS).union(*map(options_of, estimators))
+    for kind, model_class in MODELS.items():
+        for name in options_of(model_class):
+            if name in given and name not in used:
+                raise UsageError(f"{name} belongs to the model {kind!r}, and no layer is one. Leave it out.")
+
+
+def _hand_down(options: dict[str, Any], estimator: LayerEstimator) -> None:
+    """Those that it has, and leaves at their defaults."""
+    for name, option in options_of(estimator).items():
+        if name in options and option.lasting != "call" and option.is_default(getattr(estimator, name)):
+            setattr(estimator, name, options[name])
+
+
+def _train_in_turn(estimators: list[LayerEstimator], source: Dataset, is_new: bool, call: FitCall) -> None:
+    dataset, whitened = source, False
+    with ExitStack() as codes_below:
+        for depth, estimator in enumerate(estimators):
+            estimator._train(dataset, is_new, call, depth, whitened)
+            if estimator is not estimators[-1]:
+                whitened, dataset = estimator._layer.whitened, estimator._layer.binarized(dataset)
+                dataset = codes_of(dataset, estimator._layers(), estimator, code_budget(source, code_bytes(estimator)))
+                codes_below.close()
+                codes_below.enter_context(dataset)

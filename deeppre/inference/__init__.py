@@ -1,0 +1,1 @@
+"""A trained layer, and what is done with it: encoding, scores, sampling and annealing."""

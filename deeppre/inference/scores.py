@@ -1,0 +1,71 @@
+"""Pass rows through trained layers to their scores, (rows, 1)."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+
+from deeppre.data import Dataset, Scaling, Statistics, as_dataset, measure
+from deeppre.inference.forward import ForwardPass
+from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.unrolled import unrolled
+from deeppre.models.dense import Dense
+from deeppre.models.scores import error_plan, free_energy_plan, pseudo_likelihood_plan
+from deeppre.options import TrainingOptions
+from deeppre.plan.stages import Plan
+
+
+class ReconstructionError(ForwardPass):
+    """The squared error of each scaled row; or `per_feature`, (rows, features)."""
+
+    def __init__(self, layers: Sequence[TrainedLayer], options: TrainingOptions, per_feature: bool = False) -> None:
+        super().__init__(unrolled(layers), options, layers[0].scaling)
+        self.per_feature = per_feature
+        self.n_outputs = self.widths[0] if per_feature else 1
+
+    def mean_and_variance(self, dataset: Dataset) -> tuple[float, float]:
+        """The rows' mean squared error, and their own total variance after scaling, from one pass."""
+        total, parts = 0.0, []
+        with closing(self.stream(dataset)) as pieces:
+            for _, rows, errors in pieces:
+                total += errors.sum(dtype=float)
+                parts.append(measure(as_dataset(rows), self.threads))
+        statistics = functools.reduce(Statistics.merge, parts).scaled(self.input_scaling)
+        return float(total) / len(dataset), float(statistics.variance.sum())
+
+    def _plan(self) -> Plan:
+        return error_plan(self.architecture, self.precision, self.per_feature)
+
+
+def variance_kept(squared_error: float, variance: float) -> float:
+    """Rows that do not vary have nothing to keep, and give 0."""
+    return float(1 - squared_error / variance) if variance else 0.0
+
+
+class FreeEnergy(ForwardPass):
+    """Of the visible states of the RBM whose conditionals are `up` and `down`."""
+
+    def __init__(self, up: Dense, down: Dense, options: TrainingOptions, scaling: Scaling | None = None) -> None:
+        super().__init__([up], options, scaling)
+        self.up, self.down, self.n_outputs = up, down, 1
+
+    def _plan(self) -> Plan:
+        return free_energy_plan(self.down.units, self.up.units, self.precision)
+
+    def _variables(self) -> dict[str, np.ndarray | float]:
+        return super()._variables() | {"visible_bias": self.down.bias}
+
+
+class PseudoLikelihood(FreeEnergy):
+    def __init__(self, layer: TrainedLayer, options: TrainingOptions) -> None:
+        super().__init__(layer.encoder, layer.decoder, options, layer.scaling)
+        random, width = np.random.default_rng(layer.seed), self.widths[0]
+        self.settings |= {"width": width, "shift": random.random()}
+        self.projection = random.uniform(-1, 1, width)
+
+    def _plan(self) -> Plan:
+        return pseudo_likelihood_plan(self.up.units, self.precision)
+
+    def _variables(self) -> dict[str, np.ndarray | float]:
+        return super()._variables() | {"projection": self.projection, "columns": np.arange(self.widths[0])}

@@ -1,0 +1,48 @@
+"""A model's training data before it is scaled, and the scalings that the model can choose from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deeppre.data import Dataset, InputSchema, Scaling, Statistics, choose_scaling
+from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit, stretching
+from deeppre.data.split import spread_rows
+from deeppre.models.defaults import FAINTEST
+
+FAINT_DEVIATION = 0.02
+
+
+@dataclass(frozen=True)
+class RawInput:
+    dataset: Dataset
+    statistics: Statistics
+    mode: str  # the option `scaling`
+    depth: int = 0  # the number of layers below
+
+    @property
+    def is_whitened(self) -> bool:
+        return InputSchema.of(self.dataset).is_whitened
+
+    @property
+    def has_one_scale(self) -> bool:
+        """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
+        return shares_a_unit(self.dataset, self.statistics)
+
+    def sample(self, count: int) -> np.ndarray:
+        """Up to `count` rows, spread over the data."""
+        return self.dataset.take(spread_rows(len(self.dataset), min(count, len(self.dataset)), 0))
+
+    def unit_interval(self, stretch_faint: bool = False) -> Scaling:
+        """Into [0, 1]. With `stretch_faint`, pixels and fractions that fill little of that range are made to."""
+        scaling = choose_scaling(self.dataset, self.statistics, self.mode)
+        if stretch_faint and self.mode == "auto" and self.has_one_scale:
+            deviation = np.sqrt(self.statistics.scaled(scaling).variance.mean())
+            if FAINTEST < deviation < FAINT_DEVIATION:
+                return stretching(self.statistics)
+        return scaling
+
+    def standardized(self, deviation: float = 1.0) -> Scaling:
+        """To a mean of 0 and this deviation: of each column, or on average for pixels, fractions and codes."""
+        if self.mode == "none":
+            return Scaling.identity(self.dataset.shape[1])
+        return scaling_for_unbounded(self.dataset, self.statistics, deviation, self.has_one_scale or self.depth > 0)

@@ -1,0 +1,53 @@
+"""The KL penalty that pulls each sigmoid unit's mean activation to a target. The autoencoder and the RBM share it."""
+
+from dataclasses import dataclass
+
+from deeppre.models.layer import HIDDEN, Values
+from deeppre.options.rules import SIZE, declare, number
+from deeppre.plan.graph import BATCH_ROWS, Node, log, variable
+
+SMALL_BATCH = 16  # fewer rows cannot estimate a unit's mean activation
+RUNNING_ROWS = 256  # about how many rows the running average that stands in for it spans
+MEAN_MARGIN = 1e-6  # means are kept this far from 0 and 1, where the penalty is infinite
+
+MEAN_ACTIVATION = variable("mean_activation", (None, HIDDEN))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparsityOptions:
+    sparsity_target: float | None = declare(
+        None,
+        number("between 0 and 1", lambda v: 0 < v < 1),
+        "sparsity-target",
+        "Rho: the mean activation that each unit is pulled to. By default it follows an autoencoder's size, and an "
+        "RBM has none.",
+    )
+    sparsity_weight: float | None = declare(
+        None, SIZE, "sparsity-weight", "Beta: that pull's weight. The default follows the variance."
+    )
+
+    @property
+    def asks_for_sparsity(self) -> bool:
+        if self.sparsity_weight is None:
+            return self.sparsity_target is not None
+        return self.sparsity_weight > 0
+
+
+def mean_activation(p: Values, codes: Node) -> Node:
+    """The next `MEAN_ACTIVATION`: the batch's own, or a running average where the batch is a small part of the data."""
+    if p.full_batch:
+        return codes.mean()
+    memory = (BATCH_ROWS < SMALL_BATCH) * (1 - BATCH_ROWS / RUNNING_ROWS)
+    return MEAN_ACTIVATION * memory + codes.mean() * (1 - memory)
+
+
+def kl_penalty(p: Values, mean: Node) -> Node:
+    """`beta * KL(rho || mean)`, for each unit."""
+    rho, mean = p.sparsity_target, mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    return p.sparsity_weight * (rho * log(rho / mean) + (1 - rho) * log((1 - rho) / (1 - mean)))
+
+
+def kl_gradient(p: Values, mean: Node) -> Node:
+    """The derivative of `kl_penalty` by the mean."""
+    rho, mean = p.sparsity_target, mean.clip(MEAN_MARGIN, 1 - MEAN_MARGIN)
+    return p.sparsity_weight * ((1 - rho) / (1 - mean) - rho / mean)

@@ -1,0 +1,107 @@
+"""`deeppre.patches`. The readers are imported when it runs, because the command's help reads its defaults."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from deeppre.errors import UsageError
+from deeppre.options import COUNT, WHITENING_EPSILON, CommonOptions, options_of
+from deeppre.seeds import choose_seed
+from deeppre.store.atomic import replacing
+from deeppre.store.names import choose_output
+from deeppre.threads import thread_count
+
+if TYPE_CHECKING:
+    from deeppre.data import Dataset
+
+DTYPES = ("float32", "uint8")
+
+
+def patches(
+    images: Any,
+    size: int = 32,
+    count: int = 100_000,
+    *,
+    color: bool = False,
+    remove_mean: bool = True,
+    whiten: bool = False,
+    epsilon: float = WHITENING_EPSILON,
+    squash: bool = True,
+    dtype: str = "float32",
+    key: str | None = None,
+    samples: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> Dataset:
+    """`count` random patches of `size` x `size` pixels, as a dataset that any estimator takes.
+
+    Parameters
+    ----------
+    images : an image file, a folder, an array of one image or a stack of them, a file of one, or a list of those
+    color : keep three channels instead of making the images grey
+    remove_mean : take each patch's own mean from it
+    whiten, epsilon : ZCA whitening, and the share of the mean variance that it adds to every eigenvalue
+    squash : clip at three standard deviations and map that range to [0.1, 0.9]
+    dtype : "float32", or "uint8" for the squashed values times 255
+    key, samples : as in `open_data`, for arrays of images
+    out, force : the HDF5 file to write, and whether it may exist. Without it, patches are cut as they are read.
+
+    Examples
+    --------
+    >>> deeppre.Stack([144, 64]).fit(deeppre.patches("photos", 12, 10_000, whiten=True)).n_features_in_
+    144
+    """
+    from deeppre.data import open_data
+    from deeppre.data.patches.file import write_patches
+    from deeppre.data.patches.sources import cut_patches, find_pictures
+
+    _require_valid(size, count, epsilon, squash, dtype)
+    options_of(CommonOptions)["n_jobs"].require(n_jobs, "n_jobs")
+    options_of(CommonOptions)["random_state"].require(random_state, "random_state")
+    with ExitStack() as files:
+        pictures = list(find_pictures(images, files, key, samples))
+        if out is not None:
+            out = choose_output(os.fspath(out), "", force, {str(picture.path or "") for picture in pictures})
+            needed = count * size**2 * (3 if color else 1) * np.dtype(dtype).itemsize
+            if needed > (free := shutil.disk_usage(out.parent).free):
+                raise UsageError(
+                    f"{out} would take {needed / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB are free. "
+                    "Cut fewer patches, or write to a larger disk."
+                )
+        dataset = cut_patches(
+            pictures,
+            int(size),
+            int(count),
+            color=color,
+            remove_mean=remove_mean,
+            squash=squash,
+            epsilon=epsilon if whiten else None,
+            dtype=dtype,
+            seed=choose_seed(random_state),
+            threads=thread_count(n_jobs),
+        )
+    if out is None:
+        return dataset
+    with dataset, replacing(out) as file:
+        write_patches(file, dataset)
+    return open_data(out)
+
+
+def _require_valid(size: int, count: int, epsilon: float, squash: bool, dtype: str) -> None:
+    if not COUNT.accepts(size) or size < 2:
+        raise UsageError(f"size must be a whole number of at least 2, not {size!r}.")
+    COUNT.require(count, "count")
+    if not 0 < epsilon < math.inf:
+        raise UsageError(f"epsilon must be a number above 0, not {epsilon!r}.")
+    if dtype not in DTYPES:
+        raise UsageError(f"dtype must be 'float32' or 'uint8', not {dtype!r}.")
+    if dtype == "uint8" and not squash:
+        raise UsageError("Only squashed patches fit uint8. Keep the squash, or use float32.")

@@ -1,0 +1,30 @@
+"""How many threads a job may use, and the host's own passes over large arrays."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
+
+BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
+BLOCKS_PER_THREAD = 8  # fewer do not pay for starting a thread
+
+Result = TypeVar("Result")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Negative numbers count back from all the CPUs, as in scikit-learn."""
+    if n_jobs is None:
+        return available_cpus()
+    return int(n_jobs) if n_jobs > 0 else max(1, available_cpus() + 1 + int(n_jobs))
+
+
+def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], threads: int) -> list[Result]:
+    """Call `function` on each block of a matrix's rows. The blocks depend on the shape alone."""
+    height = max(1, BLOCK_VALUES // shape[1])
+    blocks = [slice(start, start + height) for start in range(0, shape[0], height)]
+    threads = min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD)
+    if threads <= 1:
+        return list(map(function, blocks))
+    with ThreadPoolExecutor(threads, "deeppre-blocks") as pool:
+        return list(pool.map(function, blocks))
