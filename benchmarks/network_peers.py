@@ -64,7 +64,7 @@ LIBRARIES = {"torch": Torch, "jax": Jax}
 
 
 def finetuning(library, network, batches, targets, rate):
-    """Adam on the cross-entropy, from deeppre's own start, centres and rate scales. Gives the weights and biases in turn."""
+    """Adam on the cross-entropy, from deeppre's own start, centres and rate scales. Gives weights and biases."""
     layers, xp, (first_decay, second_decay) = network.first_layers, library.xp, ADAM_DECAYS
     centres = [library.array(layer.centre) for layer in layers]
     parameters = [array for layer in layers for array in (layer.weights, layer.bias)]

@@ -270,6 +270,7 @@ def missing_sources(page):
     named = re.findall(r"(?<![\w./-])(?:[\w-]+/)+[\w-]+\.(?:py|toml|sh)\b", page.read_text("utf-8"))
     spans = (token.content for token in tokens(page) if token.type == "code_inline")
     named += [span for span in spans if re.fullmatch(r"[\w-]+\.py|(?:[\w-]+/)+", span) and span not in HDF5_GROUPS]
+    named = [name for name in named if name != "deeppre/models/relu.py"]  # which the page on extending adds
     return [name for name in named if not any(f"/{name}" in path for path in source_paths())]
 
 
@@ -303,7 +304,7 @@ def test_links_lead_somewhere(page):
 
 def test_wrong_paths_and_links_are_found(tmp_path):
     sources, targets = ["plan/rbm.py", "absent.py", "engines/absent/"], ["absent.md", "#absent", "page.md#absent"]
-    spans = (f"`{name}`" for name in [*sources, "core/rbm.py", "team.py", "native/online/", "benchmarks/"])
+    spans = (f"`{name}`" for name in [*sources, "models/rbm.py", "team.py", "native/online/", "benchmarks/"])
     words = [*spans, *(f"[it]({target})" for target in [*targets, "page.md#a-title"])]
     (page := tmp_path / "page.md").write_text(f"# A title\n\n{' '.join(words)}", "utf-8")
     assert missing_sources(page) == sources and list(dead_links(page)) == targets

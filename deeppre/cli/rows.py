@@ -79,8 +79,8 @@ def pretraining_rows(
             remark(f"--patches is not used, because the samples of {dataset.name} fit the layers as they are.")
             return dataset, holdout
         dataset.close()
-    if reading["label"] or reading["drop"] or reading["keep"] or reading["header"] is not None:
-        raise UsageError("Patches have no labels or columns. Leave out --label, --drop, --keep and --header.")
+    if any(reading[name] for name in ("label", "drop", "keep", "decimal")) or reading["header"] is not None:
+        raise UsageError("Patches have no labels or columns. Leave out --label and the flags for tables.")
     cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
     cutting |= {name: reading[name] for name in ("key", "samples")}
     return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare

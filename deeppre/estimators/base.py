@@ -20,6 +20,7 @@ from deeppre.data.order import window_rows
 from deeppre.data.sets import is_paths
 from deeppre.data.unpacking import unpacked_if_it_pays
 from deeppre.errors import UsageError
+from deeppre.estimators.scale_check import doubt_about_scale
 from deeppre.inference.layer import TrainedLayer
 from deeppre.options import CommonOptions, buffer_bytes, options_of, require_known
 from deeppre.options.rules import add_options
@@ -164,7 +165,8 @@ class Estimator(CommonOptions, BaseEstimator):
 
     def _doubt_about(self, rows: np.ndarray) -> str | None:
         """Why `rows` seem to be on another scale than the training data, if they do."""
-        return self._layers()[0].doubt_about(rows)
+        bottom = self._layers()[0]
+        return doubt_about_scale(rows, bottom.scaling, bottom.statistics.low, bottom.statistics.high)
 
     def _finds_columns_by_name(self, frame: Any) -> bool:
         """A model of a frame of numbers alone keeps to scikit-learn's rule: the same columns in the same order."""

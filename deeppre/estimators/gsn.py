@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import Dataset, as_dataset
+from deeppre.data import Dataset, Scaling, as_dataset
 from deeppre.estimators.classifier import Classifier
+from deeppre.estimators.scale_check import doubt_about_scale
 from deeppre.gsn.early_rows import EarlyRows
 from deeppre.gsn.options import GSNOptions
 from deeppre.gsn.passes import learn_from, mean_votes
@@ -88,7 +89,8 @@ class GSNClassifier(GSNOptions, Classifier):
         return np.concatenate([votes.argmax(axis=1) for _, votes in self._votes(dataset)])
 
     def _doubt_about(self, rows: np.ndarray) -> str | None:
-        return None
+        thresholds = self.pyramids_.thresholds  # they are all that it keeps of the data's range
+        return doubt_about_scale(rows, Scaling.identity(rows.shape[1]), thresholds.min(0), thresholds.max(0))
 
     def _votes(self, dataset: Dataset) -> Iterator[tuple[slice, np.ndarray]]:
         lead = TIE_BREAK * self.class_count_ / self.class_count_.sum()

@@ -19,7 +19,7 @@ from deeppre.experiments.workload import Rows, Start
 from deeppre.store.atomic import replacing
 
 FILE_CHUNKS = 4  # the length of the file that is made, in the loader's chunks
-MOST_CHUNKS = 12  # that are read of a user's file
+MAX_CHUNKS = 12  # that are read of a user's file
 WAYS = "off", "on"
 ROUNDS = 3
 
@@ -84,7 +84,7 @@ def _take_turns(dataset: Dataset, start: Start, contender: Contender, pass_secon
     ways = dict(zip(WAYS, (without_loader, with_loader), strict=True))
     with closing(Trial(contender, start)) as trial:
         affordable = batch_size * np.ceil(pass_seconds / trial.seconds_for(1))
-        n_rows = int(min(len(dataset), MOST_CHUNKS * chunk_rows, affordable))
+        n_rows = int(min(len(dataset), MAX_CHUNKS * chunk_rows, affordable))
         rounds = [{name: one_pass(trial, way()) for name, way in ways.items()} for _ in range(ROUNDS)]
     best = {name: min((each[name] for each in rounds), key=lambda found: found["seconds"]) for name in ways}
     about = {**vars(contender), "model": start.workload.model, "rows": n_rows, "reason": None}

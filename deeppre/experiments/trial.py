@@ -15,7 +15,7 @@ from deeppre.models.steps import TrainingStep, training_plans
 
 PRIMING_ROWS = 128
 # A run this short is easily disturbed, so it is repeated within this time and count, and the fastest counts.
-REPEAT_SECONDS, MOST_REPEATS = 0.15, 5
+REPEAT_SECONDS, MAX_REPEATS = 0.15, 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Contender:
 def fastest(run: Callable[[], float]) -> float:
     """The least seconds that `run` reports."""
     times = [run()]
-    while sum(times) < REPEAT_SECONDS and len(times) < MOST_REPEATS:
+    while sum(times) < REPEAT_SECONDS and len(times) < MAX_REPEATS:
         times.append(run())
     return min(times)
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-ENOUGH_BITS, MOST_LEVELS = 512, 32
+ENOUGH_BITS, MAX_LEVELS = 512, 32
 SAMPLE_VALUES = 2**18  # enough to place thresholds, and to tell how values correlate along a row
-FEWEST_THRESHOLD_ROWS = 512
+MIN_THRESHOLD_ROWS = 512
 # An offset joins neighbours if the values that lie so far apart correlate by this much. Tables have few such offsets.
 NEIGHBOUR_CORRELATION = 0.1
-FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 64
+MIN_NEIGHBOURS, MAX_NEIGHBOURS = 16, 64
 
 
 def default_levels(n_features: int) -> int:
-    return min(MOST_LEVELS, max(1, ENOUGH_BITS // n_features))
+    return min(MAX_LEVELS, max(1, ENOUGH_BITS // n_features))
 
 
 def choose_thresholds(rows: np.ndarray, levels: int) -> np.ndarray:
@@ -19,7 +19,7 @@ def choose_thresholds(rows: np.ndarray, levels: int) -> np.ndarray:
 
     It lies midway between the two values around the share's mean, so that a new value is read as the nearer of them.
     """
-    sample = rows[: max(FEWEST_THRESHOLD_ROWS, SAMPLE_VALUES // rows.shape[1])]
+    sample = rows[: max(MIN_THRESHOLD_ROWS, SAMPLE_VALUES // rows.shape[1])]
     columns = np.sort(np.vstack([sample, rows.min(0), rows.max(0)]).T.astype(np.float64, order="C"))
     means = _means_of_shares(columns[:, 1:-1], min(levels, len(sample)))
     means = np.minimum(means, np.nextafter(columns[:, -1:], -np.inf))  # nothing lies above the largest
@@ -58,9 +58,9 @@ def find_neighbours(rows: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     power = (np.abs(np.fft.rfft(bits - bits.mean(0))) ** 2).sum(0)
     covariance = np.fft.irfft(power, width).round(3)  # Rounded, so that ties are broken alike on every machine.
     covariance -= np.median(covariance)  # what all values share, such as a row's brightness
-    offsets = 1 + np.argsort(-covariance[1:], kind="stable")[:MOST_NEIGHBOURS]
+    offsets = 1 + np.argsort(-covariance[1:], kind="stable")[:MAX_NEIGHBOURS]
     offsets = offsets[covariance[offsets] > NEIGHBOUR_CORRELATION * covariance[0]]
-    return offsets[: len(offsets) if len(offsets) >= FEWEST_NEIGHBOURS else 0].astype(np.int32)
+    return offsets[: len(offsets) if len(offsets) >= MIN_NEIGHBOURS else 0].astype(np.int32)
 
 
 def class_pairs(n_classes: int, n_pyramids: int) -> np.ndarray:

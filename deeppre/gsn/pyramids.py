@@ -8,8 +8,8 @@ from deeppre.errors import UsageError
 from deeppre.gsn.coding import choose_thresholds, class_pairs, default_levels, find_neighbours
 
 PYRAMIDS_PER_CLASS = 360
-MOST_INPUTS = 2**12  # of one pyramid
-MOST_TERMINALS = 2**27  # of all the first layers together, which then take 0.5 GB and the neurons up to 2 GB
+MAX_INPUTS = 2**12  # of one pyramid
+MAX_TERMINALS = 2**27  # of all the first layers together, which then take 0.5 GB and the neurons up to 2 GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Pyramids:
         return bool(
             2 <= connectivity <= 6
             and count > 0
-            and leaves in [connectivity**layers for layers in range(MOST_INPUTS.bit_length())]
+            and leaves in [connectivity**layers for layers in range(MAX_INPUTS.bit_length())]
             and self.memory.shape == (count, _neuron_count(leaves, connectivity), 2)
             and not (self.memory[..., 0] & self.memory[..., 1]).any()
             and self.pairs.shape == (count, 2)
@@ -87,13 +87,13 @@ def _require_size(n_classes: int, count: int, depth: int, connectivity: int) -> 
             f"A pyramid tells two classes apart, so {n_classes} classes need at least {n_classes - 1} pyramids, "
             f"not {count}. Ask for more pyramids."
         )
-    if (inputs := connectivity ** min(depth, 64)) > MOST_INPUTS:
+    if (inputs := connectivity ** min(depth, 64)) > MAX_INPUTS:
         raise UsageError(
             f"A pyramid of depth {depth} and connectivity {connectivity} reads {connectivity}^{depth} bits, but "
-            f"{MOST_INPUTS} is the limit. Lower the depth or the connectivity."
+            f"{MAX_INPUTS} is the limit. Lower the depth or the connectivity."
         )
-    if count * inputs > MOST_TERMINALS:
+    if count * inputs > MAX_TERMINALS:
         raise UsageError(
-            f"{count:,} pyramids of {inputs} inputs, for {n_classes:,} classes, pass the limit of {MOST_TERMINALS:,} "
+            f"{count:,} pyramids of {inputs} inputs, for {n_classes:,} classes, pass the limit of {MAX_TERMINALS:,} "
             "inputs in all. Ask for fewer or smaller pyramids."
         )

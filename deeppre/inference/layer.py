@@ -64,7 +64,3 @@ class TrainedLayer(TrainingState):
         if self.threshold is None or isinstance(dataset, BinaryDataset):
             return dataset
         return BinaryDataset(dataset, self.scaling, self.threshold)
-
-    def doubt_about(self, rows: np.ndarray) -> str | None:
-        """Why `rows` seem to be on another scale than the training data, if they do."""
-        return self.scaling.doubt_about(rows, max(1, -self.statistics.low.min(), self.statistics.high.max()))

@@ -28,9 +28,15 @@ def names_like(default: str) -> Iterator[Path]:
 def require_no_input(path: Path, inputs: Iterable[str | None], flag: str) -> None:
     """`path` can be written, and doing so would replace none of `inputs`."""
     require_writable(path)
-    sources = (os.path.expanduser(source) for source in inputs if source)
-    if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in sources):
+    sources = [Path(source).expanduser() for source in inputs if source]
+    sources = [source for source in sources if source.exists()]
+    if path.exists() and any(_is_read_from(source, path) for source in sources):
         raise UsageError(f"{path} is an input of this command, and is never replaced. Give another {flag}.")
+
+
+def _is_read_from(source: Path, path: Path) -> bool:
+    """A folder of data stands for the files in it."""
+    return path.samefile(source) or (source.is_dir() and path.resolve().is_relative_to(source.resolve()))
 
 
 def require_free(path: Path, force: bool) -> None:

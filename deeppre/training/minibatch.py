@@ -107,8 +107,10 @@ class MinibatchLoop(TrainingLoop):
             self.state, stops_early = self.monitor.observe(self.trainer, self.state, record, self.record_gap)
 
         if check_is_due or stops_early:
+            if self.fallback.can_widen:
+                self.fallback.check(self.trainer, step, self._sample, self._next_steps(1))
             self.recovery.drop_backup()  # it holds the verified arrays, which are now written over
-            self.fallback.verify(self.trainer, self.state, self._sample, self._next_steps(1))
+            self.fallback.mark_verified(self.trainer, self.state)
             if not self.monitor.has_sane_weights(self.fallback.verified):
                 raise self.monitor.divergence(step)
         if stops_early:

@@ -43,11 +43,14 @@ class PrecisionFallback:
         """The first step after `step` that ends with a check."""
         return next_check(step, self.task.batch_size) if self.can_widen else math.inf
 
-    def verify(self, trainer: Trainer, state: TrainingState, sample: Inputs, steps: Steps) -> None:
-        """Raise `TooCoarseError`, or else copy the session's variables into `verified`."""
-        if self.can_widen and (share := trainer.rounding_share(sample, steps)) > TOLERANCE:
+    def check(self, trainer: Trainer, step: int, sample: Inputs, steps: Steps) -> None:
+        """Raise `TooCoarseError` if rounding is too large a part of the error on these rows."""
+        if (share := trainer.rounding_share(sample, steps)) > TOLERANCE:
             amount = f"was {share:.2%} of the error" if share < math.inf else "was not finite"
-            raise TooCoarseError(f"rounding {amount} at step {state.steps}")
+            raise TooCoarseError(f"rounding {amount} at step {step}")
+
+    def mark_verified(self, trainer: Trainer, state: TrainingState) -> None:
+        """Copy the session's variables into `verified`, over the old ones where nobody else has those."""
         old = self.verified.variables
         is_ours = old is not self.task.start.variables or self.task.is_new
         is_reusable = is_ours and old[self.task.step.parameters[0]].dtype == trainer.session.dtype

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SMALLEST_SQUARE, SMALLEST_NAMED_SQUARE = 8**2, 16**2  # narrower flat rows are more likely a table than an image
-MOST_NAMES = 30
+MAX_NAMES = 30
 SHARP_ZOOM = 2  # from here on a value is a plain square, which is also quicker to draw and to compress than a blur
 
 
@@ -120,7 +120,7 @@ def _heat_map(rows: np.ndarray, ax: Axes, signed: bool, names: Sequence[str] | N
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if names is not None:
-        kept = np.sort(np.argsort(-np.square(values).sum(1), kind="stable")[:MOST_NAMES])
+        kept = np.sort(np.argsort(-np.square(values).sum(1), kind="stable")[:MAX_NAMES])
         values = values[kept]
         ax.set_yticks(range(len(kept)), [label(names[n]) for n in kept], fontsize="x-small")
         ax.set_ylabel(f"the {len(kept)} strongest of {len(names)} features" if len(kept) < len(names) else "")

@@ -16,7 +16,7 @@ from deeppre.visual.mosaics import feature_names, shape_of
 from deeppre.visual.responses import ROWS, hidden_depth, plot_activations, plot_codes, plot_reconstructions, some_rows
 from deeppre.visual.weights import plot_filters, plot_learning_curves
 
-MOST_FEATURES = 1000  # that the report lists by name
+MAX_FEATURES = 1000  # that the report lists by name
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def save_report(
         sections=sections,
         options=summary.options_in_words(model),
         features=feature_names(model) or [],
-        most_features=MOST_FEATURES,
+        most_features=MAX_FEATURES,
         version=deeppre.__version__,
     )
     with replacing(path) as file:

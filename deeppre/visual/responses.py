@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 ROWS = 2000
 PAIRS_PER_LINE = 10
-MOST_POINTS = 20_000
-MOST_COLOURS, GREYS = 20, [7, 17]
+MAX_POINTS = 20_000
+MAX_COLOURS, GREYS = 20, [7, 17]
 BINS = 40
 
 
@@ -63,7 +63,7 @@ def plot_reconstructions(
     shape, shown = shape_of(model, shape), some_rows(model, X, count)
     pair = [shown.read(0, len(shown)), model._decoding_pass()(as_dataset(model._encoding_pass()(shown)))]
     if not is_image(shape):
-        given, rebuilt = (layers[0].scaling.apply(rows).ravel()[:MOST_POINTS] for rows in pair)
+        given, rebuilt = (layers[0].scaling.apply(rows).ravel()[:MAX_POINTS] for rows in pair)
         (ax := or_new(ax)).scatter(given, rebuilt, 8, alpha=0.4, linewidths=0)
         ax.axline((0, 0), slope=1, color="grey", linewidth=0.8)
         ax.set_title("Reconstructions", fontsize="medium")
@@ -111,7 +111,7 @@ def plot_codes(
     style: dict[str, Any] = {"s": 8, "linewidths": 0, "alpha": 0.7}
     if labels is None:
         ax.scatter(across, up, **style)
-    elif labels.dtype.kind in "iuf" and len(np.unique(labels)) > MOST_COLOURS:
+    elif labels.dtype.kind in "iuf" and len(np.unique(labels)) > MAX_COLOURS:
         ax.figure.colorbar(ax.scatter(across, up, c=labels, **style), ax=ax, label="label")
     else:
         _scatter_classes(ax, across, up, labels.astype(str) if labels.dtype == object else labels, style)
@@ -126,7 +126,7 @@ def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.nd
 
     classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
     names, colours = list(map(label, classes)), colormaps["tab20"](np.r_[0:20:2, 1:20:2])  # the strong ones first
-    if len(classes) > MOST_COLOURS:
+    if len(classes) > MAX_COLOURS:
         commonest = np.argsort(-counts, kind="stable")
         colours = np.vstack([np.delete(colours, GREYS, 0), colours[GREYS[1]]])
         kept = len(colours) - 1
@@ -134,7 +134,7 @@ def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.nd
         numbers = np.minimum(np.argsort(commonest), kept)[numbers]
     dots = ax.scatter(across, up, c=numbers, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(colours) - 0.5, **style)
     keys = dots.legend_elements(num=list(range(len(names))), alpha=1)[0]
-    size = "small" if len(names) <= MOST_COLOURS // 2 else "x-small"
+    size = "small" if len(names) <= MAX_COLOURS // 2 else "x-small"
     ax.legend(keys, names, frameon=False, fontsize=size, loc=6, bbox_to_anchor=(1, 0.5))
 
 

@@ -18,7 +18,7 @@ from deeppre.visual.mosaics import feature_names, is_image, plot_mosaic, shape_o
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_MARKED = 12  # a curve with no more records than this shows each as a dot
+MAX_MARKED = 12  # a curve with no more records than this shows each as a dot
 
 
 def layers_of(model: Any, top: int | None = None) -> tuple[TrainedLayer, ...]:
@@ -62,7 +62,7 @@ def plot_filters(
     units = layers[layer - 1].weights.shape[1]
     title = f"Layer {layer}: {f'{len(rows)} of ' * (len(rows) < units)}{units} units"
     ax.set_title(title + ", projected down" * (layer > 1), fontsize="medium")
-    if hasattr(model, "classes_") and layer == len(layers) and not is_image(shape) and len(rows) <= MOST_MARKED:
+    if hasattr(model, "classes_") and layer == len(layers) and not is_image(shape) and len(rows) <= MAX_MARKED:
         ax.set_xticks(range(len(rows)), [label(name) for name in model.classes_[: len(rows)]], rotation=30, ha="right")
         ax.set_xlabel("class")
     return ax
@@ -73,7 +73,7 @@ def plot_learning_curves(model: Any, ax: Axes | None = None) -> Axes:
     layers_of(model)
     stages, ax = histories(model), or_new(ax)
     for name, history in stages.items():
-        style: dict[str, Any] = {"marker": "o" if len(history) <= MOST_MARKED else None, "markersize": 3}
+        style: dict[str, Any] = {"marker": "o" if len(history) <= MAX_MARKED else None, "markersize": 3}
         (line,) = ax.plot(*_points(history, "error"), label=name, **style)
         if (validation := _points(history, "validation_error")).size:
             ax.plot(*validation, "--", color=line.get_color(), label=f"{name}, validation", **style)

@@ -26,7 +26,7 @@ SMALL = "ablate --layers auto,8 --batch-size 32 --steps 4 --model autoencoder --
 def quick():
     """No repeats, a rate that teaches tiny layers in few steps, and a loader whose chunks are 128 rows."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial, "MOST_REPEATS", 1)
+        patch.setattr(trial, "MAX_REPEATS", 1)
         patch.setattr(ablation, "OPENMP_SPIN_SECONDS", 0)
         patch.setitem(workload.RATES, "adam", 0.02)
         for module in ablation, loading:

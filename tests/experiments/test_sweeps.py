@@ -21,7 +21,7 @@ OPTIONS = {"precision": "float32", "models": "rbm"}
 
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
-    monkeypatch.setattr(trial, "MOST_REPEATS", 1)
+    monkeypatch.setattr(trial, "MAX_REPEATS", 1)
     monkeypatch.setattr(sweeps, "SMALL", TINY)
     monkeypatch.setattr(sweeps, "FULL", replace(TINY, data_rows=(60,)))
     monkeypatch.setattr(sweeps, "NETWORKS", ((16, 8), (25, 12)))
