@@ -1,21 +1,12 @@
 """The thread count of NumPy's and SciPy's BLAS, which belongs to the whole process."""
 
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 _lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
-
-
-@cache
-def _libraries(has_scipy: bool) -> Any:
-    """Finding them takes milliseconds, so it is done again only once SciPy has brought its own."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -24,7 +15,7 @@ def one_blas_thread() -> Iterator[None]:
     user = object()
     try:
         with _lock:
-            _limit.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+            _limit.enter_context(threadpool_limits(1, "blas"))
             _users.add(user)
         yield
     finally:

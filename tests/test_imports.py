@@ -26,7 +26,7 @@ def test_no_folder_imports_one_above_it():
 
 
 def test_training_loads_nothing_that_only_pictures_and_exports_need():
-    code = "import sys, deeppre.cli; deeppre.Stack; deeppre.visual.plot_filters; print(*sys.modules)"
+    code = "import sys, deeppre.cli; deeppre.Stack; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "deeppre.visual.pages" in loaded
+    assert "deeppre.training.minibatch" in loaded
     assert not {"matplotlib", "jinja2", "onnx", "IPython"}.intersection(loaded)

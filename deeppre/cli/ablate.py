@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.experiment import Result, cell, deliver, output_paths, print_notes, progress, shared_flags
-from deeppre.cli.output import print_table, remark
+from deeppre.cli.output import remark
 
 
 @click.command()
@@ -19,7 +18,7 @@ from deeppre.cli.output import print_table, remark
     "--steps", "max_steps", type=click.IntRange(1), help="Updates per layer. By default 50; with --full, 200."
 )
 @click.option("--loader/--no-loader", default=True, help="Whether to compare the loading thread on and off.")
-@shared_flags
+@flags.experiment
 @flags.reading
 def ablate(
     data: tuple[str, ...],
@@ -36,6 +35,8 @@ def ablate(
     stack from the same seed, on DATA or else on patches of bundled photographs. It takes about a minute.
     """
     from deeppre import experiments
+    from deeppre.cli.experiment import deliver, output_paths, progress
+    from deeppre.cli.timing_tables import print_ablation
     from deeppre.data import open_data
 
     paths = output_paths(out, force, [*data, *flags.label_files(reading)])
@@ -46,59 +47,4 @@ def ablate(
             remark(dataset.summary())
         with progress() as show:
             result = experiments.ablate(dataset, rungs=names, progress=show, **options)
-    deliver(result, paths, as_json, _print_tables)
-
-
-def _print_tables(result: Result) -> None:
-    from deeppre.experiments.ablation import tables_of
-
-    layers, threads = ",".join(map(str, result["layers"])), result["machine"]["threads"]
-    click.echo(
-        f"Layers of {layers}, each {result['steps']:,} step(s) of {result['batch_size']:,} rows; "
-        f"{threads} thread(s) of {result['machine']['cpu']}."
-    )
-    for table in tables_of(result):
-        click.echo()
-        _print_rungs(table, threads // 2)
-        if table["cost_spread"] is not None:
-            early = f" after {table['cost_steps']} step(s) a layer" if table["cost_steps"] < result["steps"] else ""
-            click.echo(
-                f"The costs{early} lie within {table['cost_spread']:.2%} of each other; "
-                f"untrained, the cost is {table['untrained_cost']:.5g}."
-            )
-    if ways := [way for way in result["loader"] if way["seconds"]]:
-        click.echo(f"\nThe first layer, on {ways[0]['rows']:,} rows from a file, in {ways[0]['precision']}:")
-        rows = (
-            [
-                way["name"],
-                cell(way["seconds"]),
-                cell(way["speedup"], "x"),
-                f"{way['wait_seconds'] / way['seconds']:.1%}",
-            ]
-            for way in ways
-        )
-        print_table(["loader", "seconds", "speed-up", "waiting"], rows)
-    click.echo()
-    reasons = {rung["name"]: rung["reason"] for rung in result["rungs"]}
-    if result["loader"]:
-        reasons["The loader comparison"] = result["loader"][0]["reason"]
-    rungs = (rung for table in tables_of(result) for rung in table["rungs"] + table["half_cores"])
-    print_notes(reasons, any(rung["extrapolated"] for rung in rungs))
-
-
-def _print_rungs(table: Result, half: int) -> None:
-    def timing(rung: Result) -> list[str]:
-        return [cell(rung["seconds"], "", rung["extrapolated"]), cell(rung["speedup"], "x")]
-
-    rows = [
-        [
-            rung["name"],
-            *timing(rung),
-            cell(rung["operations_per_second"] and rung["operations_per_second"] / 1e9),
-            "-" if rung["cost"] is None else f"{rung['cost']:#.5g}",
-            *(timing(table["half_cores"][place]) if half else ()),
-        ]
-        for place, rung in enumerate(table["rungs"])
-    ]
-    halves = [f"seconds on {half}", "speed-up"] if half else []
-    print_table([table["model"], "seconds", "speed-up", "Gop/s", "cost", *halves], rows)
+    deliver(result, paths, as_json, print_ablation)

@@ -1,5 +1,8 @@
 """Config files, which stand in for flags."""
 
+import difflib
+import tomllib
+from collections.abc import Iterable
 from typing import Any, BinaryIO, cast
 
 import click
@@ -13,8 +16,6 @@ def _read_config(ctx: click.Context, config: click.Parameter, file: BinaryIO | N
     """A key is a flag without its dashes, or an option's Python name. A table holds one command's own keys."""
     if file is None:
         return
-    import difflib
-    import tomllib
 
     try:
         table = tomllib.load(file)
@@ -57,3 +58,10 @@ def prefer_typed_length(options: dict[str, Any]) -> None:
     sources = {click.get_current_context().get_parameter_source(name): name for name in ("n_iter", "max_steps")}
     if ParameterSource.COMMANDLINE in sources and ParameterSource.DEFAULT_MAP in sources:
         options[sources[ParameterSource.DEFAULT_MAP]] = None
+
+
+def take_options(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Take a model's options out of a command's arguments."""
+    options = {name: given.pop(name) for name in names if name in given}
+    prefer_typed_length(options)
+    return options

@@ -4,19 +4,20 @@ from typing import Any
 
 import click
 
-from deeppre.cli.applying import applied, applying_flags
+from deeppre.cli import flags
 from deeppre.cli.output import print_saved
 from deeppre.engines import choose_engine
 
 
 @click.command()
-@applying_flags("codes.npy")
+@flags.applying("codes.npy")
 def encode(as_json: bool, **given: Any) -> None:
     """Write the codes that MODEL gives the rows of DATA.
 
     DATA is read and prepared as in training. A model of patches cuts whole images into a grid of them. A .csv or
     .parquet file starts with the columns of DATA that name its rows.
     """
+    from deeppre.cli.applying import applied
     from deeppre.store.results import write_results
 
     with applied("codes.npy", "transform", as_json, **given) as (estimator, source, path, facts):

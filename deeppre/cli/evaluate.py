@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.applying import loaded, opened_for, running_flags
 from deeppre.cli.output import print_facts, print_json, remark
 
 
@@ -25,7 +24,7 @@ from deeppre.cli.output import print_facts, print_json, remark
     "--normal", help="The label of normal rows. Gives the ROC area of the reconstruction error against the rest."
 )
 @click.option("--likelihood/--no-likelihood", default=True, help="Of an RBM. Annealing a large one takes some seconds.")
-@running_flags
+@flags.running
 @flags.declared("random_state")
 @flags.as_json
 def evaluate(
@@ -45,6 +44,7 @@ def evaluate(
     A classifier gets its accuracy. Any other model gets its reconstruction beside that of PCA of the same width, the
     sparsity of its codes, with --label a linear probe, and for an RBM the likelihood.
     """
+    from deeppre.cli.applying import loaded, opened_for
     from deeppre.estimators.evaluation import evaluation
 
     estimator = loaded(model, "score", options)

@@ -6,7 +6,7 @@ import click
 
 import deeppre
 from deeppre.cli import flags
-from deeppre.cli.fitting import common_flags, fit_and_save, model_options
+from deeppre.cli.config import config_flag, take_options
 from deeppre.errors import UsageError
 from deeppre.models.finetuning import FINETUNING_OPTIONS, SoftmaxOnStack
 from deeppre.options import options_of
@@ -16,7 +16,8 @@ OUT = "finetuned.h5"
 
 @click.command()
 @click.argument("model")
-@common_flags(OUT)
+@flags.fitting(OUT)
+@config_flag
 @click.option(
     "--task",
     type=click.Choice(["auto", "classify", "reconstruct"]),
@@ -31,7 +32,9 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
     into one deep autoencoder. The options with which the stack was pretrained play no part.
     """
-    options = model_options(given, FINETUNING_OPTIONS)
+    from deeppre.cli.fitting import fit_and_save
+
+    options = take_options(given, FINETUNING_OPTIONS)
     stack = deeppre.Stack._of(deeppre.load(model), model)
     stack.set_params(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):

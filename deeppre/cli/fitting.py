@@ -1,44 +1,30 @@
 """What the commands that train one model have in common: hold rows out, fit, save, and say how it went."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import click
+import numpy as np
 
 from deeppre.cli import flags
 from deeppre.cli.applying import source_for
-from deeppre.cli.config import config_flag, prefer_typed_length
 from deeppre.cli.output import print_facts, print_json
-from deeppre.cli.ranks import shared_run
-from deeppre.cli.rows import hold_out, holdout_flag
-from deeppre.options import Option, values_of
-
-if TYPE_CHECKING:
-    from deeppre.cli.runs import TrainingRun
-    from deeppre.data import Dataset
-
-
-def common_flags(default_out: str) -> flags.Decorator:
-    """The command gets `data`, `reading`, `holdout`, `out`, `force` and `as_json`."""
-    out = flags.output("model file", default_out)
-    data = click.argument("data", nargs=-1, required=True)
-    return flags.together(data, flags.reading, holdout_flag, out, config_flag, flags.as_json)
-
-
-def model_options(given: dict[str, Any], of: Mapping[str, Option]) -> dict[str, Any]:
-    """Takes these options out of a command's arguments."""
-    options = {name: given.pop(name) for name in of if name in given}
-    prefer_typed_length(options)
-    return options
+from deeppre.cli.rows import hold_out
+from deeppre.cli.runs import TrainingRun, training_run
+from deeppre.data import Dataset, open_data
+from deeppre.estimators.stack import Stack
+from deeppre.estimators.summary import describe_layer, whole_training
+from deeppre.options import values_of
+from deeppre.store.arrays import progress_facts
+from deeppre.training.quality import assess
 
 
 def run_facts(run: TrainingRun, dataset: Dataset, held: int) -> dict[str, Any]:
     """What the JSON of every training command has."""
     facts = {"out": str(run.path), "data": dataset.name, "samples": len(dataset), "features": dataset.shape[1]}
-    facts |= {"held_out": held, "seed": run.seed, "ranks": run.n_ranks}
+    facts |= {"held_out": held, "seed": run.seed, "ranks": run.ranks.size}
     return facts | {"notes": dataset.notes, "warnings": run.warnings}
 
 
@@ -56,13 +42,9 @@ def fit_and_save(
     only: str | None = None,
 ) -> None:
     """`fit` is `model.fit` unless it is given. `start` is the file and the model that training begins from."""
-    from deeppre.data import open_data
-    from deeppre.estimators.summary import whole_training
-    from deeppre.store.arrays import progress_facts
-
     inputs = [*data, *flags.label_files(reading), start and start[0]]
     with (
-        shared_run(values_of(model), out, default_out, force, inputs) as run,
+        training_run(values_of(model), out, default_out, force, inputs) as run,
         source_for(start[1], data, reading) if start else open_data(data, **reading) as dataset,
     ):
         training, shown, held = hold_out(dataset, holdout, run.seed, only)
@@ -80,3 +62,12 @@ def fit_and_save(
         rows = "held-out" if held else "training"
         print_facts({f"{rows} {name}" if name.startswith(measure) else name: value for name, value in facts.items()})
         click.echo(f"Saved {run.path}." if run.trained else f"{run.path} is left as it was.")
+
+
+def layer_results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
+    """What `pretrain` reports of each layer, with its quality on these rows."""
+    results = []
+    for estimator, quality in zip(stack.layers_, assess(stack._layers(), stack.layers_, rows), strict=True):
+        speed = asdict(estimator._timing) | {"rows_per_second": estimator._timing.rows_per_second}
+        results.append(describe_layer(estimator._layer) | speed | asdict(quality))
+    return results

@@ -11,6 +11,7 @@ from deeppre.models.stack import StackOptions
 from deeppre.options import Option, options_of
 
 Decorator = Callable[[Any], Any]
+HELD_OUT = 4096  # the most rows that a training command holds out by default
 
 
 class Widths(click.ParamType):
@@ -121,3 +122,38 @@ def output(what: str, default: str) -> Decorator:
     """The command gets `out` and `force`."""
     help = f"The {what} to write. By default {default}, or the next free name like it."
     return together(click.option("--out", help=help), force)
+
+
+holdout = click.option(
+    "--holdout",
+    type=click.IntRange(0),
+    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
+)
+only = click.option("--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores.")
+running = declared("patch_input", "memory", "engine", "n_jobs")
+experiment = together(
+    click.option("--full", is_flag=True, help="Run the paper's sizes, which takes many minutes."),
+    click.option(
+        "--model", "models", type=click.Choice(["autoencoder", "rbm"]), help="Only this model. By default both."
+    ),
+    click.option("--threads", "n_jobs", type=click.IntRange(1), help="What counts as all cores. By default, all CPUs."),
+    click.option(
+        "--seed", "random_state", type=click.IntRange(0), default=0, help="Fixes the data, weights and sampling."
+    ),
+    click.option("--limit", type=float, help="Seconds past which a time is extrapolated; inf measures all."),
+    click.option("--out", multiple=True, help="A .json, .csv, .png, .svg or .pdf file to write. Repeat for more."),
+    force,
+    as_json,
+)
+
+
+def applying(default_out: str) -> Decorator:
+    """Of a command that passes DATA through MODEL."""
+    arguments = click.argument("model"), click.argument("data", nargs=-1, required=True)
+    return together(*arguments, reading, running, output(".npy, .csv or .parquet file", default_out), as_json)
+
+
+def fitting(default_out: str) -> Decorator:
+    """Of a command that trains one model. It gets `data`, `reading`, `holdout`, `out`, `force` and `as_json`."""
+    data = click.argument("data", nargs=-1, required=True)
+    return together(data, reading, holdout, output("model file", default_out), as_json)

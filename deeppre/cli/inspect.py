@@ -1,13 +1,10 @@
 """`deeppre inspect`: say what a model file or a data file holds."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_facts, print_json, print_table, remark
 from deeppre.errors import UsageError
 
 
@@ -17,83 +14,14 @@ from deeppre.errors import UsageError
 @flags.as_json
 def inspect(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:
     """Describe a model file, or data files as one set."""
-    if len(files) == 1 and reading["key"] is None and _is_model(Path(files[0]).expanduser()):
-        _inspect_model(files[0], as_json)
-        return
-    try:
-        _inspect_data(files, reading, as_json)
-    except UsageError:
-        if not _inspect_images(files, as_json):
-            raise
-
-
-def _is_model(path: Path) -> bool:
-    import h5py
-
-    if not (os.path.isfile(path) and os.access(path, os.R_OK) and h5py.is_hdf5(path)):
-        return False
+    from deeppre.cli.describing import describe_data, describe_images, describe_model
     from deeppre.store.model_file import is_model
 
-    return is_model(path)
-
-
-def _inspect_model(file: str, as_json: bool) -> None:
-    from deeppre.estimators import summary
-    from deeppre.estimators.loading import load
-
-    model = load(file)
-    if as_json:
-        layers = [summary.describe_layer(layer) | {"history": layer.history} for layer in model._layers()]
-        scaling = summary.scaling_in_words(model._layers()[0].scaling) if layers else None
-        about = {**model._description(), "scaling": scaling, **summary.model_facts(model)}
-        print_json({"kind": "model", **about, "layers": layers, "whole_network": summary.whole_training(model)})
+    if len(files) == 1 and reading["key"] is None and is_model(files[0]):
+        describe_model(files[0], as_json)
         return
-    click.echo(f"{file}: {summary.headline(model)}")
-    print_facts(summary.facts_in_words(model))
-    if rows := summary.layer_rows(model):
-        click.echo()
-        print_table(summary.LAYER_HEADINGS, rows)
-    click.echo("".join(f"{note}\n" for note in summary.notes(model)))
-    print_table([], [*summary.options_in_words(model).items(), ("other options", "default")])
-
-
-def _inspect_images(files: tuple[str, ...], as_json: bool) -> bool:
-    """Describes them if they are images of several sizes, which make no set of samples."""
-    from deeppre.data.sets import pictures_at
-
-    pictures = pictures_at(files)
-    shapes = sorted({picture.shape for picture in pictures}, key=lambda shape: (shape[0] * shape[1], shape))
-    if len(shapes) < 2:
-        return False
-    facts = {"images": len(pictures), "in_color": sum(picture.color for picture in pictures)}
-    sizes = {"smallest": list(shapes[0]), "largest": list(shapes[-1])}
-    if as_json:
-        print_json({"kind": "images", **facts, **sizes})
-    else:
-        print_facts(facts | {name: f"{height} high, {width} wide" for name, (height, width) in sizes.items()})
-        click.echo("Their sizes differ, so `deeppre pretrain` cuts patches from them.")
-    return True
-
-
-def _inspect_data(files: tuple[str, ...], reading: dict[str, Any], as_json: bool) -> None:
-    from deeppre.cpus import available_cpus
-    from deeppre.data import InputSchema, choose_scaling, measure, open_data
-    from deeppre.estimators import summary
-
-    with open_data(files, **reading) as dataset:
-        n_rows, width = dataset.shape
-        (remark if as_json else click.echo)(dataset.summary())
-        statistics = measure(dataset, available_cpus())
-        facts = {
-            **summary.input_form(InputSchema.of(dataset)),
-            "dtype": str(dataset.dtype),
-            "min": float(statistics.low.min()),
-            "max": float(statistics.high.max()),
-            "mean": float(statistics.mean.mean()),
-            "constant_columns": int((statistics.low == statistics.high).sum()),
-            "scaling": summary.scaling_in_words(choose_scaling(dataset, statistics, "auto")),
-        }
-    if as_json:
-        print_json({"kind": "data", "samples": n_rows, "features": width, "notes": dataset.notes, **facts})
-    else:
-        print_facts(facts)
+    try:
+        describe_data(files, reading, as_json)
+    except UsageError:
+        if not describe_images(files, as_json):
+            raise

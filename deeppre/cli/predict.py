@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from deeppre.cli.applying import applied, applying_flags
+from deeppre.cli import flags
 from deeppre.cli.output import print_saved
 from deeppre.errors import UsageError
 
 
 @click.command()
-@applying_flags("predictions.npy")
+@flags.applying("predictions.npy")
 @click.option(
     "--probabilities", is_flag=True, help="Write each row's probability of each class, in their sorted order."
 )
@@ -19,6 +19,7 @@ def predict(probabilities: bool, as_json: bool, **given: Any) -> None:
 
     A .csv or .parquet file starts with the columns of DATA that name its rows.
     """
+    from deeppre.cli.applying import applied
     from deeppre.store.results import write_results
 
     with applied("predictions.npy", "predict", as_json, **given) as (estimator, dataset, path, facts):

@@ -1,24 +1,14 @@
 """`deeppre pretrain`: train a stack, say how good it is, and save it."""
 
-from __future__ import annotations
-
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
-from deeppre.cli.fitting import run_facts
 from deeppre.cli.output import print_json, print_table, remark
-from deeppre.cli.ranks import shared_run
-from deeppre.cli.rows import hold_out, holdout_flag, only_flag, pretraining_rows
 from deeppre.engines import choose_engine
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from deeppre.estimators.stack import Stack
 
 OUT = "stack.h5"
 MIN_JUDGED_ROWS = 100  # on fewer, a sound model may keep no variance by chance
@@ -44,8 +34,8 @@ COLUMNS = {
 )
 @click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
-@holdout_flag
-@only_flag
+@flags.holdout
+@flags.only
 @flags.output("model file", OUT)
 @click.option("--pictures/--no-pictures", default=True, help="Save the filters and the learning curves beside it.")
 @config_flag
@@ -70,19 +60,22 @@ def pretrain(
     folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
     cut from bundled photographs.
     """
-    from deeppre.estimators.stack import Stack
-    from deeppre.visual import save_pictures
+    from deeppre.cli.fitting import layer_results, run_facts
+    from deeppre.cli.rows import hold_out, pretraining_rows
+    from deeppre.cli.runs import training_run
 
-    with shared_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
+    with training_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
         source, holdout = pretraining_rows(data, reading, patches, color, whiten, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
-            stack = Stack(**options)
+            stack = deeppre.Stack(**options)
             stack = run.fitted(stack, training, stack.fit)
-            layers = _results(stack, shown.read(0, len(shown)))
-    drawn = [str(path) for path in save_pictures(stack, run.path)] if pictures and run.writes else []
+            layers = layer_results(stack, shown.read(0, len(shown)))
+    drawn = (
+        [str(path) for path in deeppre.visual.save_pictures(stack, run.path)] if pictures and run.ranks.is_root else []
+    )
     if stack._schema.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
         remark("On whitened patches these filters look like noise. For edges, use --top-k 8 or leave out --whiten.")
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
@@ -102,17 +95,3 @@ def pretrain(
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
     took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data"
     click.echo(f"Saved {', '.join([str(run.path), *drawn])}. {took}; seed {run.seed}.")
-
-
-def _results(stack: Stack, rows: np.ndarray) -> list[dict[str, Any]]:
-    from deeppre.estimators.summary import describe_layer
-    from deeppre.training.quality import assess
-
-    qualities = assess(stack._layers(), stack.layers_, rows)
-    return [
-        describe_layer(each._layer)
-        | asdict(each._timing)
-        | asdict(quality)
-        | {"rows_per_second": each._timing.rows_per_second}
-        for each, quality in zip(stack.layers_, qualities, strict=True)
-    ]

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.applying import source_for
 from deeppre.cli.output import print_json, remark
 from deeppre.errors import UsageError
 from deeppre.store.names import choose_output
@@ -43,6 +42,7 @@ def report(
     It shows the layers, filters and learning curves. With DATA, which is read as in training, it adds reconstructions,
     activations and a map of the codes.
     """
+    from deeppre.cli.applying import source_for
     from deeppre.estimators.loading import load
     from deeppre.visual import save_report
     from deeppre.visual.beside import save_filters

@@ -1,36 +1,21 @@
 """Which rows a training command learns from, and which it keeps for its closing figures."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-import click
+import numpy as np
 
+from deeppre.cli.flags import HELD_OUT
 from deeppre.cli.output import remark
+from deeppre.data import Dataset, as_dataset, open_data, photo_patches, split_rows
+from deeppre.data.patches.for_layer import SIDE, default_count, patch_side, patches_for_layer, unless_cut
+from deeppre.data.split import RemainingRows, labelled, spread_rows
 from deeppre.errors import UsageError
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from deeppre.data import Dataset
-
-HELD_OUT = 4096
-holdout_flag = click.option(
-    "--holdout",
-    type=click.IntRange(0),
-    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
-)
-only_flag = click.option(
-    "--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores."
-)
+from deeppre.threads import thread_count
 
 
 def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
     """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
-    from deeppre.data import as_dataset, split_rows
-    from deeppre.data.split import RemainingRows, labelled, spread_rows
-
     remark(dataset.summary())
     if only is not None:
         dataset = labelled(dataset, only)
@@ -62,10 +47,6 @@ def pretraining_rows(
     seed: int,
 ) -> tuple[Dataset, int | None]:
     """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
-    from deeppre.data import open_data
-    from deeppre.data.patches.for_layer import patches_for_layer, unless_cut
-    from deeppre.threads import thread_count
-
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
     if not data:
         if color or whiten:
@@ -87,9 +68,6 @@ def pretraining_rows(
 
 
 def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:
-    from deeppre.data import photo_patches
-    from deeppre.data.patches.for_layer import SIDE, default_count, patch_side
-
     side = SIDE if width is None else patch_side(width, 1)
     remark(f"No DATA was given, so {side}x{side} patches are cut from the photographs that come with deeppre.")
     return photo_patches(side, (count or default_count(side**2)) + holdout, seed)

@@ -1,27 +1,29 @@
 """A training command's files, from the choice of their names until the model is saved and the checkpoint gone."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from deeppre.cli.flags import Declared
 from deeppre.cli.output import remark
+from deeppre.cli.ranks import command_ranks
+from deeppre.data import Dataset
 from deeppre.errors import DivergenceError, HealthWarning, InUseError, UsageError
+from deeppre.estimators.loading import load
+from deeppre.parallel.ranks import ALONE, Ranks
+from deeppre.seeds import choose_seed
+from deeppre.store.arrays import plain
+from deeppre.store.checkpoint import origin_in, read_checkpoint
+from deeppre.store.identity import Identity, differences, identity_of
 from deeppre.store.locks import claimed, real_path
 from deeppre.store.names import names_like, require_free, require_no_input
-
-if TYPE_CHECKING:
-    from deeppre.data import Dataset
-    from deeppre.store.identity import Identity
 
 SUFFIX = ".checkpoint"
 # The seed is compared by itself, since it may be saved out.
@@ -40,43 +42,44 @@ class TrainingRun:
     spent: float = 0.0  # seconds of training that the checkpoint holds already
     trained: bool = True  # and not found finished
     warnings: list[str] = field(default_factory=list)
-
-    @property
-    def n_ranks(self) -> int:
-        return 1
-
-    @property
-    def writes(self) -> bool:
-        """Whether files are this process's to write."""
-        return True
+    ranks: Ranks = ALONE  # only the first has claimed the files, and writes them
 
     def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
-        from deeppre.estimators.loading import load
-        from deeppre.store.identity import differences, identity_of
-
-        model.set_params(random_state=self.seed, verbose=sys.stderr.isatty())
+        model.set_params(random_state=self.seed, comm=self.ranks.comm)
         if self.checkpoint:
-            inputs = identity_of(training, training.labels, start._layers() if start else ())
-            model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
             model.set_params(checkpoint=self.checkpoint)
-            if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
-                remark(f"{self.path} is the finished result of this command, so nothing is trained.")
-                self.checkpoint.unlink(missing_ok=True)
-                self.trained = False
-                return load(self.path)
-            if self.earlier and not self.force:
-                raise _another_run(self.path, changes)
-            if not self.resume:
-                self.checkpoint.unlink(missing_ok=True)
-            elif self.checkpoint.exists():
-                remark(f"Going on from {self.checkpoint}, which holds {self.spent:.1f} s of training.")
+        if (finished := self.ranks.broadcast(lambda: self._finished_model(model, training, start))) is not None:
+            return finished
+        if self.ranks.size > 1:
+            remark(f"{self.ranks.size} MPI ranks train together.")
+        model.set_params(verbose=sys.stderr.isatty())
         with self._noting_health():
             fit(training)
-        model.set_params(verbose=0).save(self.path)
-        if self.checkpoint:
-            self.checkpoint.unlink(missing_ok=True)
+        if self.ranks.is_root:
+            model.set_params(verbose=0).save(self.path)
+            if self.checkpoint:
+                self.checkpoint.unlink(missing_ok=True)
         return model
+
+    def _finished_model(self, model: Any, training: Dataset, start: Any) -> Any:
+        """The model that this command has saved already. If there is none, `model` is made ready to train."""
+        if not self.checkpoint:
+            return None
+        inputs = identity_of(training, training.labels, start._layers() if start else ())
+        model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
+        if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
+            remark(f"{self.path} is the finished result of this command, so nothing is trained.")
+            self.checkpoint.unlink(missing_ok=True)
+            self.trained = False
+            return load(self.path)
+        if self.earlier and not self.force:
+            raise _another_run(self.path, changes)
+        if not self.resume:
+            self.checkpoint.unlink(missing_ok=True)
+        elif self.checkpoint.exists():
+            remark(f"Going on from {self.checkpoint}, which holds {self.spent:.1f} s of training.")
+        return None
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
@@ -100,6 +103,16 @@ def training_run(
     options: dict[str, Any], out: str | None, default: str, force: bool, inputs: Iterable[str | None]
 ) -> Iterator[TrainingRun]:
     """Everything that could stop the result from being saved is found here, before any data is read."""
+    ranks = command_ranks()
+    with ExitStack() as claims:
+        run = ranks.broadcast(lambda: claims.enter_context(_claimed_run(options, out, default, force, inputs)))
+        yield replace(run, ranks=ranks)
+
+
+@contextmanager
+def _claimed_run(
+    options: dict[str, Any], out: str | None, default: str, force: bool, inputs: Iterable[str | None]
+) -> Iterator[TrainingRun]:
     command, inputs = _command(), list(inputs)
     for path, must in [(Path(out).expanduser(), True)] if out else _candidates(default, command, options, force):
         checkpoint = _checkpoint_of(path, options)
@@ -132,8 +145,6 @@ def _advice(stop: BaseException, checkpoint: Path) -> str | None:
 
 def _command() -> Identity:
     """The present command's flags that decide its result."""
-    from deeppre.store.arrays import plain
-
     context = click.get_current_context()
     found = {"the command": context.command.name}
     for param in context.command.params:
@@ -156,8 +167,6 @@ def _candidates(default: str, command: Identity, options: dict[str, Any], force:
     if force:
         yield first, True
     if resume:
-        from deeppre.store.checkpoint import origin_in
-
         pattern = f"{first.stem}-[0-9]*{first.suffix}"
         files = [file for name in (default, pattern) for end in (SUFFIX, "") for file in Path().glob(name + end)]
         files = [file for file in files if file.is_file()]
@@ -174,8 +183,6 @@ def _candidates(default: str, command: Identity, options: dict[str, Any], force:
 
 
 def _changes(origin: Identity, command: Identity, options: dict[str, Any]) -> list[str]:
-    from deeppre.store.identity import differences
-
     seed = {} if options["random_state"] is None else {"--seed": options["random_state"]}
     return differences(origin["command"] | {"--seed": origin["seed"]}, command | seed)
 
@@ -188,8 +195,6 @@ def _prepared(
     force: bool,
     inputs: list[str | None],
 ) -> TrainingRun:
-    from deeppre.seeds import choose_seed
-    from deeppre.store.checkpoint import origin_in, read_checkpoint
 
     resume, seed, saved, earlier = bool(options.get("resume")), options["random_state"], None, None
     require_no_input(path, inputs, "--out")

@@ -7,7 +7,6 @@ import click
 import numpy as np
 
 from deeppre.cli import flags
-from deeppre.cli.applying import loaded
 from deeppre.cli.output import print_saved
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS
@@ -35,6 +34,7 @@ def sample(
     model: str, count: int, steps: int, means: bool | None, out: str | None, force: bool, as_json: bool, **options: Any
 ) -> None:
     """Draw rows from the RBM, or the stack of RBMs, in MODEL."""
+    from deeppre.cli.applying import loaded
     from deeppre.visual.mosaics import is_image, save_mosaic, shape_of
 
     if out and Path(out).suffix.lower() not in (".npy", ".png"):

@@ -7,12 +7,12 @@ from typing import Any
 import click
 import numpy as np
 
-from deeppre.cli.applying import applied, applying_flags
+from deeppre.cli import flags
 from deeppre.cli.output import print_saved
 
 
 @click.command()
-@applying_flags("scores.npy")
+@flags.applying("scores.npy")
 @click.option("--per-feature", is_flag=True, help="Write each feature's share of the score. A row adds up to it.")
 def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     """Write an anomaly score for each row of DATA.
@@ -20,6 +20,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     It is the row's squared error, after scaling, when MODEL reconstructs it from its codes. A .csv or .parquet file
     starts with the columns of DATA that name its rows.
     """
+    from deeppre.cli.applying import applied
     from deeppre.store.results import write_results
 
     totals, largest = [], []

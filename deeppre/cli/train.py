@@ -7,8 +7,7 @@ import click
 
 import deeppre
 from deeppre.cli import flags
-from deeppre.cli.fitting import common_flags, fit_and_save, model_options
-from deeppre.cli.rows import only_flag
+from deeppre.cli.config import config_flag, take_options
 from deeppre.gsn.options import GSNOptions
 from deeppre.models.backprop import Backprop
 from deeppre.models.recirculation import Recirculation
@@ -22,9 +21,13 @@ def train() -> None:
 
 def _add_command(name: str, model: str, options: Mapping[str, Option], help: str, *own_flags: flags.Decorator) -> None:
     @train.command(name, help=help)
-    @flags.together(common_flags(f"{name}.h5"), *own_flags, flags.declared(of=options, without=["patch_input"]))
+    @flags.together(
+        flags.fitting(f"{name}.h5"), config_flag, *own_flags, flags.declared(of=options, without=["patch_input"])
+    )
     def command(**given: Any) -> None:
-        chosen = model_options(given, options)
+        from deeppre.cli.fitting import fit_and_save
+
+        chosen = take_options(given, options)
         fit_and_save(getattr(deeppre, model)(**chosen), f"{name}.h5", **given)
 
 
@@ -45,5 +48,5 @@ _add_command(
     "RecirculationNetwork",
     {**options_of(Recirculation), **options_of(TrainingOptions)},
     "Train a logistic compressor with no biases on DATA. `deeppre score` then gives each row's anomaly score.",
-    only_flag,
+    flags.only,
 )

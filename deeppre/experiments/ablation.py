@@ -104,7 +104,7 @@ def tables_of(result: Result) -> list[Result]:
 
 
 @dataclass
-class Timing:
+class RungTiming:
     shared: Outcome  # of the steps that every rung takes
     whole: Outcome | None  # of the whole job, if it was run
 
@@ -115,7 +115,7 @@ class RungTable:
     def __init__(self, job: Workload, rows: Rows, held_out: np.ndarray, limit: float, progress: Progress) -> None:
         self.job, self.rows, self.held_out, self.limit, self.progress = job, rows, held_out, limit, progress
         self.shared_steps = job.steps
-        self.timings: dict[Contender, Timing] = {}
+        self.timings: dict[Contender, RungTiming] = {}
         self.reasons: dict[str, str] = {}
 
     def measure(self, names: list[str], counts: Iterable[int]) -> None:
@@ -133,7 +133,7 @@ class RungTable:
                     outcomes.append(self._train(contender, labels[contender], self.shared_steps))
         for contender, outcomes in turns.items():
             shared = Outcome(np.min([outcome.layer_seconds for outcome in outcomes], 0).tolist(), outcomes[0].cost)
-            self.timings[contender] = Timing(shared, shared if self.shared_steps == self.job.steps else None)
+            self.timings[contender] = RungTiming(shared, shared if self.shared_steps == self.job.steps else None)
             if self.shared_steps < self.job.steps and self._extrapolated(shared) <= self.limit:
                 self.timings[contender].whole = self._train(contender, labels[contender], self.job.steps)
 

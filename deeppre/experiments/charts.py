@@ -1,18 +1,16 @@
 """The ablation and the sweeps, drawn on a matplotlib axis."""
 
-from __future__ import annotations
-
 from itertools import product
-from typing import TYPE_CHECKING
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from deeppre.experiments.ablation import tables_of
 from deeppre.experiments.conditions import Result, chosen, figure
 from deeppre.experiments.sweeps import AXES
 from deeppre.visual.canvas import or_new, sheet, tidy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 BLUE, PALE_BLUE, ORANGE, GREY = "#1f66a8", "#a3c6e6", "#d9730d", "#666666"
 TITLES = {"autoencoder": "Autoencoder", "rbm": "RBM"}
@@ -21,8 +19,6 @@ AXIS_LABELS = {"network": "visible x hidden units", "data": "rows", "batch": "ba
 
 def plot_ablation(result: Result, ax: Axes | None = None, model: str | None = None) -> Axes:
     """Each rung's time as a bar, with its speed-up. Extrapolated bars are hatched. By default, the first model's."""
-    from matplotlib.patches import Patch
-
     tables = {table["model"]: table for table in tables_of(result)}
     table, ax = tables[chosen(model, list(tables), "model")[0]], or_new(ax)
     groups = [(table[key], color) for key, color in (("rungs", BLUE), ("half_cores", PALE_BLUE)) if table[key]]
@@ -123,8 +119,6 @@ def _threads(count: int) -> str:
 
 def _finish(ax: Axes, measured: str) -> None:
     """Plain numbers on the logarithmic axis that carries the measurements, at 1, 2 and 5 if it is short."""
-    from matplotlib import ticker
-
     scale = getattr(ax, f"{measured}axis")
     low, high = scale.get_view_interval()
     if isinstance(scale.get_major_locator(), ticker.LogLocator):

@@ -62,6 +62,8 @@ def write_model(path: str | os.PathLike[str], model: SavedModel) -> None:
 
 
 def is_model(path: str | os.PathLike[str]) -> bool:
+    if not os.path.isfile(os.path.expanduser(path)):  # opening a pipe would wait for its writer
+        return False
     try:
         with opened(path) as file:
             return MARK in file.attrs

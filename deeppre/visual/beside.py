@@ -1,11 +1,12 @@
 """A model's pictures as files: those that lie beside its own, and its filters alone."""
 
-import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
+from deeppre.store.names import names_like
 from deeppre.visual.canvas import save_png, sheet
 from deeppre.visual.mosaics import is_image, shape_of
 from deeppre.visual.weights import layers_of, plot_filters, plot_learning_curves
@@ -33,7 +34,7 @@ def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = 
     plot_learning_curves(model, ax)
     paths = []
     for name, figure in ("filters", filters), ("curves", curves):
-        paths.append(next(path for path in _names(f"{stem}-{name}") if _may_write(path, force)))
+        paths.append(next(path for path in names_like(f"{stem}-{name}.png") if _may_write(path, force)))
         save_png(figure, paths[-1], MARK)
     return paths
 
@@ -46,13 +47,7 @@ def save_filters(model: Any, path: Path, shape: list[int] | None) -> str:
     return str(ax.get_title())
 
 
-def _names(start: str) -> Iterator[Path]:
-    return (Path(f"{start}{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
-
-
 def _may_write(path: Path, force: bool) -> bool:
-    from PIL import Image
-
     if not path.is_file():
         return not os.path.lexists(path)
     if force:

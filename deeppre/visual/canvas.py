@@ -1,17 +1,15 @@
-"""Axes to draw on, the user's names as labels, and figures as PNG. matplotlib is imported when it is first needed."""
-
-from __future__ import annotations
+"""Axes to draw on, the user's names as labels, and figures as PNG."""
 
 import io
 import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 from deeppre.store.atomic import replacing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 LONGEST_LABEL = 28
 DPI = 120
@@ -21,15 +19,13 @@ def or_new(ax: Axes | None) -> Axes:
     """A new axis is pyplot's, so that a notebook or `pyplot.show` shows it."""
     if ax is not None:
         return ax
-    from matplotlib import pyplot
+    from matplotlib import pyplot  # which chooses a backend, as figures for files must not
 
     return pyplot.subplots(layout="constrained")[1]
 
 
 def sheet(width: float, height: float, columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     """A figure that pyplot knows nothing of, and its axes, each of this size in inches."""
-    from matplotlib.figure import Figure
-
     figure = Figure((width * columns, height * rows), DPI, layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
@@ -49,8 +45,6 @@ def tidy(ax: Axes, **settings: Any) -> Axes:
 
 def png(figure: Figure, comment: str | None = None) -> bytes:
     """`savefig` would draw the figure twice, once for its layout alone."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in a script that the font lacks

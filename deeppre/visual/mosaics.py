@@ -1,20 +1,17 @@
 """Rows of values as one picture: tiles if they are images, and a heat map if they are not."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from deeppre.errors import UsageError
 from deeppre.options import COUNT
 from deeppre.visual.canvas import label, or_new, save_png, sheet
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SMALLEST_SQUARE, SMALLEST_NAMED_SQUARE = 8**2, 16**2  # narrower flat rows are more likely a table than an image
 MAX_NAMES = 30
@@ -113,8 +110,6 @@ def _as_images(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def _heat_map(rows: np.ndarray, ax: Axes, signed: bool, names: Sequence[str] | None) -> Axes:
     """Signed rows each have their own scale; in others each feature has, since a table's columns share no unit."""
-    from matplotlib.ticker import MaxNLocator
-
     values = _by_largest(rows).T if signed else _by_largest((rows - rows.min(0)).T)
     ax.set_ylabel("feature")
     for axis in ax.xaxis, ax.yaxis:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jinja2
+
 import deeppre
 from deeppre.data import Dataset
 from deeppre.estimators import summary
@@ -51,8 +53,9 @@ def save_report(
         "Training": [Picture.of(partial(plot_learning_curves, model), 7.5)] if depth else [],
     }
     if shown is not None and depth:
-        rebuilding = [partial(plot_reconstructions, model, shown, shape=shape)] * hasattr(model, "inverse_transform")
-        sections["Codes"] = [Picture.of(draw) for draw in (*rebuilding, partial(plot_codes, model, shown))]
+        sections["Codes"] = [Picture.of(partial(plot_codes, model, shown))]
+        if hasattr(model, "inverse_transform"):
+            sections["Codes"].insert(0, Picture.of(partial(plot_reconstructions, model, shown, shape=shape)))
         layers = range(1, hidden_depth(model) + 1)
         sections["Activations"] = [Picture.of(partial(plot_activations, model, shown, layer=n), 5, 3.4) for n in layers]
     measured = {} if shown is None else _measured(model, shown)
@@ -88,8 +91,6 @@ def _measured(model: Any, shown: Dataset) -> dict[str, Any]:
 
 
 def _render(template: str, model: Any, **values: Any) -> str:
-    import jinja2
-
     loader = jinja2.PackageLoader("deeppre", "visual")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.get_template(template).render(

@@ -1,11 +1,12 @@
 """Pictures of what a model makes of data. `X` is as for `transform`; only some rows, spread through it, are read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -19,9 +20,6 @@ from deeppre.options.rules import one_of
 from deeppre.visual.canvas import label, or_new, tidy
 from deeppre.visual.mosaics import is_image, plot_mosaic, shape_of
 from deeppre.visual.weights import layers_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 ROWS = 2000
 PAIRS_PER_LINE = 10
@@ -88,7 +86,7 @@ def plot_activations(
     edges, ax = np.histogram_bin_edges(codes.astype(float), BINS), or_new(ax)
     for values, name, filled in (codes, "all activations", True), (codes.mean(0, float), "each unit's mean", False):
         shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / values.size
-        ax.stairs(shares, edges, fill=filled, label=name, alpha=0.6 if filled else 1, linewidth=1.5 * (not filled))
+        ax.stairs(shares, edges, fill=filled, label=name, alpha=0.6 if filled else 1, linewidth=0 if filled else 1.5)
     ax.legend(frameon=False, fontsize="small")
     ax.set_title(f"Layer {layer}: mean activation {codes.mean():.3g}", fontsize="medium")
     return tidy(ax, xlabel="activation", ylabel="share", yscale="log")
@@ -115,15 +113,13 @@ def plot_codes(
         ax.figure.colorbar(ax.scatter(across, up, c=labels, **style), ax=ax, label="label")
     else:
         _scatter_classes(ax, across, up, labels.astype(str) if labels.dtype == object else labels, style)
-    ax.set_title(f"Codes of layer {layer}" + ", with no labels to colour by" * (labels is None), fontsize="medium")
+    remark = ", with no labels to colour by" if labels is None else ""
+    ax.set_title(f"Codes of layer {layer}{remark}", fontsize="medium")
     return tidy(ax, xlabel=f"{axis} 1", ylabel=f"{axis} 2")
 
 
 def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.ndarray, style: dict[str, Any]) -> None:
     """Of more classes than colours, the commonest have one each, and the others share grey."""
-    from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap
-
     classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
     names, colours = list(map(label, classes)), colormaps["tab20"](np.r_[0:20:2, 1:20:2])  # the strong ones first
     if len(classes) > MAX_COLOURS:

@@ -1,11 +1,10 @@
 """Pictures that need only the model: its filters, its learning curves, and what it generates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from deeppre.errors import UsageError
 from deeppre.estimators.summary import histories
@@ -14,9 +13,6 @@ from deeppre.inference.unrolled import encoders
 from deeppre.options import COUNT
 from deeppre.visual.canvas import label, or_new, tidy
 from deeppre.visual.mosaics import feature_names, is_image, plot_mosaic, shape_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_MARKED = 12  # a curve with no more records than this shows each as a dot
 
@@ -60,8 +56,9 @@ def plot_filters(
     rows, layers, shape = filters(model, layer, count), model._layers(), shape_of(model, shape)
     ax = plot_mosaic(rows, shape, ax, columns=columns, signed=True, names=feature_names(model))
     units = layers[layer - 1].weights.shape[1]
-    title = f"Layer {layer}: {f'{len(rows)} of ' * (len(rows) < units)}{units} units"
-    ax.set_title(title + ", projected down" * (layer > 1), fontsize="medium")
+    shown = f"{len(rows)} of {units}" if len(rows) < units else units
+    remark = ", projected down" if layer > 1 else ""
+    ax.set_title(f"Layer {layer}: {shown} units{remark}", fontsize="medium")
     if hasattr(model, "classes_") and layer == len(layers) and not is_image(shape) and len(rows) <= MAX_MARKED:
         ax.set_xticks(range(len(rows)), [label(name) for name in model.classes_[: len(rows)]], rotation=30, ha="right")
         ax.set_xlabel("class")

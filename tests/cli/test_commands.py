@@ -15,7 +15,6 @@ import deeppre
 from deeppre.cli import main
 from deeppre.data import labelled
 from deeppre.engines import engine_class
-from deeppre.inference import forward
 
 X = 3 * make_rows(300, 10)
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -68,12 +67,11 @@ def test_without_data_it_says_that_it_cuts_patches():
     assert "variance kept" in result.stdout and "━" not in result.output
 
 
-def test_encode_streams_what_transform_gives(monkeypatch):
-    monkeypatch.setattr(forward, "PIECE_VALUES_PER_THREAD", 1)
+def test_encode_streams_what_transform_gives():
     with h5py.File("x.h5", "w") as file:
         file["a"], file["b"] = X.T, X
     run(TRAIN)
-    assert result_of("encode stack.h5 x.h5 --key a --samples last --threads 1")["engine"] == "native"
+    assert result_of("encode stack.h5 x.h5 --key a --samples last --threads 1 --memory 4K")["engine"] == "native"
     np.testing.assert_array_equal(np.load("codes.npy"), deeppre.load("stack.h5").transform(X))
 
 

@@ -5,17 +5,15 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 from deeppre import RBM, SparseAutoencoder, Stack, UsageError
-from deeppre.data import codes, photo_patches
+from deeppre.data import photo_patches
 
 X = make_rows(200, 15)
 
 
-@pytest.mark.parametrize("codes_in_memory", [True, False])
-def test_each_layer_trains_on_the_codes_of_the_one_below(codes_in_memory, monkeypatch):
-    if not codes_in_memory:
-        monkeypatch.setattr(codes, "available_memory", lambda: 0)
+@pytest.mark.parametrize("memory", [None, "16K"])
+def test_each_layer_trains_on_the_codes_of_the_one_below(memory):
     given = [RBM(9), SparseAutoencoder(6, n_iter=4, sparsity_target=0.1, sparsity_weight=0.01), RBM(3)]
-    stack, rows = Stack(given, n_iter=2, learning_rate=0.1, random_state=5).fit(X), X
+    stack, rows = Stack(given, n_iter=2, learning_rate=0.1, memory=memory, random_state=5).fit(X), X
     assert not hasattr(given[0], "components_")
     for found in stack.layers_:
         alone = clone(found).fit(rows)

@@ -75,7 +75,7 @@ def test_the_large_weights_of_faint_data_or_of_the_users_own_are_not():
     assert model.partial_fit(X).components_.min() > 1e6
 
 
-def test_divergence_keeps_the_last_sound_checkpoint(tmp_path, monkeypatch):
+def test_divergence_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
     def run(trainer, plan, arrays, order, steps, usual=Trainer.run):
         usual(trainer, plan, arrays, order, steps)
         if steps.first > 8:
