@@ -74,7 +74,7 @@ def test_24_a_feature_may_count_up(save, name, start):
 @pytest.mark.parametrize("separator", [";", "\t"])
 def test_26_points_that_may_separate_thousands_are_asked_about_once(save, separator):
     path = save("a;b\n987;1.000\n1.235;1.037\n12.502;1.074\n".replace(";", separator))
-    with pytest.raises(UsageError, match=r"'1\.000'.*--decimal"):
+    with pytest.raises(UsageError, match=r"'1\.235'.*--decimal"):
         open_data(path)
     row = save(f"a{separator}b\n12.502{separator}1.074\n", "row.csv")
     for mark, expected in (",", [12502, 1074]), (".", [12.502, 1.074]):

@@ -123,7 +123,7 @@ def test_a_set_has_the_categories_of_all_its_files(tmp_path):
         (0, False, "column 0: 'Ely' stands where a number is expected"),
         (1, False, "column 1: '3' stands where training had words"),
         (3, False, "column 3: 'a' stands where a number is expected"),
-        (1, True, r"lacks 1 column\(s\) used in training, such as 'town'"),
+        (1, True, r"lacks or repeats 1 column\(s\) used in training, such as 'town'"),
     ],
 )
 def test_a_missing_column_is_named(tmp_path, lacking, header, named):

@@ -73,6 +73,9 @@ SPELLINGS = {
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "empty rows": CLEAN.replace("\n", "\n,,\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "empty columns at the end": CLEAN.replace("\n", ",,,\n"),
+    "excel's separator line": "sep=,\n" + BODY,
+    "end of file mark": CLEAN.strip() + "\x1a",
     "trailing separators below": "a,b,c\n" + BODY.replace("\n", ",\n"),
     "pandas index": ",a,b,c\n7,1.5,-2,30\n2,4.25,5,6\n5,0.5,8e-3,19\n",
     "pandas defaults": ",0,1,2\n0,1.5,-2,30\n1,4.25,5,6\n2,0.5,8e-3,19\n",
@@ -92,11 +95,15 @@ FAULTS = {
     "long first row": ("1,2,3,4\n" + BODY, "Line 1 .* 4 field"),
     "short first row of words": ("x,y\nx,z,u\nv,z,u\nx,y,u\n", "Line 1 .* 2 field"),
     "short header": ("a,b\n" + BODY, "Line 1 .* 2 field"),
+    "one column of decimal commas": ("a\n1,5\n2,25\n", "Line 1 .* 1 field"),
+    "late value after the last column": ("a,b,\n" + "1.5,2,\n" * 300 + "1.5,2,7\n", "Line 302 .* 3 field"),
+    "open quote among words": ("a,b\n" + "1.5,x\n" * 300 + '2,"y\n3,x\n', "Line 302 .* quote"),
+    "no line feeds": ("1.5,2\r" * 400_000, "line ends"),
     "late short row": (LONG + "\n7", "Line 5003 "),
     "open quote": ('a,b\n1,"x"\n2,"y\n3,z\n', "Line 3 .* quote"),
     "two stray quotes": (LONG + '1,"2\n3,4\n5,"6\n', "Line 5002 .* quote"),
     "cut gzip": (gzip.compress(LONG.encode())[:-6], "truncated"),
-    "zero bytes": (LONG + "\0" * 50, "Line 5002 .* zero bytes"),
+    "zero bytes": (LONG + "\0" * 50, "zero bytes"),
     "blank": (" \n\n", "no rows"),
     "header alone": ("a,b,c\n", "no rows"),
     "stray word": (CLEAN + "1,oops,3\n", "line 5, column 'b': 'oops'"),
@@ -105,10 +112,10 @@ FAULTS = {
     "second header": (CLEAN + CLEAN, "line 5, column 'a'"),
     "numbered columns": ("0,1,2\n" + BODY, "Line 1 .*--header"),
     "only words": ("a,b\nc,d\ne,f\n", "Line 1 .*--header"),
-    "thousands": ("a\tb\n1,234\t2\n5,678\t7\n", "Line 2 .* decimals or thousands"),
+    "thousands": ("a\tb\n1,234\t2\n5,678\t7\n", "line 2, .* decimals or thousands"),
     "two decimal marks": ("a;b\n1,5;2\n1,25;7\n1.234,5;3\n", "line 4, column 'a'"),
     "prices": ("a,b\n$5,2\n$7,7\n$5,3\n", "line 2, column 'a': .* not a plain number"),
-    "too wide": ("7," * 20_001 + "\n", "20,001 columns"),
+    "too wide": ("7," * 20_000 + "7\n", "20,001 columns"),
     "too many categories": ("a,b\n" + "".join(f"w{n // 3},1.5\n" for n in range(33_000)), "10,000 categories"),
     "cut arff": (ARFF[:40], "@data|attribute"),
     "undeclared value": (ARFF + "1,El,1\n", "line 11, column 'town': 'El'"),
@@ -151,10 +158,10 @@ def test_numbers_and_words_that_come_late_are_categories_with_a_note(read):
     assert "mixes numbers and words" in dataset.notes[0]
 
 
-def test_what_is_skipped_or_nearly_equal_is_noted(read):
+def test_what_is_skipped_is_noted(read):
     dataset = read("Towns\ntown,size\nKöln,1.5\n,\nKo\u0308ln,2.5\n# Ely,3\nköln,3.5\n")
     assert np.asarray(dataset).tolist() == [[1, 0, 1.5], [1, 0, 2.5], [0, 1, 3.5]]
-    assert all(part in " ".join(dataset.notes) for part in ("title", "1 line(s), such as line 4", "'Köln' and 'köln'"))
+    assert all(part in " ".join(dataset.notes) for part in ("title", "without any value"))
 
 
 def test_values_that_start_like_comments_are_kept(read):
@@ -256,12 +263,28 @@ def test_truth_values_are_numbers(read):
     assert np.asarray(read("a,b\nTrue,\nfalse,TRUE\ntrue,False\n")).tolist() == [[1, 0.5], [0, 1], [1, 0]]
 
 
-def test_a_row_of_a_word_and_gaps_is_no_title_among_rows_like_it(read):
-    assert len(read("Ely,,\nYork,1.5,2\nEly,2.5,7\n")) == 3
+def test_a_word_and_gaps_above_other_words_may_be_a_title_or_a_row(read):
     doubtful = "Towns,,\nYork,1.5,2\nEly,2.5,7\n"
     with pytest.raises(UsageError, match=r"Line 1 .* title or a row.*--no-header"):
         read(doubtful)
     assert len(read(doubtful, header=False)) == 3
+
+
+def test_a_first_row_with_many_gaps_is_data(read):
+    assert len(read("Ely,,,yes\nYork,1.5,2,no\nEly,2.5,7,yes\n")) == 3
+
+
+def test_a_header_of_words_is_found_before_separators_at_the_ends_of_lines(read):
+    assert read("hue,size,\n" + "red,big,\nblue,small,\n" * 3).shape == (6, 4)
+
+
+@pytest.mark.parametrize("field", ['"a ""b"", c"', r'"a \"b\", c"', """'a "b", c'""", ' "a ""b"", c" '])
+def test_quotes_inside_quotes(read, field):
+    assert read(f"size,kind\n1.5,{field}\n2.5,d\n").encoding.categories == {1: ('a "b", c', "d")}
+
+
+def test_a_long_stretch_may_have_no_rows(read):
+    assert len(read(LONG + f"# {'end ' * 250}\n" * 9000)) == 5000
 
 
 def test_no_break_spaces_separate_like_others(read):

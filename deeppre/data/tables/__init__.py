@@ -4,6 +4,7 @@ A `TableSource` gives a table's columns as Arrow batches. `reading.read_table` s
 `TableEncoding`, or takes it from the one that training settled, and makes the features.
 """
 
+import re
 from io import BufferedReader
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from deeppre.data.selection import Selection
 from deeppre.data.tables.delimited import TextSource
 from deeppre.data.tables.parquet import ParquetSource, is_parquet
 from deeppre.data.tables.reading import read_table
-from deeppre.data.tables.text import is_text
+from deeppre.data.tables.text import TextFile
 from deeppre.errors import UsageError
+
+NOT_A_TABLE = re.compile(rb'\A\s*(\{\s*"|\[\s*[\[{]|<[?!]|<html|%PDF)|[\0-\x08]')
 
 
 def recognises(path: Path, file: BufferedReader) -> bool:
-    return is_parquet(file) or is_text(path)
+    return is_parquet(file) or not NOT_A_TABLE.search(next(TextFile(path).blocks(4096), [b""])[0])
 
 
 def read(path: Path, selection: Selection) -> Dataset:

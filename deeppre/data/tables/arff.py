@@ -1,37 +1,39 @@
 """The declarations at the top of an ARFF file."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import replace
 
+from deeppre.data.tables.text import TextFile
 from deeppre.data.tables.values import normalized
 from deeppre.errors import UsageError
 
-COMMENT = re.compile(r"^[ \t]*%.*", re.MULTILINE)
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|numeric|real|integer|string|date)", re.I)
 _VALUE = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
 
 
-def is_arff(lines: Iterable[str]) -> bool:
-    first = next((line for line in lines if line.strip() and not COMMENT.match(line)), "")
-    return first.lstrip().lower().startswith("@relation")
+def is_arff(file: TextFile) -> bool:
+    lines = replace(file, comment="%.*").lines()
+    return next(filter(str.strip, lines), "").lstrip().lower().startswith("@relation")
 
 
-def read_declarations(path: Path, lines: Iterable[str]) -> tuple[list[str], dict[int, tuple[str, ...]], int]:
-    """The names, the nominal columns' categories, and the number of the line below `@data`."""
+def read_declarations(file: TextFile) -> tuple[TextFile, list[str], dict[int, tuple[str, ...]]]:
+    """The file below `@data`, the names, and the nominal columns' categories."""
+    file, path = replace(file, comment="%.*", quote="'", escape="\\"), file.path
     names: list[str] = []
     declared: dict[int, tuple[str, ...]] = {}
+    lines = map(str.strip, file.lines())
     for count, line in enumerate(lines, 1):
-        line = line.strip()
         if line.lower().startswith("@data") and names:
-            return names, declared, count + 1
+            if next(filter(None, lines), "").startswith("{"):
+                raise UsageError(f"{path} is in sparse ARFF. Save it as dense ARFF or as libsvm.")
+            return replace(file, first_line=count + 1), names, declared
         if attribute := _ATTRIBUTE.match(line):
             if attribute[2] is not None:
                 values = (normalized(_unquoted(value)) for value in _VALUE.findall(attribute[2]))
                 declared[len(names)] = tuple(dict.fromkeys(values))
             names.append(_unquoted(attribute[1]))
-        elif line and not line.lower().startswith(("%", "@relation")):
+        elif line and not line.lower().startswith("@relation"):
             raise UsageError(
                 f"Line {count} of {path} is not a numeric, nominal, string or date attribute. Mend or remove it."
             )

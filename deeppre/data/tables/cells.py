@@ -1,10 +1,8 @@
-"""Reads a table's columns into one number a field: its value, NaN for a gap, or the code of its text."""
+"""A table as one number a field: its value, NaN for a gap, or the code of its text. Features are made from those."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,104 +12,98 @@ from deeppre.data.dataset import ArrayDataset, Dataset
 from deeppre.data.pool import map_ahead
 from deeppre.data.spool import Spool
 from deeppre.data.tables.source import TableSource
-from deeppre.data.tables.values import NumberFormat, as_text, normalized
+from deeppre.data.tables.values import as_text, normalized, parse_numbers
 
 BLOCK_CELLS = 2**20
 
 
-class Vocabulary:
-    """The different texts of a column and their counts, in the order of their codes. It stops past `limit` texts."""
-
-    def __init__(self, limit: float = math.inf) -> None:
-        self.counts: Counter[str] = Counter()
-        self._codes: dict[str, int] = {}
-        self._limit = limit
-
-    def encode(self, column: pa.DictionaryArray) -> np.ndarray:
-        indices = column.indices.to_numpy()
-        if len(self.counts) > self._limit:  # Such a column is left out or refused, on what has been seen.
-            return indices
-        texts = [normalized(text) for text in column.dictionary.to_pylist()]
-        for text, count in zip(texts, np.bincount(indices).tolist(), strict=True):
-            self.counts[text] += count
-        return np.array([self._codes.setdefault(text, len(self._codes)) for text in texts])[indices]
-
-
-@dataclass
 class Cells:
-    """All the mappings go by position in the table.
+    """Reads the columns at `positions` into `rows`. Those in `text` get codes, up to `most_texts` of them each."""
 
-    Attributes
-    ----------
-    columns : each column's place in `rows`
-    vocabularies : of the columns that were read as text
-    gaps : how many each column has
-    stray_words : the first word of each other column that has any
-    """
-
-    rows: Dataset
-    columns: dict[int, int]
-    vocabularies: dict[int, Vocabulary]
-    gaps: dict[int, int]
-    stray_words: dict[int, str]
-    label_texts: list[str]
-    label_codes: np.ndarray
-
-
-def blocks(rows: Dataset) -> Iterator[np.ndarray]:
-    step = max(1, BLOCK_CELLS // rows.shape[1])
-    return (rows.read(start, start + step) for start in range(0, len(rows), step))
-
-
-def read_cells(
-    source: TableSource, positions: list[int], text: Collection[int], label: int | None, most_texts: float
-) -> Cells:
-    columns = {position: index for index, position in enumerate(positions)}
-    vocabularies = {position: Vocabulary(most_texts) for position in positions if position in text}
-    number_format = source.number_format or NumberFormat()
-    labels, label_codes = Vocabulary(), [np.empty(0, int)]
-    stray_words: dict[int, str] = {}
-    gaps = np.zeros(len(positions), int)
-
-    def convert(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, dict[int, pa.Array], dict[int, str]]:
-        """On any thread: the numbers, each column's count of gaps, the columns of text, and the stray words."""
-        arrays, texts, words = batch.columns, {}, {}
-        if label is not None:
-            texts[label] = as_text(arrays.pop()).dictionary_encode()
-        for index, position in enumerate(positions):
-            if position in vocabularies:
-                texts[position] = as_text(arrays[index]).dictionary_encode()
-                arrays[index] = texts[position].indices
-            arrays[index], strays = number_format.parse(arrays[index])
-            if len(strays):
-                words[position] = strays[0].as_py()
-        tensor = pa.record_batch(arrays, [""] * len(arrays)).to_tensor(null_to_nan=True, row_major=True)
-        return tensor.to_numpy(), _count_gaps(tensor.to_numpy()), texts, words
-
-    array = None if vocabularies else source.array(positions)
-    if array is not None:
-        rows: Dataset = ArrayDataset(array, source.name)
-        gaps += sum(map(_count_gaps, blocks(rows)))
-        for batch in () if label is None else source.batches([label]):
-            label_codes.append(labels.encode(as_text(batch[0]).dictionary_encode()))
-    else:
-        wanted = positions if label is None else [*positions, label]
-        batches = source.batches(wanted, numeric=set(positions) - set(vocabularies))
+    def __init__(
+        self, source: TableSource, positions: list[int], text: Collection[int], label: int | None, most_texts: float
+    ) -> None:
+        self._source, self._label = source, label
+        self.columns = {position: index for index, position in enumerate(positions)}  # their places in `rows`
+        self.texts: dict[int, Counter[str]] = {position: Counter() for position in text}  # in the order of their codes
+        self.stray_words: dict[int, str] = {}  # one from each other column that has any
+        self.labels: list[pa.Array] = []
+        self.gaps = np.zeros(len(positions), int)
+        if source.array is not None and not text and label is None:
+            is_whole = positions == list(range(source.width))
+            self.rows: Dataset = ArrayDataset(source.array if is_whole else source.array[:, positions], source.name)
+            self.gaps += sum(map(_count_gaps, self.blocks()))
+            return
+        codes: dict[int, dict[str, int]] = {position: {} for position in text}
+        batches = source.batches(positions if label is None else [*positions, label], set(positions) - set(text))
         with closing(Spool(source.name, (len(positions),), np.float64)) as spool:
-            for numbers, n_gaps, texts, words in map_ahead(convert, batches, MAX_PYTHON_THREADS):
+            for numbers, gaps, texts, words in map_ahead(self._convert, batches, MAX_PYTHON_THREADS):
                 block = spool.extend(len(numbers))
                 block[...] = numbers
-                for position, vocabulary in vocabularies.items():
-                    block[:, columns[position]] = vocabulary.encode(texts[position])
+                self.gaps += gaps
+                self.stray_words = words | self.stray_words
                 if label is not None:
-                    label_codes.append(labels.encode(texts[label]))
-                gaps += n_gaps
-                stray_words = words | stray_words
-            rows = spool.dataset()
-    gaps_of = dict(zip(positions, gaps.tolist(), strict=True))
-    return Cells(rows, columns, vocabularies, gaps_of, stray_words, list(labels.counts), np.concatenate(label_codes))
+                    self.labels.append(texts.pop(label))
+                for position, column in texts.items():
+                    known, indices = codes[position], column.indices.to_numpy()
+                    if len(known) <= most_texts:  # A column with more is left out or refused, on what has been seen.
+                        own = list(map(normalized, column.dictionary.to_pylist()))
+                        for each, count in zip(own, np.bincount(indices).tolist(), strict=True):
+                            self.texts[position][each] += count
+                        block[:, self.columns[position]] = np.take(
+                            [known.setdefault(t, len(known)) for t in own], indices
+                        )
+            self.rows = spool.dataset()
+
+    def _convert(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, dict[int, pa.Array], dict[int, str]]:
+        """On any thread: the numbers, each column's count of gaps, the columns of text, and the stray words."""
+        arrays, texts, words = batch.columns, {}, {}
+        if self._label is not None:
+            texts[self._label] = as_text(arrays.pop()).dictionary_encode()
+        for position, index in self.columns.items():
+            if position in self.texts:
+                texts[position] = as_text(arrays[index]).dictionary_encode()
+                arrays[index] = texts[position].indices
+            if arrays[index].type != pa.float64():
+                arrays[index], strays = parse_numbers(arrays[index], self._source.decimal, self._source.thousands)
+                if len(strays):
+                    words[position] = strays[0].as_py()
+        numbers = pa.record_batch(arrays, [""] * len(arrays)).to_tensor(null_to_nan=True, row_major=True).to_numpy()
+        return numbers, _count_gaps(numbers), texts, words
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        step = max(1, BLOCK_CELLS // len(self.columns))
+        return (self.rows.read(start, start + step) for start in range(0, len(self.rows), step))
 
 
 def _count_gaps(block: np.ndarray) -> np.ndarray:
     is_gap = np.isnan(block)
     return np.asarray(is_gap.sum(axis=0)) if is_gap.any() else np.zeros(block.shape[1], int)
+
+
+class EncodedTable(Dataset):
+    """The cells with gaps filled and categories one-hot encoded, as they are read.
+
+    `columns` has each feature's column of `cells`, and `fills` each column's value for a gap, if there are gaps.
+    `slots` has, for each column of text, its features and which of them each code sets, or -1 for none.
+    """
+
+    def __init__(
+        self, cells: Dataset, columns: list[int], fills: np.ndarray | None, slots: dict[int, tuple[slice, np.ndarray]]
+    ) -> None:
+        super().__init__((len(cells), len(columns)), cells.dtype, cells.name)
+        self._cells, self._columns, self._fills, self._slots = cells, np.array(columns), fills, slots
+        self.on_close = cells.on_close
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        step = max(1, BLOCK_CELLS // max(self.shape[1], self._cells.shape[1]))
+        for first in range(0, len(out), step):
+            part = out[first : first + step]
+            block = self._cells.read(start + first, start + first + len(part))
+            if self._fills is not None:
+                block = np.where(np.isnan(block), self._fills, block)
+            part[...] = block.take(self._columns, axis=1, mode="clip")
+            for column, (own, slots) in self._slots.items():
+                chosen = slots[block[:, column].astype(np.intp)]
+                part[:, own] = 0
+                part[chosen >= 0, own.start + chosen[chosen >= 0]] = 1

@@ -1,10 +1,8 @@
 """How a table's columns become features, kept so that later tables become the same ones."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
-
-from deeppre.data.tables.values import NumberFormat
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class TableEncoding:
     fills : for each numeric feature, the value that a gap gets. Model files of format 1 have none.
     text_labels : whether the labels are text, even those that look like numbers
     header : what the user said about the first row, if anything
-    number_format : how that table wrote its numbers, if it was text and showed it
+    decimal : the decimal mark that the user named, if any
     filled : the columns in which the dataset that holds this encoding had gaps. It is not stored.
     """
 
@@ -33,7 +31,7 @@ class TableEncoding:
     fills: dict[int, float] = field(default_factory=dict)
     text_labels: bool = False
     header: bool | None = field(default=None, compare=False)
-    number_format: NumberFormat | None = field(default=None, compare=False)
+    decimal: str | None = field(default=None, compare=False)
     filled: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
     @property
@@ -69,22 +67,20 @@ class TableEncoding:
 
     def to_json(self) -> dict[str, Any]:
         """Only what `json.dumps` takes and gives back unchanged."""
-        record: dict[str, Any] = {
+        record = {
             "width": self.width,
             "names": None if self.names is None else list(self.names),
             "features": list(self.features),
             "categories": {str(position): list(values) for position, values in self.categories.items()},
             "label": self.label,
         }
-        if self.fills:
-            record["fills"] = {str(position): value for position, value in self.fills.items()}
-        if self.text_labels:
-            record["text_labels"] = True
-        if self.header is not None:
-            record["header"] = self.header
-        if self.number_format:
-            record["number_format"] = asdict(self.number_format)
-        return record
+        since_format_1 = {
+            "fills": {str(position): value for position, value in self.fills.items()} or None,
+            "text_labels": self.text_labels or None,
+            "header": self.header,
+            "decimal": self.decimal,
+        }
+        return record | {key: value for key, value in since_format_1.items() if value is not None}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
@@ -92,12 +88,11 @@ class TableEncoding:
         names = None if record["names"] is None else tuple(map(str, record["names"]))
         categories = {int(position): tuple(map(str, values)) for position, values in dict(record["categories"]).items()}
         fills = {int(position): float(value) for position, value in dict(record.get("fills", {})).items()}
-        number_format = NumberFormat(**record["number_format"]) if "number_format" in record else None
         width, features, label = int(record["width"]), tuple(map(int, record["features"])), record["label"]
         in_range = all(position in range(width) for position in (*features, label or 0))
         if not in_range or (names is not None and len(names) != width) or not {*categories, *fills} <= set(features):
             raise ValueError("the table encoding names columns that it does not have")
-        if not all(map(math.isfinite, fills.values())) or (number_format and number_format.decimal not in (".", ",")):
+        if not all(map(math.isfinite, fills.values())) or record.get("decimal") not in (None, ".", ","):
             raise ValueError("the table encoding has a fill value or a decimal mark that cannot be")
         text_labels, header = bool(record.get("text_labels")), record.get("header")
-        return cls(width, names, features, categories, label, fills, text_labels, header, number_format)
+        return cls(width, names, features, categories, label, fills, text_labels, header, record.get("decimal"))

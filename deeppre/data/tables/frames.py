@@ -27,10 +27,12 @@ class FrameSource(TableSource):
     def __init__(self, frame: Any) -> None:
         names = frame.columns.tolist()
         super().__init__("X", len(names), names if all(isinstance(name, str) for name in names) else None)
-        self._frame, self._dtypes = frame, frame.dtypes.tolist()
-        self.numeric = {position for position, dtype in enumerate(self._dtypes) if dtype.kind in NUMERIC_KINDS}
-        self.keeps_every_column = len(self.numeric) == self.width
-        for position, dtype in enumerate(self._dtypes):
+        self._frame, dtypes = frame, frame.dtypes.tolist()
+        self.numeric = {position for position, dtype in enumerate(dtypes) if dtype.kind in NUMERIC_KINDS}
+        if len(self.numeric) == self.width:
+            is_plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)  # Then pandas need not copy it.
+            self.array = frame.to_numpy() if is_plain else frame.to_numpy(np.float64, na_value=np.nan)
+        for position, dtype in enumerate(dtypes):
             if dtype == "category":
                 categories = _to_arrow(dtype.categories).cast(pa.string()).to_pylist()
                 self.declared[position] = tuple(dict.fromkeys(map(normalized, categories)))
@@ -47,15 +49,6 @@ class FrameSource(TableSource):
         for start in range(0, len(self._frame), step):
             part = self._frame.iloc[start : start + step, positions]
             yield pa.record_batch([_to_arrow(column) for _, column in part.items()], list(map(str, positions)))
-
-    def array(self, positions: list[int]) -> np.ndarray | None:
-        if not self.numeric.issuperset(positions):
-            return None
-        dtypes = {self._dtypes[position] for position in positions}
-        chosen = self._frame if positions == list(range(self.width)) else self._frame.iloc[:, positions]
-        if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
-            return np.asarray(chosen.to_numpy())  # without a copy, where pandas can avoid one
-        return np.asarray(chosen.to_numpy(np.float64, na_value=np.nan))
 
 
 def _to_arrow(values: Any) -> pa.Array:

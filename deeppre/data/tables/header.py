@@ -2,157 +2,143 @@
 
 import re
 from collections import Counter
-from itertools import takewhile
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice, takewhile
+from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
 from deeppre.data.selection import Selection
 from deeppre.data.tables.encoding import TableEncoding
-from deeppre.data.tables.text import TextRow, filled_width, ragged
-from deeppre.data.tables.values import is_word, normalized, number
+from deeppre.data.tables.text import Row, TextFile
+from deeppre.data.tables.values import FORMATTED_NUMBER, GAPS, is_word, normalized, number
 from deeppre.errors import UsageError
 
-CONVINCING_COUNT = 8  # This many numbers do not count 1, 2, 3, ... by chance.
 ROWS_COMPARED = 50
+CONVINCING_COUNT = 8  # This many numbers do not count 1, 2, 3, ... by chance.
+
+
+@lru_cache(maxsize=4096)
+def _is_name(field: str) -> bool:
+    """Whether this is a word, and not even a formatted number such as $5."""
+    return is_word(field) and not FORMATTED_NUMBER.fullmatch(field)
 
 
 def split_head(
-    name: str, head: list[TextRow], selection: Selection, notes: list[str]
-) -> tuple[list[str] | None, list[TextRow]]:
-    """The names, if any, and the rows of data. Titles above them are noted."""
-    length = Counter(len(row.fields) for row in reversed(head)).most_common(1)[0][0]
-    width = max(filled_width(row.fields) for row in head if len(row.fields) == length)
+    path: Path, rows: list[Row], selection: Selection, notes: list[str]
+) -> tuple[list[str] | None, list[Row]]:
+    """The names, if any, and the rows of data. A title starts with a word, and is short or at least half empty."""
+    if selection.header is False:
+        return None, rows
+    width = mode(len(row.fields) for row in reversed(rows))
+    filled = max(sum(map(bool, row.fields)) for row in rows if len(row.fields) == width)
 
-    def is_misfit(row: TextRow) -> bool:
-        return len(row.fields) < width or filled_width(row.fields) > length
+    def may_be_title(row: Row) -> bool:
+        is_misfit = not filled <= len(row.fields) <= width + 1
+        return _is_name(row.fields[0]) and (is_misfit or 2 * sum(map(bool, row.fields)) <= filled)
 
-    def may_be_title(row: TextRow) -> bool:
-        return is_misfit(row) or (is_word(row.fields[0]) and 2 * filled_width(row.fields) <= width)
-
-    titles = list(takewhile(may_be_title, head))
-    rows = head[len(titles) :]
-    names = None
-    if selection.header is not False and titles and _names_all_but_an_index(titles[-1].fields, rows):
+    titles = list(takewhile(may_be_title, rows))
+    names, body = None, rows[len(titles) :]
+    above = titles[-1].fields if titles else []
+    if 1 < len(above) == width - 1 and all(above) and _starts_with_row_names(body):  # as R writes them
         names = ["", *titles.pop().fields]
-    elif selection.header or (selection.header is None and _is_header(name, rows, selection.encoding, notes)):
-        names, rows = rows[0].fields, rows[1:]
-    elif titles and not is_misfit(titles[-1]) and is_word(rows[0].fields[0]):
-        # Above other words and with no header between, a word with gaps after it may be a row like the others.
-        line, (word, *_) = titles[-1]
-        if selection.header is None and not any(row.fields[0] == word or may_be_title(row) for row in rows):
-            raise UsageError(
-                f"Line {line} of {name} may be a title or a row with gaps. Remove a title; for a row, give "
-                "--no-header (header=False in Python)."
-            )
-        titles = list(takewhile(is_misfit, head))
-        rows = head[len(titles) :]
-    for title in titles:
-        may_be_header = not names and title.line == rows[0].line - 1 and filled_width(title.fields) > 1
-        if may_be_header or not any(map(is_word, title.fields)):
-            raise ragged(name, title, length)
+    elif selection.header or _is_header(path, body, selection.encoding, notes):
+        first, *others = body.pop(0).fields
+        names = [first.lstrip("# ") or first, *others]
+    elif any(above[1:]) or len(above) == width - 1:  # Without a header, only a lone field is taken for a title.
+        return None, rows
+    elif above and _is_name(body[0].fields[0]):
+        raise UsageError(
+            f"Line {titles[-1].line} of {path} may be a title or a row with gaps. Remove a title; for a row, give "
+            "--no-header (header=False in Python)."
+        )
     if titles:
         notes.append(f"Skipped as a title: {len(titles)} line(s) from line {titles[0].line} on.")
-    return names and [normalized(names[0].lstrip("# ") or names[0]), *map(normalized, names[1:])], rows
+    return names, body
 
 
-def names_in_comment(above: list[str], width: int) -> list[str] | None:
+def names_in_comment(file: TextFile, width: int) -> list[str] | None:
     """NumPy writes the header as a comment, with whatever separator the user typed."""
+    above = islice(replace(file, separator=",", comment="", surplus=0).lines(), file.first_line - 1)
     comment = "".join(above).strip().rpartition("\n")[2]
     for separator in "[,;\t|]", r"\s+":
         names = [name.strip("\"' ") for name in re.split(separator, comment.lstrip("# "))]
-        if comment.startswith("#") and len(names) == width and any(map(is_word, names)):
+        if comment.startswith("#") and len(names) == width and any(map(_is_name, names)):
             return names
     return None
 
 
-def _names_all_but_an_index(above: list[str], rows: list[TextRow]) -> bool:
-    """R's header has no field for its row names."""
+def _starts_with_row_names(rows: list[Row]) -> bool:
     first = [row.fields[0] for row in rows]
-    is_index = first == [str(count + 1) for count in range(len(rows))] or all(map(is_word, first))
-    fits = 1 < len(above) == len(rows[0].fields) - 1 and all(map(is_word, above))
-    return fits and is_index and len(set(first)) == len(first) > 1 and not all(map(is_word, rows[0].fields[1:]))
+    is_index = len(set(first)) == len(first) and (first[0] == "1" or all(map(_is_name, first)))
+    return is_index and not all(map(_is_name, rows[0].fields[1:]))
 
 
-def _is_header(name: str, rows: list[TextRow], encoding: TableEncoding | None, notes: list[str]) -> bool:
-    line, first = rows[0]
-    if encoding and (known := _known_from_training(first, encoding)) is not None:
-        return known
-    below = [row.fields for row in rows[1:ROWS_COMPARED] if len(row.fields) >= filled_width(first)]
+def _is_header(path: Path, rows: list[Row], encoding: TableEncoding | None, notes: list[str]) -> bool:
+    """A header is unlike the rows below it, and data is like them. The user is asked about anything between."""
+    line, first = rows[0].line, list(map(normalized, rows[0].fields))
+    known: set[str] = set()
+    if encoding:
+        fields = set(map(str.casefold, first))
+        if encoding.names and all(encoding.names[position].casefold() in fields for position in encoding.features):
+            return True
+        if encoding.header is False and not any(map(_is_name, first)):
+            return False
+        known = known.union(*encoding.categories.values())
+    below = [row.fields for row in rows[1:ROWS_COMPARED] if len(row.fields) >= len(first) - first.count("")]
     if not below:
-        return encoding is None and all(number(field) is None for field in first)
+        return all(number(field) is None and field not in known for field in first)
 
-    over_numbers, numbers, recurring, new_words = [], [], [], []
+    numbers, over_numbers, recurring, new_words = [], [], [], []
     for field, *column in zip(first, *below, strict=False):
-        values = [_finite(each) for each in (field, *column)]
-        if np.isfinite(values[1:]).sum() >= max(1, sum(map(is_word, column))):
-            if is_word(field):
-                over_numbers.append(field)
-            elif np.isfinite(values[0]):
-                numbers.append(values)
-        elif is_word(field) and field in column:
+        present = [each for each in column if each.lower() not in GAPS]
+        if number(field) is not None:
+            numbers.append([np.nan if (value := number(each)) is None else float(value) for each in (field, *column)])
+        elif not _is_name(field):
+            continue
+        elif present and 2 * sum(map(_is_name, present)) <= len(present) and field not in known:
+            over_numbers.append(field)
+        elif field in column or field in known:
             recurring.append(field)
-        elif is_word(field):
+        else:
             new_words.append(column)
 
     if len(over_numbers) > len(numbers) + len(recurring):
         return True
-    if numbers and not recurring and _look_like_names(np.array(numbers).T):
+    if numbers and not recurring and _are_numeric_names(np.array(numbers).T):
         top = np.array(numbers)[:, 0]
         counts_columns = len(top) >= CONVINCING_COUNT and top[0] in (0, 1) and _step(top) == 1
         is_clear = counts_columns or bool(over_numbers) or not first[0]
-        reason = "its numbers are unlike those below"
-    elif over_numbers:
-        is_clear, reason = False, f"it has {over_numbers[0]!r} above numbers, but is otherwise like the rows below"
-    elif len(new_words) > len(recurring) and all(map(is_word, first[1:])) and number(first[0]) is None:
-        has_categories = any(2 * len(set(column)) <= len(column) for column in new_words)
-        is_clear, reason = has_categories and not (recurring or encoding), "it holds words that do not come again"
-    else:
+    elif not over_numbers and (numbers or len(new_words) <= len(recurring)):
         return False
+    else:
+        has_categories = any(2 * len(set(column)) <= len(column) for column in new_words)
+        is_clear = has_categories and not (numbers or recurring or encoding)
     if not is_clear:
         raise UsageError(
-            f"Line {line} of {name} may be a header or data: {reason}. "
+            f"Line {line} of {path} may be a header or data. "
             "Say which with --header or --no-header (header= in Python)."
         )
-    notes.append(f"Line {line} is read as a header, because {reason}. If it is data, give --no-header.")
+    notes.append(f"Line {line} is unlike the rows below, and is read as a header. If it is data, give --no-header.")
     return True
 
 
-def _known_from_training(first: list[str], encoding: TableEncoding) -> bool | None:
-    fields = {normalized(field).casefold() for field in first}
-    if encoding.names:
-        names = [name.casefold() for name in encoding.names]
-        if all(names[position] in fields for position in encoding.features):
-            return True
-        if 2 * len(set(filter(is_word, fields)).intersection(names)) > len(first):
-            return True  # though it lacks some, which a later message names
-    words = {normalized(field) for field in first if is_word(field)}
-    if any(words.intersection(categories) for categories in encoding.categories.values()):
-        return False
-    return False if encoding.header is False and not words else None
-
-
-def _finite(field: str) -> float:
-    value = number(field)
-    return np.nan if value is None or not np.isfinite(float(value)) else float(value)
-
-
-def _look_like_names(rows: np.ndarray) -> bool:
-    """Whether the first of these rows of numbers may be positions, years, wavelengths or codes. Gaps are NaN."""
+def _are_numeric_names(rows: np.ndarray) -> bool:
+    """Whether the first row alone is evenly spaced, or whole, or in order far from the rest, as years may be."""
     top, below = rows[0], rows[1:]
-    if len(set(top)) < 0.8 * len(top):
+    if len(set(top)) < 0.8 * len(top) or not np.isfinite(top).all():
         return False
     step = _step(top)
-    is_even = bool(step) and (len(top) > 3 or (len(top) == 3 and step == 1))
-    if is_even and np.mean([_step(row) == step for row in below]) < 0.25:
+    if step and (len(top) > 3 or (len(top), step) == (3, 1)) and np.mean([_step(row) == step for row in below]) < 0.25:
         return True
-    if len(below) < 3:
-        return False
-    is_ordered = len(top) > 1 and abs(np.sign(np.diff(top)).sum()) == len(top) - 1
-    low, high = np.nanmin(below, axis=0), np.nanmax(below, axis=0)
+    low, high = np.fmin.reduce(below), np.fmax.reduce(below)
     margin = (high - low) * (1 + 100 / len(below) ** 2)  # A few rows show little of a column's range.
     is_far = (margin > 0) & ((top < low - margin) | (top > high + margin))
-    is_alone_whole = (top == top.round()) & (np.mean(below == below.round(), axis=0) < 0.1)
-    return bool(np.mean(is_alone_whole | (is_far & is_ordered)) > 0.5)
+    is_ordered = len(top) > 1 and abs(np.sign(np.diff(top)).sum()) == len(top) - 1
+    is_alone_whole = (top == top.round()) & (np.mean(below != below.round(), axis=0) > 0.9) & (high > low)
+    return len(below) >= 3 and bool(np.mean(is_alone_whole | (is_far & is_ordered)) > 0.5)
 
 
 def _step(values: np.ndarray) -> float | None:

@@ -1,150 +1,168 @@
-"""The lines and records of a text file, gzipped or not."""
+"""A file of delimited text, which Arrow parses a block of lines on each thread."""
 
 import codecs
 import csv
 import gzip
 import io
-import re
-import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
 
-from deeppre.data.tables.values import NUMBER
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.data.pool import map_ahead
+from deeppre.data.tables.values import GAPS
 from deeppre.errors import UsageError
 
+BLOCK_BYTES = 2**22
 MAX_LINE = 2**21
 MAX_FIELD_LINES = 1000
-PIECE_CHARACTERS = 2**22  # which one thread parses at a time
-WHITESPACE = " "
-SNIFFED_LINES = 20
-QUOTED = re.compile(r'(?<![^,;|\s])"[^"]*"')
-NOT_A_TABLE = re.compile(r'\A\s*(\{\s*"|\[\s*[\[{]|<[?!]|<html|%PDF)|[\0-\x08]')
+COMMENT = r"#([ #].*)?|sep=."  # The latter is Excel's. "#ff0000" and "#N/A" are values.
+GAP_SPELLINGS = sorted({spell(gap) for gap in GAPS for spell in (str.lower, str.upper, str.title)} | {"NaN"})
 
 
-class TextRow(NamedTuple):
+class Row(NamedTuple):
     line: int  # on which it starts, counted from 1
     fields: list[str]
 
 
-class Piece(NamedTuple):
-    first_line: int
-    text: str
-
-
 @dataclass(frozen=True)
-class Dialect:
-    separator: str
+class TextFile:
+    path: Path
+    separator: str = ","  # A space stands for any run of spaces and tabs.
     quote: str = '"'
     escape: str | None = None  # None where a quote inside quotes is doubled
+    comment: str = COMMENT
+    first_line: int = 1
+    surplus: int = 0  # separators at the end of each line
 
-
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """UTF-8, or UTF-16 with its mark. Other bytes become escapes, so words that differ stay different."""
-    try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            with io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "backslashreplace") as text:
-                yield text
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UsageError(f"{path} is truncated or damaged ({error}). Copy or write it again.") from error
-
-
-def is_text(path: Path) -> bool:
-    with open_text(path) as text:
-        return not NOT_A_TABLE.search(text.read(4096))
-
-
-def lines(path: Path) -> Iterator[str]:
-    for piece in pieces(path, 1, '"', 2**16):
-        yield from io.StringIO(piece.text)
-
-
-def pieces(path: Path, first_line: int, quote: str, size: int = PIECE_CHARACTERS) -> Iterator[Piece]:
-    """The text from `first_line` on, cut at line ends that lie outside quotes."""
-    with open_text(path) as file:
-        for _ in range(first_line - 1):
-            file.readline()
-        while text := file.read(size):
-            rest = [file.readline(MAX_LINE)]
-            quotes = rest[0].count(quote) + (text.count(quote) if quote in text else 0)  # `in` is much the faster
-            # An odd quote may also be a mark of inches, so its end is not sought for ever.
-            while quotes % 2 and rest[-1] and len(rest) < MAX_FIELD_LINES:
-                rest.append(file.readline(MAX_LINE))
-                quotes += rest[-1].count(quote)
-            is_too_long = max(map(len, rest)) == MAX_LINE
-            text = "".join([text, *rest]).rstrip("\x1a")  # DOS ends a file with it.
-            if is_too_long or "\0" in text:
-                line = first_line + text.partition("\0")[0].count("\n")
-                raise UsageError(
-                    f"Line {line} of {path} holds zero bytes or is longer than {MAX_LINE:,} characters. "
-                    "If the file is damaged, copy it again; if it is that wide, save it as .npy or HDF5."
-                )
-            yield Piece(first_line, text)
-            first_line += text.count("\n")
-
-
-def sniff(head: str) -> Dialect:
-    """Asks DuckDB, which knows neither runs of spaces nor decimal commas."""
-    import duckdb
-
-    head = QUOTED.sub(lambda field: field[0].replace("\n", " "), head)
-    sample = [f"{line}\n" for line in head.split("\n") if line.strip()][-SNIFFED_LINES:]  # far from any title
-    tokens = sample[-1].split()
-    if len(tokens) > 1 and "\t" not in sample[-1] and all(map(NUMBER.fullmatch, tokens)):
-        return Dialect(WHITESPACE)
-    text = "".join(sample)
-    if any(all(separator in line for line in sample[len(sample) // 2 :]) for separator in ";\t|"):
-        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-    query = "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, header=false, all_varchar=true, ignore_errors=true)"
-    settings: dict = {"autoinstall_known_extensions": False, "threads": 1}
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy, duckdb.connect(config=settings) as connection:
-        copy.write(text)
-        copy.flush()
+    def blocks(self, size: int) -> Iterator[list[bytes]]:
+        """About `size` bytes at a time, in parts, up to a line end outside quotes."""
         try:
-            [(separator, quote, escape)] = connection.execute(query, [copy.name]).fetchall()
-        except duckdb.Error:  # Reading it as plain CSV will name the line at fault.
-            separator, quote, escape = ",", '"', ""
-    if 2 * sum(separator in line for line in sample) < len(sample):
-        separator = WHITESPACE
-    return Dialect(separator, "'" if quote == "'" else '"', "\\" if escape == "\\" else None)
+            with self.path.open("rb") as file:
+                stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+                if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    stream = io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(stream), "utf-16", "utf-8"))
+                while start := stream.read(size):
+                    parts = [start.removeprefix(codecs.BOM_UTF8), stream.readline(MAX_LINE)]
+                    quotes = sum(map(self._count_quotes, parts))
+                    while quotes % 2 and len(parts) < MAX_FIELD_LINES:  # An odd quote may also be a mark of inches.
+                        parts.append(stream.readline(MAX_LINE))
+                        quotes += self._count_quotes(parts[-1])
+                    if MAX_LINE in map(len, parts[1:]):
+                        raise UsageError(
+                            f"{self.path} has no line feed in {MAX_LINE:,} bytes. Save it with Unix or Windows line "
+                            "ends or, if it is that wide, as .npy or HDF5."
+                        )
+                    yield parts
+        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+            raise UsageError(f"{self.path} is truncated or damaged ({error}). Copy or write it again.") from error
+
+    def _count_quotes(self, text: bytes) -> int:
+        quote = ord(self.quote)
+        return int(np.count_nonzero(np.frombuffer(text, np.uint8) == quote)) if quote in text else 0
+
+    def tidied(self, parts: list[bytes]) -> pa.Array:
+        """The same lines in the form that Arrow parses, as one string with a line feed in front."""
+        content = b"".join([b"\n", *parts]).rstrip(b"\x1a")  # DOS ends a file with it.
+        if b"\0" in content:
+            raise UsageError(f"{self.path} holds zero bytes. If it is damaged, copy it again.")
+        try:
+            text = pa.array([content], pa.binary()).cast(pa.string())
+        except pa.ArrowInvalid:  # Bytes that are not UTF-8 become escapes, so words that differ stay different.
+            text = pa.array([content.decode(errors="backslashreplace")], pa.string())
+        rules = [(r"\r\n?", "\n"), (rf"(?m)\n[ \t]*([ \t]|{self.comment})$", "\n")]
+        if self.separator == " ":
+            rules += [(r"[ \t\xa0]{2,}|[\t\xa0]", " "), ("(?m)^ | $", "")]
+        elif self.quote.encode() in content and _holds(text, f" {self.quote}|{self.quote} "):
+            rules.append((rf"([{self.separator}\n]) *({self._quoted}) *", r"\1\2"))
+        if self.surplus:
+            rules.append(("(?m)" + f'[{self.separator}] *(?:"")?' * self.surplus + "$", ""))
+        for pattern, replacement in rules:
+            if _holds(text, pattern):
+                text = pc.replace_substring_regex(text, pattern, replacement)
+        return text
+
+    @property
+    def _quoted(self) -> str:
+        """The pattern of a field in quotes."""
+        quote = self.quote
+        inside = rf"[^{quote}\\]|\\." if self.escape else f"[^{quote}]|{quote}{quote}"
+        return f"{quote}(?:{inside})*{quote}"
+
+    def lines(self) -> Iterator[str]:
+        for parts in self.blocks(2**16):
+            yield from io.StringIO(self.tidied(parts)[0].as_py()[1:])
+
+    def rows(self) -> Iterator[Row]:
+        """The rows that are not empty, whatever their lengths: slowly, to look at the first few or to find a fault."""
+        lines, line = islice(self.lines(), self.first_line - 1, None), self.first_line
+        reader = csv.reader(lines, delimiter=self.separator, quotechar=self.quote, escapechar=self.escape, strict=True)
+        try:
+            for fields in reader:
+                if "".join(fields).strip(" \t-"):
+                    yield Row(line, list(map(str.strip, fields)))
+                line = self.first_line + reader.line_num
+        except csv.Error as error:
+            raise UsageError(
+                f"Line {line} of {self.path} has a quote that does not close at the end of its field ({error}). "
+                "Mend that line; if the file is truncated, copy it again."
+            ) from error
+
+    def require_width(self, rows: Iterable[Row], width: int) -> None:
+        for line, fields in rows:
+            if len(fields) != width:
+                raise UsageError(
+                    f"Line {line} of {self.path} has {len(fields)} field(s), but the table has {width} column(s). "
+                    "Mend or remove that line; if the file is truncated, copy it again."
+                )
+
+    def batches(self, types: list[pa.DataType], decimal: str, notes: list[str]) -> Iterator[pa.RecordBatch]:
+        """All the columns. A block in which any field is not of its column's type comes as text."""
+        names = list(map(str, range(len(types))))
+        reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, quote_char=self.quote, escape_char=self.escape or False
+        )
+        typed = pyarrow.csv.ConvertOptions(
+            column_types=dict(zip(names, types, strict=True)), null_values=GAP_SPELLINGS, decimal_point=decimal
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        empty_row = rf'(?m)\n(""|[{self.separator} \t-])+$'
+        field = rf"({self._quoted}|[^{self.quote}{self.separator}\n][^{self.separator}\n]*)?"
+        well_quoted = rf"^([{self.separator}\n]{field})*$"
+
+        def parse(numbered: tuple[int, list[bytes]]) -> list[pa.RecordBatch]:
+            count, parts = numbered
+            text = self.tidied(parts)
+            if count == 0:
+                text = pc.replace_substring_regex(text, r"\n.*", "", max_replacements=self.first_line - 1)
+            if _holds(text, empty_row):
+                text = pc.replace_substring_regex(text, empty_row, "\n")
+                notes.append("Rows without any value are skipped.")
+            # Arrow would let an open quote swallow the rows below it.
+            if any(self.quote.encode() in part for part in parts) and not _holds(text, well_quoted):
+                raise pa.ArrowInvalid("a quote does not close")
+            content = text[0].as_buffer()
+            try:
+                return list(pyarrow.csv.read_csv(content, reading, parsing, typed).to_batches())
+            except pa.ArrowInvalid:
+                return list(pyarrow.csv.read_csv(content, reading, parsing, as_text).to_batches())
+
+        try:
+            for batches in map_ahead(parse, enumerate(self.blocks(BLOCK_BYTES)), MAX_PYTHON_THREADS):
+                yield from filter(len, batches)
+        except pa.ArrowInvalid as error:  # Arrow does not know the line.
+            self.require_width(self.rows(), len(types))
+            raise UsageError(f"{self.path} cannot be parsed ({error}). Save it again as plain CSV.") from error
 
 
-def split_rows(name: str, piece: Piece, dialect: Dialect) -> Iterator[TextRow]:
-    """The stripped fields of each row that is not a blank line."""
-    reader = csv.reader(
-        io.StringIO(piece.text),
-        delimiter=dialect.separator,
-        quotechar=dialect.quote,
-        escapechar=dialect.escape,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = piece.first_line
-    try:
-        for fields in reader:
-            if fields:
-                yield TextRow(line, list(map(str.strip, fields)))
-            line = piece.first_line + reader.line_num
-    except csv.Error as error:
-        raise UsageError(
-            f"Line {line} of {name} has a quote that does not close at the end of its field ({error}). "
-            "Mend that line; if the file is truncated, copy it again."
-        ) from error
-
-
-def ragged(name: str, row: TextRow, width: int) -> UsageError:
-    return UsageError(
-        f"Line {row.line} of {name} has {len(row.fields)} field(s), but the table has {width} column(s). "
-        "Mend or remove that line; if the file is truncated, copy it again."
-    )
-
-
-def filled_width(fields: list[str]) -> int:
-    """Without the empty fields at the end."""
-    return max((position + 1 for position, field in enumerate(fields) if field), default=0)
+def _holds(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(text, pattern)[0].as_py())

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,35 +42,20 @@ def holds_objects(kind: pa.DataType) -> bool:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
+    return column.cast(pa.string()).fill_null("")
 
 
-@dataclass(frozen=True)
-class NumberFormat:
-    """A table's decimal mark. The other mark separates thousands only if the user has named this one."""
-
-    decimal: str = "."
-    has_thousands: bool = False
-
-    @property
-    def other_mark(self) -> str:
-        return "," if self.decimal == "." else "."
-
-    @cached_property
-    def _pattern(self) -> str:
-        whole = rf"(\d+|[1-9]\d?\d?([{self.other_mark}]\d\d\d)+)" if self.has_thousands else r"\d+"
-        return rf"^[-+]?(({whole}([{self.decimal}]\d*)?|[{self.decimal}]\d+)(e[-+]?\d+)?|inf|infinity)$"
-
-    def parse(self, column: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """A column's numbers as float64, with null for the rest; and the words among that rest."""
-        if holds_numbers(column.type):
-            return column.cast(pa.float64(), safe=False), pa.nulls(0)
-        typed = as_text(column)
-        text = pc.utf8_lower(typed)
-        for truth, digit in TRUTHS.items():
-            text = pc.if_else(pc.equal(text, truth), digit, text)
-        is_number = pc.match_substring_regex(text, self._pattern)
-        is_gap = pc.is_in(text, pa.array(list(GAPS)))
-        digits = pc.replace_substring(pc.if_else(is_number, text, None), self.other_mark, "")
-        numbers = pc.replace_substring(digits, self.decimal, ".").cast(pa.float64())
-        return numbers, typed.filter(pc.invert(pc.or_(is_number, is_gap)))
+def parse_numbers(column: pa.Array, decimal: str, thousands: str) -> tuple[pa.Array, pa.Array]:
+    """A column's numbers as float64, with null for the rest; and the words among that rest."""
+    if holds_numbers(column.type):
+        return column.cast(pa.float64(), safe=False), pa.nulls(0)
+    typed = as_text(column)
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(typed))
+    for truth, digit in TRUTHS.items():
+        text = pc.if_else(pc.equal(text, truth), digit, text)
+    whole = rf"(\d+|[1-9]\d?\d?([{thousands}]\d\d\d)+)" if thousands else r"\d+"
+    pattern = rf"^[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+    is_number, is_gap = pc.match_substring_regex(text, pattern), pc.is_in(text, pa.array(list(GAPS)))
+    digits = pc.if_else(is_number, pc.replace_substring(text, thousands, "") if thousands else text, None)
+    numbers = pc.replace_substring(digits, decimal, ".").cast(pa.float64())
+    return numbers, typed.filter(pc.invert(pc.or_(is_number, is_gap)))
