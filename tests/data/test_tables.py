@@ -158,10 +158,10 @@ def test_numbers_and_words_that_come_late_are_categories_with_a_note(read):
     assert "mixes numbers and words" in dataset.notes[0]
 
 
-def test_what_is_skipped_is_noted(read):
+def test_what_is_skipped_or_nearly_equal_is_noted(read):
     dataset = read("Towns\ntown,size\nKöln,1.5\n,\nKo\u0308ln,2.5\n# Ely,3\nköln,3.5\n")
     assert np.asarray(dataset).tolist() == [[1, 0, 1.5], [1, 0, 2.5], [0, 1, 3.5]]
-    assert all(part in " ".join(dataset.notes) for part in ("title", "without any value"))
+    assert all(part in " ".join(dataset.notes) for part in ("title", "without any value", "'Köln' and 'köln'"))
 
 
 def test_values_that_start_like_comments_are_kept(read):

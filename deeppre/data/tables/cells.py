@@ -34,7 +34,7 @@ class Cells:
             self.rows: Dataset = ArrayDataset(source.array if is_whole else source.array[:, positions], source.name)
             self.gaps += sum(map(_count_gaps, self.blocks()))
             return
-        codes: dict[int, dict[str, int]] = {position: {} for position in text}
+        self._codes: dict[int, dict[str, int]] = {position: {} for position in text}
         batches = source.batches(positions if label is None else [*positions, label], set(positions) - set(text))
         with closing(Spool(source.name, (len(positions),), np.float64)) as spool:
             for numbers, gaps, texts, words in map_ahead(self._convert, batches, MAX_PYTHON_THREADS):
@@ -45,15 +45,17 @@ class Cells:
                 if label is not None:
                     self.labels.append(texts.pop(label))
                 for position, column in texts.items():
-                    known, indices = codes[position], column.indices.to_numpy()
-                    if len(known) <= most_texts:  # A column with more is left out or refused, on what has been seen.
-                        own = list(map(normalized, column.dictionary.to_pylist()))
-                        for each, count in zip(own, np.bincount(indices).tolist(), strict=True):
-                            self.texts[position][each] += count
-                        block[:, self.columns[position]] = np.take(
-                            [known.setdefault(t, len(known)) for t in own], indices
-                        )
+                    if len(self.texts[position]) <= most_texts:  # Others are left out or refused on what was seen.
+                        block[:, self.columns[position]] = self._encode(position, column)
             self.rows = spool.dataset()
+
+    def _encode(self, position: int, column: pa.DictionaryArray) -> np.ndarray:
+        """From the codes of one batch to those of the whole table."""
+        texts, indices = list(map(normalized, column.dictionary.to_pylist())), column.indices.to_numpy()
+        for text, count in zip(texts, np.bincount(indices).tolist(), strict=True):
+            self.texts[position][text] += count
+        codes = self._codes[position]
+        return np.array([codes.setdefault(text, len(codes)) for text in texts])[indices]
 
     def _convert(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, dict[int, pa.Array], dict[int, str]]:
         """On any thread: the numbers, each column's count of gaps, the columns of text, and the stray words."""
@@ -102,7 +104,7 @@ class EncodedTable(Dataset):
             block = self._cells.read(start + first, start + first + len(part))
             if self._fills is not None:
                 block = np.where(np.isnan(block), self._fills, block)
-            part[...] = block.take(self._columns, axis=1, mode="clip")
+            part[...] = block.take(self._columns, axis=1)
             for column, (own, slots) in self._slots.items():
                 chosen = slots[block[:, column].astype(np.intp)]
                 part[:, own] = 0

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -43,9 +44,10 @@ def infer_encoding(source: TableSource, cells: Cells, label: int | None, kept: s
         )
     if categories:
         source.notes.append(f"One-hot encoded: column {source.listing(*categories)}.")
-    ends = {*features[:1], *features[-1:], *(categories.keys() & features[-2:])}  # Words may come before a weight.
-    ends = ends - kept if label is None and len(features) > 1 else set()
-    if suspects := [position for position in sorted(ends) if _may_be_classes(samples[position])]:
+    ends = {features[0], features[-1]} if label is None and len(features) > 1 else set()
+    if ends and features[-2] in categories and features[-1] not in categories:  # A weight may follow the label.
+        ends.add(features[-2])
+    if suspects := [position for position in sorted(ends - kept) if _may_be_classes(samples[position])]:
         source.notes.append(
             f"Used as a feature, but may be a label: column {source.listing(*suspects)}. "
             "Say which it is with --label or --keep (label= or keep= in open_data)."
@@ -100,6 +102,12 @@ def _categories(source: TableSource, cells: Cells, position: int) -> tuple[str, 
         if n_words <= n_numbers and not are_levels:
             raise not_a_number(source, position, words[0])
         source.notes.append(f"Column {source.listing(position)} mixes numbers and words. All are read as categories.")
+    seen: dict[str, str] = {}
+    for word in sorted(words):
+        twin = seen.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        if twin != word:
+            source.notes.append(f"In column {source.listing(position)}, {twin!r} and {word!r} are two categories.")
+            break
     return sorted_categories(source, position, counts)
 
 

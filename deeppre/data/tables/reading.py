@@ -37,11 +37,8 @@ def read_table(source: TableSource, selection: Selection) -> Dataset:
             features = list(encoding.features)
             _require_features(source, features)
         else:
-            text = {
-                p: trained
-                for p, trained in zip(features, encoding.features, strict=True)
-                if trained in encoding.categories
-            }
+            pairs = zip(features, encoding.features, strict=True)
+            text = {position: trained for position, trained in pairs if trained in encoding.categories}
             cells = Cells(source, features, text, label, math.inf)
             on_failure.enter_context(cells.rows)
             if selection.adds_categories:
