@@ -86,7 +86,7 @@ class TextSource(TableSource):
 
     def place(self, position: int, field: str) -> str:
         lines = (row.line for row in self._file.rows() if normalized(row.fields[position]) == normalized(field))
-        return f"line {next(lines, '?')}, column {self.listing(position)}"
+        return f"line {next(lines, '?')}"
 
 
 def _with_dialect(file: TextFile) -> TextFile:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import indexOf
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from deeppre.data.selection import Selection
-from deeppre.data.tables.values import as_text, parse_numbers
+from deeppre.data.tables.values import as_text, normalized, parse_numbers
 from deeppre.errors import UsageError
 
 MAX_COLUMNS = 20_000
@@ -68,13 +69,14 @@ class TableSource(ABC):
         return ", ".join(columns[:MAX_LISTED]) + (f" and {more} more" if more > 0 else "")
 
     def place(self, position: int, field: str) -> str:
-        """Where the user finds a field."""
-        return f"column {self.listing(position)}"
+        """Where the column first holds this field, which is found by reading it again."""
+        fields = (normalized(text) for batch in self.batches([position]) for text in as_text(batch[0]).to_pylist())
+        return f"row {indexOf(fields, normalized(field))}"
 
     def refusal(self, position: int, field: str, problem: str) -> UsageError:
         return UsageError(
-            f"In {self.name}, {self.place(position, field)}: {field[:60]!r} {problem}, "
-            "or leave the column out with --drop (drop= in Python)."
+            f"In {self.name}, {self.place(position, field)}, column {self.listing(position)}: {field[:60]!r} "
+            f"{problem}, or leave the column out with --drop (drop= in Python)."
         )
 
 
