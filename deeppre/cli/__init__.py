@@ -68,9 +68,9 @@ def _without_repeats(logger: logging.Logger) -> Iterator[None]:
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        count = len(said)
+        was_said = record.getMessage() in said
         said.add(record.getMessage())
-        return len(said) > count
+        return not was_said
 
     logger.addFilter(is_new)
     try:

@@ -1,4 +1,4 @@
-"""`deeppre finetune`: train a pretrained stack whole, to rebuild its input or to give labels."""
+"""`deeppre finetune`: train a pretrained stack whole, to reconstruct its input or to give labels."""
 
 from typing import Any
 
@@ -40,7 +40,9 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
         del options["loss"]  # a config file may have it for pretraining
         if click.get_current_context().get_parameter_source("loss") is click.core.ParameterSource.COMMANDLINE:
-            raise UsageError("--loss is for rebuilding the input; a classifier minimises cross-entropy. Leave it out.")
+            raise UsageError(
+                "--loss is for reconstructing the input; a classifier minimises cross-entropy. Leave it out."
+            )
         classifier = deeppre.StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
         fit_and_save(classifier, OUT, **given, start=(model, stack))
         return

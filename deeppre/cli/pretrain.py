@@ -81,7 +81,7 @@ def pretrain(
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
     if useless and len(shown) >= MIN_JUDGED_ROWS and not run.warnings:  # though each layer alone learned something
         run.warn(
-            f"The codes of layer {useless[0]} rebuild the data no better than its mean does. "
+            f"The codes of layer {useless[0]} reconstruct the data no better than its mean does. "
             "Try fewer or wider layers, more epochs or more data."
         )
     if as_json:

@@ -26,7 +26,7 @@ from deeppre.store.locks import claimed, real_path
 from deeppre.store.names import names_like, require_free, require_no_input
 
 SUFFIX = ".checkpoint"
-# The seed is compared by itself, since it may be saved out.
+# The seed is compared by itself, since it may be left out.
 UNDECISIVE = ("out", "pictures", "force", "as_json", "random_state")
 
 

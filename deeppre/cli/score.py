@@ -21,7 +21,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     starts with the columns of DATA that name its rows.
     """
     from deeppre.cli.applying import applied
-    from deeppre.store.results import write_results
+    from deeppre.store.results import require_ending, write_results
 
     totals, largest = [], []
 
@@ -32,7 +32,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
             largest.append(scores.max())
             if not per_feature:
                 yield scores
-            elif path.suffix.lower() == ".npy":
+            elif require_ending(path) == ".npy":
                 yield block
             else:
                 yield np.column_stack([scores, block])

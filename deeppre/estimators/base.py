@@ -50,11 +50,15 @@ class Estimator(CommonOptions, BaseEstimator):
 
     def __init_subclass__(cls, model: type | None = None, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        doc = inspect.cleandoc(cls.__doc__ or "")
         if model is not None:
+            if hasattr(cls, "_model_class") and not issubclass(model, cls._model_class):
+                raise TypeError(f"{cls.__name__} would inherit the options of another model, and ignore them")
             cls._model_class = model
             add_options(cls, model)
-        if "{options}" in (doc := inspect.cleandoc(cls.__doc__ or "")):
+        if "{options}" in doc:
             cls.__doc__ = doc.replace("{options}", _options_as_text(cls))
+        if "{options}" in doc or model is not None:
             cls.__init__ = _refusing_unknown(cls.__init__, cls)  # type: ignore[method-assign]
 
     # Options.
@@ -65,6 +69,11 @@ class Estimator(CommonOptions, BaseEstimator):
         unknown = {name for name in params if name.partition("__")[0] not in known}
         require_known(unknown, options_of(self), type(self).__name__)
         return super().set_params(**params)  # type: ignore[no-any-return]
+
+    def _with(self, **options: Any) -> Self:
+        """As `set_params`, but also for the options that a subclass leaves out of its signature."""
+        self.__dict__.update(options)
+        return self
 
     def check_options(self) -> None:
         """Raise `UsageError` for the first option with a value that it does not take."""

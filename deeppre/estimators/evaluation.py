@@ -1,5 +1,6 @@
 """How good a model is on some data, beside the simple alternatives."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from deeppre.data import Dataset, as_dataset, measure
 from deeppre.data.split import have_label, spread_rows
-from deeppre.errors import UsageError
+from deeppre.errors import HealthWarning, UsageError
 from deeppre.estimators.rbm import RBM
 from deeppre.estimators.stack_classifier import StackClassifier
 from deeppre.inference.scores import variance_kept
@@ -27,7 +28,7 @@ def evaluation(
     """The datasets are in the form of the model's training data. PCA and the probe learn from `training`."""
     if hasattr(model, "predict"):
         if training is not None or normal is not None:
-            raise UsageError("--train and --normal are for models that rebuild their input. Leave them out.")
+            raise UsageError("--train and --normal are for models that reconstruct their input. Leave them out.")
         accuracy = model.score(dataset)
         return {
             "samples": len(dataset),
@@ -104,7 +105,8 @@ def _probe(model: Any, rows: Dataset, fitted_on: Dataset | None, seed: int, note
         stack=model, **PROBE
     )
     try:
-        return {"probe_accuracy": probe.fit(fitted_on).score(rows)}
+        with warnings.catch_warnings(action="ignore", category=HealthWarning):  # its accuracy says as much
+            return {"probe_accuracy": probe.fit(fitted_on).score(rows)}
     except UsageError as error:
         notes.append(f"There is no linear probe. {error}")
         return {}

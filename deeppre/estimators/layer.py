@@ -19,7 +19,7 @@ from deeppre.parallel.data import statistics_of
 from deeppre.store.model_file import SavedModel
 from deeppre.training.checkpoints import Timing
 from deeppre.training.fitting import train
-from deeppre.training.memory import MemoryNeed, require_memory
+from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.pretraining import continued_layer, layer_task, new_layer
 from deeppre.training.task import FitCall, TrainingSet
 
@@ -80,16 +80,16 @@ class LayerEstimator(Encoder):
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall, depth: int = 0, whitened: bool = False) -> None:
         """In a stack, a layer has `depth` others below it, of which the first may take `whitened` patches."""
         model = self._model
-        model.check(self)
+        model.require_trainable(self)
         if is_new:
-            require_memory([self._memory_need(dataset.shape)])
+            require_room_for([self._memory_need(dataset.shape)])
             scaling = self._scaling_to_binarize(dataset, model.binarize)
             if scaling:
                 dataset = BinaryDataset(dataset, scaling, model.binarize)
             data, sessions = TrainingSet(dataset).split(self, call), SessionCache()
             layer = new_layer(model, self, data.dataset, scaling, depth, whitened, self._layer_seed(call))
         else:
-            data, sessions = TrainingSet(dataset), self._sessions
+            data, sessions = TrainingSet(dataset).split(self, call), self._sessions
             layer = continued_layer(model, self, dataset, self._layer)
 
         def adopt(trained: TrainedLayer, timing: Timing) -> None:

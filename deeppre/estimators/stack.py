@@ -33,7 +33,7 @@ from deeppre.store.model_file import SavedModel
 from deeppre.training.checkpoints import Timing
 from deeppre.training.codes import codes_of
 from deeppre.training.fitting import train
-from deeppre.training.memory import require_memory
+from deeppre.training.memory import require_room_for
 from deeppre.training.network import NetworkState, network_from, network_task
 from deeppre.training.task import FitCall, TrainingSet
 
@@ -133,7 +133,7 @@ class Stack(StackOptions, Encoder):
             tuning.checkpoint = f"{os.fspath(self.checkpoint)}.finetuning"
         if self.precision == "auto" and self._layers()[0].weights.dtype == np.float64:
             tuning.precision = "float64"
-        return tuning.set_params(**given)
+        return tuning._with(**given)
 
     # Pretraining.
 
@@ -141,7 +141,7 @@ class Stack(StackOptions, Encoder):
         estimators = self._new_layers(dataset, call.seed)
         if is_new:
             widths = [dataset.shape[1], *(estimator.n_components for estimator in estimators)]
-            require_memory(each._memory_need((len(dataset), n)) for each, n in zip(estimators, widths, strict=False))
+            require_room_for(each._memory_need((len(dataset), n)) for each, n in zip(estimators, widths, strict=False))
         else:
             estimators = self._trained_layers_with_options_of(estimators)
         try:
@@ -174,7 +174,7 @@ class Stack(StackOptions, Encoder):
             estimator.random_state = choose_seed(estimator.random_state)
             estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
             choose_engine(estimator.engine, estimator.precision)
-            estimator._model.check(estimator)
+            estimator._model.require_trainable(estimator)
             if depth and estimator.binarize is not None:
                 raise UsageError(f"Layer {depth + 1} has binarize, which is for the data alone. Leave it out.")
             below = estimator._model.hidden_units
@@ -186,7 +186,7 @@ class Stack(StackOptions, Encoder):
                 f"The options give other layers than the {len(self.layers_)} that the stack has trained. "
                 "Set `layers` and `model` to those, or call fit to start again."
             )
-        return [copy.copy(old).set_params(**values_of(each)) for old, each in zip(self.layers_, new, strict=True)]
+        return [copy.copy(old)._with(**values_of(each)) for old, each in zip(self.layers_, new, strict=True)]
 
     @property
     def _has_given_layers(self) -> bool:

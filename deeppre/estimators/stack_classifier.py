@@ -88,7 +88,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         if (given := self._fitted_stack) is None:
             return super()._training_data(X, seed)
         if self.patch_input != "auto":
-            given = copy.copy(given).set_params(patch_input=self.patch_input)
+            given = copy.copy(given)._with(patch_input=self.patch_input)
         with ExitStack() as opened:
             dataset: Dataset = opened.enter_context(given._conformed(X)).borrowed()
             dataset.on_close = opened.pop_all().close
@@ -103,7 +103,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
 
     def _pretrain(self, dataset: Dataset, call: FitCall) -> tuple[TrainedLayer, ...]:
         stack = Stack() if self.stack is None else clone(self.stack)
-        stack.set_params(**{name: getattr(self, name) for name in HANDED_DOWN if name not in given_options(stack)})
+        stack._with(**{name: getattr(self, name) for name in HANDED_DOWN if name not in given_options(stack)})
         stack.check_options()
         stack._train(dataset, True, call if stack.random_state is None else replace(call, seed=stack._choose_seed()))
         return stack._layers()

@@ -23,7 +23,7 @@ def total_steps(options: TrainingOptions, steps_per_epoch: int, min_steps: int, 
     is_full_batch = optimizer_of(options).is_full_batch
     limits = []
     if options.n_iter:
-        limits.append(options.n_iter if is_full_batch else options.n_iter * steps_per_epoch)
+        limits.append(options.n_iter if is_full_batch else int(options.n_iter) * steps_per_epoch)
     if options.max_steps:
         limits.append(options.max_steps)
     if limits:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, final
 
 import numpy as np
 
+from deeppre.errors import UsageError
 from deeppre.models.constraints import Constraint
 from deeppre.models.defaults import SGD_RATE, default_batch_size
 from deeppre.models.dense import Activations, Bounds, Dense
@@ -83,11 +84,10 @@ class LayerContext:
 class LayerModel(ABC):
     """A subclass declares its options as fields, and writes the abstract methods. The others are its defaults.
 
-    Its parameters include "weights" and "hidden_bias", which are the encoder's.
+    Its parameters include "weights" and "hidden_bias", which the encoder uses as they are.
     """
 
     constraints: ClassVar[Mapping[str, Constraint]] = {}  # by the parameter's name
-    has_loss: ClassVar[bool] = True  # one that can be computed, as lbfgs and cg need
 
     n_components: int = declare(256, COUNT, None, "Hidden units.")
     _: KW_ONLY
@@ -118,7 +118,7 @@ class LayerModel(ABC):
         """On the batch `x`, (rows, visible). The forward pass is `self.forward(p, x)`."""
 
     def after_update(self, p: Values, updated: Program) -> Program:
-        """Other values for some of the variables that sgd or adam has `updated`. Constraints come after this."""
+        """Other values for some of the variables that sgd or adam has `updated`. lbfgs and cg then refuse the model."""
         return {}
 
     def without_noise(self) -> Self:
@@ -238,13 +238,35 @@ class LayerModel(ABC):
     @final
     def step_graph(self, centred: bool, full_batch: bool = False) -> StepGraph:
         p, x = self.symbols(centred, full_batch), scaled_data(VISIBLE)
+        encoder, gradients = self.encode(p), self.gradients(p, x)
+        if encoder.weights is not p.weights or encoder.bias is not p.hidden_bias:  # centring moves one by the other
+            raise TypeError(f"{type(self).__name__}.encode must use p.weights and p.hidden_bias as they are")
+        if missing := self.parameters.keys() - {parameter.attr for parameter in gradients.of}:
+            raise TypeError(f"{type(self).__name__}.gradients has none for {', '.join(sorted(missing))}")
         hidden, visible = self.forward(p, x)
         return StepGraph(
-            self.gradients(p, x).with_weight_decay(),
+            gradients.with_weight_decay(),
             Probe(x, visible.output, self.differenced_inputs(hidden)),
             {getattr(p, name): constraint for name, constraint in self.constraints.items()},
             partial(self.after_update, p),
         )
+
+    @property
+    def has_loss(self) -> bool:
+        """One that can be computed."""
+        return bool(self.gradients(self.symbols(), scaled_data(VISIBLE)).loss_terms)
+
+    @final
+    def require_trainable(self, options: TrainingOptions) -> None:
+        self.check(options)
+        if (optimizer := optimizer_of(options)).is_full_batch:
+            if not self.has_loss:
+                raise UsageError(
+                    f"{optimizer.name} needs a cost, and this model has none that can be computed. Use adam or sgd."
+                )
+            graph = self.step_graph(centred=False)
+            if graph.after_update({each: each for each in (*graph.gradients.of, *graph.gradients.state)}):
+                raise UsageError(f"This model amends each update, which {optimizer.name} cannot do. Use adam or sgd.")
 
     @final
     def batch_size(self, options: TrainingOptions, n_rows: int) -> int:

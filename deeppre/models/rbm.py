@@ -40,8 +40,6 @@ HIDDEN_OFFSET = variable("hidden_offset", (None, HIDDEN))
 
 @dataclass(frozen=True, kw_only=True)
 class BoltzmannMachine(SparsityOptions, LayerModel):
-    has_loss = False
-
     visible: str = declare(
         "auto",
         one_of("auto", "bernoulli", "gaussian"),
@@ -138,10 +136,6 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return (hidden.input,)
 
     def check(self, options: TrainingOptions) -> None:
-        if (optimizer := optimizer_of(options)).is_full_batch:
-            raise UsageError(
-                f"{optimizer.name} needs a cost, and an RBM has none that can be computed. Use adam or sgd."
-            )
         if self.binarize is not None and self.visible == "gaussian":
             raise UsageError("Gaussian units are for data that is not binary. Leave out binarize, or use bernoulli.")
         if self.asks_for_sparsity and self.hidden != "bernoulli":

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import cache
 from numbers import Integral, Real
@@ -113,13 +113,18 @@ def with_defaults(options: Options, **defaults: Any) -> Options:
 
 def add_options(cls: type, *sources: type, without: Collection[str] = ()) -> None:
     """Make `cls` a dataclass whose fields are those of its bases, and the options of `sources`."""
-    annotations: dict[str, Any] = {}
+    added: dict[str, Field[Any]] = {}
     for source in sources:
         for each in fields(source):
-            if "option" in each.metadata and each.name not in (*without, *annotations):
-                annotations[each.name] = each.type
-                setattr(cls, each.name, field(default=each.default, kw_only=each.kw_only, metadata=each.metadata))
-    cls.__annotations__ = annotations
+            if "option" not in each.metadata or each.name in without:
+                continue
+            if added.setdefault(each.name, each).metadata["option"] is not each.metadata["option"]:
+                raise TypeError(
+                    f"two models declare the option {each.name}; share it through a base, or rename one"
+                )
+    for name, each in added.items():
+        setattr(cls, name, field(default=each.default, kw_only=each.kw_only, metadata=each.metadata))
+    cls.__annotations__ = {name: each.type for name, each in added.items()}
     dataclass(cls, eq=False, repr=False)
 
 

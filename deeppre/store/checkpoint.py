@@ -60,6 +60,9 @@ class CheckpointFile(Checkpointer):
         self.task += 1
         return self.contents.tasks[self.task] if self.task < len(self.contents.tasks) else TaskProgress()
 
+    def discard_rest(self) -> None:
+        del self.contents.tasks[self.task :]
+
     def is_due(self) -> bool:
         return time.monotonic() - self.written >= self.seconds
 
@@ -98,12 +101,13 @@ def _without_optimizer(state: TrainingState) -> TrainingState:
     return replace(state, variables=kept, optimizer="")
 
 
-def _without_scales(progress: TaskProgress) -> TaskProgress:
-    """The planner numbers the 8-bit state, so it suits one release alone. Without this mark it is measured again."""
-    if progress.live is None:
-        return progress
-    variables = {name: values for name, values in progress.live.variables.items() if name != SIGNEDNESS}
-    return replace(progress, live=replace(progress.live, variables=variables))
+def _from_other_release(progress: TaskProgress) -> TaskProgress:
+    """The 8-bit state suits one release alone, and the scaling and the centres are those of today's defaults."""
+    live = progress.live
+    if live:
+        stale = (SIGNEDNESS, "factor", "offset", "centre")  # without the first, the 8-bit scales are measured again
+        live = replace(live, variables={name: x for name, x in live.variables.items() if not name.startswith(stale)})
+    return replace(progress, live=live, is_from_other_release=True)
 
 
 def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> CheckpointContents | None:
@@ -133,7 +137,7 @@ def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> C
 
 
 def _progress(task: dict[str, Any], arrays: dict[str, np.ndarray]) -> TaskProgress:
-    states = {}
+    states: dict[str, Any] = {}
     for role, facts in task["roles"].items():
         resuming = {name: facts[name] for name in RESUMING}
         states[ROLES[role]] = TrainingState(variables=out_of(role, arrays), **progress_from(facts), **resuming)
@@ -169,7 +173,7 @@ def open_checkpoint(
                 logger.warning(
                     "%s is from deeppre %s. The run goes on with the defaults of %s.", path, old.release, new.release
                 )
-                new.tasks[:] = map(_without_scales, old.tasks)
+                new.tasks[:] = map(_from_other_release, old.tasks)
         checkpoint = CheckpointFile(real_path(path), seconds, new)
         yield checkpoint
         checkpoint.close()

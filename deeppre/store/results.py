@@ -17,17 +17,20 @@ from deeppre.errors import UsageError
 from deeppre.store.atomic import replacing
 
 ENDINGS = (".npy", ".csv", ".parquet")
+OTHER_FORMATS = (".arff", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".tsv", ".txt", ".xlsx")
 ROW_GROUP_BYTES = 2**26
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # what a spreadsheet would evaluate
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def require_ending(path: str | os.PathLike[str]) -> str:
-    """The ending that chooses the format. Call it before the work, to refuse a wrong one early."""
+    """The format that a name asks for; .npy if it asks for none. Call it before the work, to refuse early."""
     ending = Path(path).suffix.lower()
-    if ending not in ENDINGS:
-        raise UsageError(f"The ending of {path} names no format for results. Give one of {', '.join(ENDINGS)}.")
-    return ending
+    if ending in OTHER_FORMATS:
+        raise UsageError(
+            f"The ending of {path} names a format in which results are not written. Give one of {', '.join(ENDINGS)}."
+        )
+    return ending if ending in ENDINGS else ".npy"
 
 
 def write_results(

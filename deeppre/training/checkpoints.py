@@ -30,6 +30,7 @@ class TaskProgress:
     verified: TrainingState | None = None  # the last state that passed the precision check
     best: TrainingState | None = None  # under early stopping
     timing: Timing = field(default_factory=Timing)
+    is_from_other_release: bool = False
 
 
 class Checkpointer:
@@ -38,6 +39,9 @@ class Checkpointer:
     def next_task(self) -> TaskProgress:
         """Go on to the call's next task, and give what an earlier run left of it."""
         return TaskProgress()
+
+    def discard_rest(self) -> None:
+        """Forget what an earlier run left of the present task, and of those after it."""
 
     def is_due(self) -> bool:
         return False
@@ -54,6 +58,9 @@ class SharedCheckpointer(Checkpointer):
 
     def next_task(self) -> TaskProgress:
         return self.ranks.broadcast(self.own.next_task)
+
+    def discard_rest(self) -> None:
+        self.own.discard_rest()
 
     def is_due(self) -> bool:
         return self.ranks.broadcast(self.own.is_due)

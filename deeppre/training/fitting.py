@@ -1,5 +1,6 @@
 """Train one task of a call, unless the checkpoint has it finished, and keep what an interruption leaves."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,12 @@ from deeppre.options import TrainingOptions
 from deeppre.parallel.ranks import Ranks
 from deeppre.training.checkpoints import TaskProgress, Timing
 from deeppre.training.full_batch import FullBatchLoop
-from deeppre.training.health import warn_if_useless
+from deeppre.training.health import matches_its_history, warn_if_useless
 from deeppre.training.loop import TrainingLoop
 from deeppre.training.minibatch import MinibatchLoop
 from deeppre.training.task import FitCall, Task, TrainingSet
 
+logger = logging.getLogger("deeppre")
 Adopt = Callable[[Any, Timing], None]  # takes a state of the same class as the task's start
 
 
@@ -25,7 +27,7 @@ def train(
 
     After `partial_fit` the session stays in `cache`, for the next call.
     """
-    resumed = call.checkpointer.next_task()
+    resumed = _resumable(task, options, data, call)
     if resumed.final:
         state, timing = resumed.final, resumed.timing
     else:
@@ -47,6 +49,19 @@ def train(
     adopt(result, timing)
     if not call.is_partial and Ranks(options.comm).is_root:
         warn_if_useless(task, result, data)
+
+
+def _resumable(task: Task, options: TrainingOptions, data: TrainingSet, call: FitCall) -> TaskProgress:
+    """A checkpoint holds weights, but not the scaling and units that go with them, which a release may choose anew."""
+    resumed = call.checkpointer.next_task()
+    state = resumed.final or resumed.live
+    if not (state and resumed.is_from_other_release):
+        return resumed
+    if Ranks(options.comm).broadcast(lambda: matches_its_history(task, task.start.advanced_to(state), data)):
+        return resumed
+    logger.warning("%s does not suit this release's defaults, so it is trained again from the start.", task.title)
+    call.checkpointer.discard_rest()
+    return TaskProgress()
 
 
 def _run(loop: TrainingLoop, adopt: Adopt) -> TrainingState:

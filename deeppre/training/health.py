@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -23,6 +24,7 @@ CLEARED = 0.8  # a last record with less than this share of the mean's error set
 LEAST_KEPT = 0.01  # of the variance; less where the codes are a tiny share of the input's width
 CONSTANT = 1e-4  # of the input's range: outputs that vary less count as constant
 WORSE = 1.1  # times the error before fine-tuning
+MISMATCH = 1.5  # times the recorded error; a sample of rows does not differ from the whole by so much
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -39,6 +41,16 @@ def warn_if_useless(task: Task, result: TrainingState, data: TrainingSet) -> Non
         warnings.warn(f"{task.title} {fault}", HealthWarning, stacklevel=_users_level())
 
 
+def matches_its_history(task: Task, state: TrainingState, data: TrainingSet) -> bool:
+    """Whether weights from a checkpoint have about the error that was last recorded for them, or a lower one."""
+    if not state.history:
+        return True
+    sample = _sample(task, data)
+    layers = state.layers if isinstance(state, NetworkState) else unrolled([cast(TrainedLayer, state)])
+    target = sample["data"] if data.labels is None else sample["labels"] == np.arange(data.n_classes)
+    return _error(forward_in_numpy(layers, sample["data"]), target) / 2 <= MISMATCH * state.history[-1]["error"]
+
+
 def _of_layer(task: Task, layer: TrainedLayer, data: TrainingSet) -> str | None:
     variance = float(layer.statistics.variance.sum())
     if variance <= FAINTEST**2:
@@ -50,11 +62,11 @@ def _of_layer(task: Task, layer: TrainedLayer, data: TrainingSet) -> str | None:
         return None
     reconstruction = forward_in_numpy(unrolled([layer]), rows)
     if np.ptp(reconstruction, axis=0).max() < CONSTANT * span:
-        return f"learned nothing: what it rebuilds is the same for every row. {_remedy(task, layer)}"
+        return f"learned nothing: what it reconstructs is the same for every row. {_remedy(task, layer)}"
     least = LEAST_KEPT * min(1, 10 * layer.weights.shape[1] / rows.shape[1])
     if _error(reconstruction, rows) < (1 - least) * _error(layer.statistics.mean, rows):
         return None
-    return f"learned nothing: it rebuilds its input no better than the mean does. {_remedy(task, layer)}"
+    return f"learned nothing: it reconstructs its input no better than the mean does. {_remedy(task, layer)}"
 
 
 def _of_classifier(task: Task, network: NetworkState, data: TrainingSet) -> str | None:
@@ -82,7 +94,7 @@ def _of_autoencoder(task: Task, start: NetworkState, network: NetworkState, data
             f"Go back to the model as it was, and lower the learning rate (now {task.settings['learning_rate']:g})."
         )
     if after >= _error(network.statistics.mean, rows) > 0:
-        return f"learned nothing: it rebuilds its input no better than the mean does. {_remedy(task, network)}"
+        return f"learned nothing: it reconstructs its input no better than the mean does. {_remedy(task, network)}"
     return None
 
 

@@ -39,7 +39,7 @@ def peak_bytes(tasks: Iterable[MemoryNeed]) -> int:
     return peak
 
 
-def require_memory(tasks: Iterable[MemoryNeed]) -> None:
+def require_room_for(tasks: Iterable[MemoryNeed]) -> None:
     if not fits_in_memory(needed := peak_bytes(tasks)):
         raise UsageError(
             f"This network needs at least {_amount(needed)} of memory to train, and {_amount(available_memory())} is "

@@ -22,7 +22,7 @@ from deeppre.models.steps import TrainingStep
 from deeppre.models.units import SIGMOID, SOFTMAX
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
-from deeppre.training.memory import MemoryNeed, require_memory
+from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.task import Task, TrainingSet
 
 SAMPLE_ROWS = 1024  # from which the centre and the deviation of each layer's input are taken
@@ -184,4 +184,4 @@ def _batch_size(model: NetworkModel, options: TrainingOptions, n_rows: int) -> i
 def _require_memory(
     shapes: Sequence[tuple[int, ...]], model: NetworkModel, options: TrainingOptions, data: TrainingSet
 ) -> None:
-    require_memory([MemoryNeed.of(shapes, _batch_size(model, options, len(data.dataset)), options)])
+    require_room_for([MemoryNeed.of(shapes, _batch_size(model, options, len(data.dataset)), options)])

@@ -33,6 +33,9 @@ def new_layer(
     seed: int,
 ) -> TrainedLayer:
     """Before its first step. Without a `scaling` it chooses one. `whitened` is whether a layer below has such input."""
+    kinds = {model_class: kind for kind, model_class in MODELS.items()}
+    if type(model) not in kinds:
+        raise TypeError(f"{type(model).__name__} must be listed in deeppre.models.MODELS, or it could not be saved")
     data = RawInput(dataset, statistics_of(dataset, options), options.scaling, depth)
     model = model.with_visible_units(data, options)
     scaling = scaling or model.choose_scaling(data)
@@ -45,7 +48,7 @@ def new_layer(
     dtype = np.float64 if options.precision == "float64" else np.float32
     centre = context.statistics.mean if model.centres_input(context.optimizer) else np.zeros(context.n_features)
     return TrainedLayer(
-        kind=next(name for name, model_class in MODELS.items() if type(model) is model_class),
+        kind=kinds[type(model)],
         model=model,
         variables={name: values.astype(dtype, copy=False) for name, values in parameters.items()},
         scaling=scaling,

@@ -54,7 +54,7 @@ def hidden_depth(model: Any) -> int:
 def plot_reconstructions(
     model: Any, X: Any, ax: Axes | None = None, *, count: int = 30, shape: Sequence[int] | None = None
 ) -> Axes:
-    """Samples, each above what its codes rebuild. For a table, each rebuilt value against the given one, scaled."""
+    """Samples, each above what its codes reconstruct. For a table, each rebuilt value against the given one, scaled."""
     layers = layers_of(model)
     if not hasattr(model, "inverse_transform"):
         raise UsageError(f"A {type(model).__name__} has no decoder. Give a stack, an autoencoder or an RBM.")

@@ -162,7 +162,7 @@ def test_two_runs_at_once_share_no_file():
 def test_a_stack_that_has_only_learned_its_rows_by_heart_is_reported():
     np.save("noise.npy", np.random.default_rng(0).random((140, 200)))
     (warning,) = result_of("pretrain noise.npy --layers 200,8 --holdout 100 --seed 0")["warnings"]
-    assert warning.startswith("The codes of layer 1 rebuild the data no better")
+    assert warning.startswith("The codes of layer 1 reconstruct the data no better")
 
 
 def test_a_useless_layer_is_reported():

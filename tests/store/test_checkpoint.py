@@ -15,8 +15,9 @@ from sklearn.base import clone
 import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.cli import main
-from deeppre.data import as_dataset
+from deeppre.data import Scaling, as_dataset
 from deeppre.engines import engine_class
+from deeppre.models.autoencoder import Autoencoder
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
 from deeppre.store.identity import identity_of
@@ -273,6 +274,21 @@ def test_after_an_upgrade_the_8_bit_scales_are_measured_again(path, monkeypatch,
     resumed = saving(model, path).fit(X)
     assert len(primed) == 1 and "is from deeppre 0.0.1" in caplog.text
     np.testing.assert_allclose(resumed.components_, clone(model).fit(X).components_, atol=0.01)
+
+
+@pytest.mark.parametrize("stopped_at", [3, 6])  # in the first layer, and after it
+def test_weights_that_another_release_trained_on_another_scale_are_not_kept(stopped_at, path, monkeypatch, caplog):
+    model = Stack([12, 7, 3], precision="float32", **SHORT)
+    with monkeypatch.context() as patch:
+        patch.setattr(deeppre, "__version__", "0.0.1")
+        patch.setattr(
+            Autoencoder,
+            "choose_scaling",
+            lambda _, data: Scaling(np.full(12, 1 / 255), np.zeros(12)) if not data.depth else data.unit_interval(),
+        )
+        stop(saving(model, path), kill, stopped_at)
+    assert_same(saving(model, path).fit(X), clone(model).fit(X))
+    assert "Layer 1 does not suit this release" in caplog.text
 
 
 def fixture_run(path, callback=None):

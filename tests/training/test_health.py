@@ -46,7 +46,7 @@ def test_a_layer_that_learned_nothing_is_reported_at_the_callers_line(model, row
 
 
 def test_so_is_a_network_that_is_trained_from_new_weights():
-    with pytest.warns(HealthWarning, match="The network learned nothing: it rebuilds"):
+    with pytest.warns(HealthWarning, match="The network learned nothing: it reconstructs"):
         RecirculationNetwork(8, max_steps=1, learning_rate=1e-6, **EXACT).fit(X)
 
 
