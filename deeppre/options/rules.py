@@ -119,9 +119,7 @@ def add_options(cls: type, *sources: type, without: Collection[str] = ()) -> Non
             if "option" not in each.metadata or each.name in without:
                 continue
             if added.setdefault(each.name, each).metadata["option"] is not each.metadata["option"]:
-                raise TypeError(
-                    f"two models declare the option {each.name}; share it through a base, or rename one"
-                )
+                raise TypeError(f"two models declare the option {each.name}; share it through a base, or rename one")
     for name, each in added.items():
         setattr(cls, name, field(default=each.default, kw_only=each.kw_only, metadata=each.metadata))
     cls.__annotations__ = {name: each.type for name, each in added.items()}

@@ -42,7 +42,7 @@ def test_rows_taken_in_parts_give_the_result_of_one_batch(precision, tolerance, 
 
 
 def test_what_a_line_search_cannot_use_is_refused():
-    with pytest.raises(UsageError, match="RBM has none"):
+    with pytest.raises(UsageError, match="needs a cost, and this model has none"):
         RBM(3, optimizer="lbfgs").fit(X)
     with pytest.raises(UsageError, match=r"cannot trust a cost|has no int8"):
         SparseAutoencoder(3, optimizer="cg", precision="int8").fit(X)
