@@ -1,7 +1,9 @@
 """How many threads a job may use, and the host's own passes over large arrays."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from operator import length_hint
 from typing import TypeVar
 
 from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
@@ -9,6 +11,7 @@ from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
 BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
 BLOCKS_PER_THREAD = 8  # fewer do not pay for starting a thread
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -19,12 +22,24 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, available_cpus() + 1 + int(n_jobs))
 
 
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
+    """As `map`, but a few items ahead of its reader. Closing it waits for the threads."""
+    threads = min(threads, MAX_PYTHON_THREADS, length_hint(items, threads))
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads, "deeppre-worker") as pool:
+        started: deque[Future[Result]] = deque()
+        for item in items:
+            started.append(pool.submit(function, item))
+            if len(started) > 2 * threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
 def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], threads: int) -> list[Result]:
     """Call `function` on each block of a matrix's rows. The blocks depend on the shape alone."""
     height = max(1, BLOCK_VALUES // shape[1])
     blocks = [slice(start, start + height) for start in range(0, shape[0], height)]
-    threads = min(threads, MAX_PYTHON_THREADS, len(blocks) // BLOCKS_PER_THREAD)
-    if threads <= 1:
-        return list(map(function, blocks))
-    with ThreadPoolExecutor(threads, "deeppre-blocks") as pool:
-        return list(pool.map(function, blocks))
+    return list(map_ahead(function, blocks, min(threads, len(blocks) // BLOCKS_PER_THREAD)))

@@ -1,4 +1,8 @@
-"""Refuses bad values and columns, and finds the one that the message has to name."""
+"""Refuses bad values, columns and files, and finds the one that the message has to name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -58,3 +62,17 @@ def require_same_columns(dataset: Dataset, names: tuple[str, ...] | None, owner:
             f"{dataset.name} has {len(moved)} column(s) in other places than {owner}, such as {min(moved)!r}. "
             "Save it with the same columns in the same order."
         )
+
+
+@contextmanager
+def reporting_damage(path: Path | str, title: str) -> Iterator[None]:
+    """Names the file in whatever error a library's parser raises within the block."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{path} cannot be read as {title} ({error}). If it is truncated or damaged, copy or write it again; if a "
+            "program is writing it, wait until that ends."
+        ) from error

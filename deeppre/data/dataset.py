@@ -50,9 +50,9 @@ class Dataset(ABC):
         record batches of any lengths, which together have one row a sample, in order.
     notes : what the user should be told about how the data was read
     metadata : what a model must remember of that; `encoding` and `preparation` are parts of it
-    codes_of_whitened : whether these are codes that go back to whitened patches
+    source_row : gives the number by which the user knows a row
     rows_stored_together : how many rows have to be decoded in order to read one
-    reads_in_parallel : whether several threads read it faster than one
+    is_computed : whether each reading makes the rows anew, as with patches, so that a copy in memory saves time
     """
 
     def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
@@ -66,8 +66,8 @@ class Dataset(ABC):
         self.identifiers: Callable[[], Iterator[pyarrow.RecordBatch]] | None = None
         self.notes: list[str] = []
         self.metadata = Metadata()
-        self.codes_of_whitened = False
-        self.reads_in_parallel = False
+        self.source_row: Callable[[int], int] = int
+        self.is_computed = False
         self.rows_stored_together = 1
         self.on_close: Callable[[], object] | None = None
 
@@ -94,16 +94,12 @@ class Dataset(ABC):
     def described_as(self, other: "Dataset") -> Self:
         """Take over all that is known about the rows of `other`, which these stand for."""
         self.name, self.metadata, self.notes = other.name, other.metadata, list(other.notes)
-        self.labels, self.identifiers = other.labels, other.identifiers
+        self.labels, self.identifiers, self.source_row = other.labels, other.identifiers, other.source_row
         return self
 
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         """The array in memory that engines can use as it is, with the indices of our rows in it (None for all)."""
         return None
-
-    def source_row(self, row: int) -> int:
-        """The number by which the user knows a row."""
-        return row
 
     def empty_rows(self, count: int) -> np.ndarray:
         """A buffer for `count` rows."""
@@ -116,6 +112,12 @@ class Dataset(ABC):
         if resident is not None and resident[1] is None:
             return resident[0][start:stop]
         out = self.empty_rows(stop - start) if buffer is None else buffer[: stop - start]
+        self.read_into(out, start)
+        return out
+
+    def read_as(self, dtype: DTypeLike, start: int, stop: int) -> np.ndarray:
+        """A copy of rows `start` to `stop`, in this type."""
+        out = np.empty((min(stop, len(self)) - start, self.shape[1]), dtype)
         self.read_into(out, start)
         return out
 
@@ -157,9 +159,7 @@ class Dataset(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError(f"{self.name} cannot be read without a copy")
-        out = np.empty(self.shape, self.dtype if dtype is None else dtype)
-        self.read_into(out, 0)
-        return out
+        return self.read_as(self.dtype if dtype is None else dtype, 0, len(self))
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.shape[0]} samples x {self.shape[1]} features, {self.dtype}>"
@@ -172,10 +172,7 @@ class DatasetView(Dataset):
         super().__init__(shape, dtype, source.name)
         self.source = source
         self.described_as(source)
-        self.rows_stored_together, self.reads_in_parallel = source.rows_stored_together, source.reads_in_parallel
-
-    def source_row(self, row: int) -> int:
-        return self.source.source_row(row)
+        self.rows_stored_together, self.is_computed = source.rows_stored_together, source.is_computed
 
 
 class ArrayDataset(Dataset):

@@ -14,7 +14,7 @@ import numpy as np
 import PIL.Image
 import tifffile
 
-from deeppre.data.checks import changed_error, is_finite
+from deeppre.data.checks import changed_error, is_finite, reporting_damage
 from deeppre.errors import UsageError
 
 # Pillow also claims files that are not images, such as HDF5, and runs Ghostscript for some.
@@ -44,12 +44,8 @@ class LazyImage:
 
     def pixels(self, channels: int, white: int | None) -> np.ndarray:
         """(height, width, 1 or 3), laid over white. If both scales are known, white then has the value `white`."""
-        try:
+        with reporting_damage(self.name, "an image"):
             pixels = np.atleast_3d(self.decode())
-        except UsageError:
-            raise
-        except Exception as error:  # The decoders raise errors of many kinds.
-            raise _unreadable(self.name, error) from error
         if pixels.shape[:2] != self.shape:
             raise changed_error(self.name)
         if not is_finite(pixels):
@@ -104,19 +100,15 @@ def _decode_again(path: str, page: int) -> np.ndarray:
 
 def open_images(path: str, only_page: int | None = None) -> Iterator[LazyImage]:
     """Like `file_images`, from one opening of the file: each can be decoded only until the next is asked for."""
-    try:
-        with open(path, "rb") as file:
+    with reporting_damage(path, "an image"), open(path, "rb") as file:
+        try:
             if file.peek(4).startswith(TIFF_MAGIC):
                 yield from _tiff_pages(file, path, only_page)
             else:
                 yield _by_pillow(PIL.Image.open(file, formats=FORMATS), path, path)
-    except PIL.UnidentifiedImageError as error:
-        if has_image_suffix(path):
-            raise _unreadable(path, f"cannot identify image file {path!r}") from error
-    except UsageError:
-        raise
-    except Exception as error:
-        raise _unreadable(path, error) from error
+        except PIL.UnidentifiedImageError as error:
+            if has_image_suffix(path):
+                raise ValueError("its format is not known") from error
 
 
 def _by_pillow(image: Any, path: str, name: str) -> LazyImage:
@@ -190,9 +182,3 @@ def _upright(image: LazyImage, orientation: int) -> LazyImage:
         return np.flip(image.decode().swapaxes(0, 1) if swaps else image.decode(), FLIPPED_AXES.get(orientation, ()))
 
     return replace(image, shape=image.shape[::-1] if swaps else image.shape, decode=decode)
-
-
-def _unreadable(path: str, cause: object) -> UsageError:
-    return UsageError(
-        f"{path} cannot be read as an image ({cause}). If it is truncated or damaged, copy it again or remove it."
-    )

@@ -1,28 +1,27 @@
 """Hands rows to an engine a chunk at a time, reading the next chunk while this one is used."""
 
 import itertools
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset
 from deeppre.data.order import RowOrder, Window, largest_share, window_rows
-from deeppre.data.pool import mapped
 from deeppre.data.split import chosen_rows
-from deeppre.data.unpacking import Unpacked, unpacked_if_it_pays
+from deeppre.data.spool import copied, copied_if_it_pays
 from deeppre.errors import UsageError
 from deeppre.parts import WHOLE, Part
+from deeppre.threads import map_ahead
 
 # The size of the pieces in which data is read from end to end.
 PIECE_VALUES = 2**23
 # One thread reads about as fast as this many train.
-CPUS_PER_READER, MAX_READERS = 8, 8
+CPUS_PER_READER = 8
 
 Item = TypeVar("Item")
 
@@ -81,13 +80,11 @@ class Loader:
         self._files = ExitStack()
 
     def chunks(self, first_epoch: int, n_epochs: int) -> Iterator[Chunk]:
-        """The chunks of these epochs. Reading starts at once. A new call ends the last, and takes its buffers."""
+        """The chunks of these epochs. A new call ends the last, and takes its buffers."""
         self._stream.close()
         epochs = range(first_epoch, first_epoch + n_epochs)
-        if not self._streams:
-            return self._from_memory(epochs)
-        stream = self._stream.enter_context(closing(_prefetched(lambda stop: self._fill(epochs, stop))))
-        return self._stream.enter_context(closing(self._timed(stream)))
+        chunks = self._from_storage(epochs) if self._streams else self._from_memory(epochs)
+        return self._stream.enter_context(closing(chunks))
 
     def close(self) -> None:
         with self._files:
@@ -99,7 +96,7 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _from_memory(self, epochs: range) -> Iterator[Chunk]:
+    def _from_memory(self, epochs: range) -> Generator[Chunk, None, None]:
         if self._resident is None:
             began = time.perf_counter()
             self._resident = self._dataset.read(0, len(self._dataset)), None
@@ -121,42 +118,34 @@ class Loader:
         places = (np.arange(0, len(order), self._batch_size)[:, None] + within).ravel()
         return order[places[places < len(order)]]
 
-    def _timed(self, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
-        with closing(chunks):
-            began = time.perf_counter()
+    def _from_storage(self, epochs: range) -> Generator[Chunk, None, None]:
+        began = time.perf_counter()
+        if not self._buffers:
+            if self._order.shuffle:  # Tall chunks would be decoded many times in each epoch, so they must be copied.
+                is_tall = self._dataset.rows_stored_together > 2 * self._order.block_rows
+                copy = copied(self._dataset, budget=0) if is_tall else copied_if_it_pays(self._dataset, self._memory)
+                self._dataset = self._files.enter_context(copy)
+            self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
+        windows = zip(self._order.windows(self._seed, epochs), itertools.cycle(self._buffers))
+        with closing(_prefetched(self._read(epoch, window, buffer) for (epoch, window), buffer in windows)) as chunks:
             for chunk in chunks:
                 self.wait_seconds += time.perf_counter() - began
                 yield chunk
                 began = time.perf_counter()
 
-    def _fill(self, epochs: range, stop: threading.Event) -> Iterator[Chunk]:
+    def _read(self, epoch: int, window: Window, buffer: np.ndarray) -> Chunk:
         """Runs on the loader's thread."""
-        if not self._buffers:
-            if self._order.shuffle:
-                is_tall = self._dataset.rows_stored_together > 2 * self._order.block_rows
-                unpack = Unpacked if is_tall else unpacked_if_it_pays
-                self._dataset = self._files.enter_context(unpack(self._dataset, self._memory, stop))
-            self._buffers = [self._dataset.empty_rows(self._order.window_rows) for _ in range(2)]
-        buffers = itertools.cycle(self._buffers)
-        for epoch, window in self._order.windows(self._seed, epochs):
-            rows = next(buffers)[: window.lengths.sum()]
-            self._read_blocks(window, rows, stop)
-            labels = None if self._labels is None else self._labels[window.numbers]
-            yield Chunk(rows, self._mixed(window.order, epoch), epoch, labels)
-
-    def _read_blocks(self, window: Window, out: np.ndarray, stop: threading.Event) -> None:
         places = np.column_stack([window.starts, window.lengths, window.lengths.cumsum()])[window.lengths > 0].tolist()
-        readers = (
-            max(1, min(available_cpus() // CPUS_PER_READER, MAX_READERS)) if self._dataset.reads_in_parallel else 1
-        )
+        # Threads would each decode the same stored rows again.
+        readers = 1 if self._dataset.rows_stored_together > 1 else max(1, available_cpus() // CPUS_PER_READER)
 
         def read(share: list[list[int]]) -> None:
             for start, count, end in share:
-                if stop.is_set():
-                    raise CancelledError
-                self._dataset.read_into(out[end - count : end], start)
+                self._dataset.read_into(buffer[end - count : end], start)
 
-        list(mapped(read, [places[first::readers] for first in range(readers)], readers))
+        list(map_ahead(read, [places[first::readers] for first in range(readers)], readers))
+        labels = None if self._labels is None else self._labels[window.numbers]
+        return Chunk(buffer[: window.lengths.sum()], self._mixed(window.order, epoch), epoch, labels)
 
 
 def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, np.ndarray], None, None]:
@@ -168,9 +157,10 @@ def blocks(dataset: Dataset, memory: int | None = None) -> Generator[tuple[int, 
     resident, step = dataset.in_place(), min(len(dataset), max(1, PIECE_VALUES // dataset.shape[1]))
     if memory is not None:
         step = min(step, _rows_within(memory, dataset, 1))
-    if len(dataset) <= step or (resident is not None and resident[1] is None):
-        return _pieces(dataset, step)
-    return _prefetched(lambda _: _pieces(dataset, step))
+    starts, buffers = range(0, len(dataset), step), itertools.cycle(dataset.empty_rows(step) for _ in range(2))
+    pieces = ((start, dataset.read(start, start + step, next(buffers))) for start in starts)
+    needs_no_thread = len(starts) == 1 or (resident is not None and resident[1] is None)
+    return pieces if needs_no_thread else _prefetched(pieces)
 
 
 def _row_bytes(dataset: Dataset) -> int:
@@ -187,28 +177,10 @@ def _rows_within(memory: int, dataset: Dataset, least: int) -> int:
     return memory // (2 * _row_bytes(dataset))
 
 
-def _pieces(dataset: Dataset, step: int) -> Generator[tuple[int, np.ndarray], None, None]:
-    buffers = itertools.cycle(dataset.empty_rows(step) for _ in range(2))
-    for start in range(0, len(dataset), step):
-        yield start, dataset.read(start, start + step, next(buffers))
-
-
-def _prefetched(produce: Callable[[threading.Event], Iterator[Item]]) -> Generator[Item, None, None]:
-    """Run an iterator on a thread from now on, one item ahead. Its errors surface here; the event tells it to stop."""
-
-    def relay() -> Generator[Any, None, None]:
-        stop = threading.Event()
-        items = produce(stop)
-        with ThreadPoolExecutor(1, "deeppre-loader") as thread:
-            try:
-                ahead = thread.submit(lambda: next(items, None))
-                yield None
-                while (item := ahead.result()) is not None:
-                    ahead = thread.submit(lambda: next(items, None))
-                    yield item
-            finally:
-                stop.set()
-
-    started = relay()
-    next(started)
-    return started
+def _prefetched(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Run an iterator on a thread, one item ahead. Its errors surface here."""
+    with ThreadPoolExecutor(1, "deeppre-loader") as thread:
+        ahead = thread.submit(lambda: next(items, None))
+        while (item := ahead.result()) is not None:
+            ahead = thread.submit(lambda: next(items, None))
+            yield item

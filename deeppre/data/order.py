@@ -107,11 +107,8 @@ class RowOrder:
     def wholes(self, seed: int, epochs: range) -> Iterator[np.ndarray]:
         """Each epoch's sequence as row numbers, for data that is all in memory."""
         for epoch in epochs:
-            random = self._generator(seed, epoch)
-            if self._n_windows == 1:  # Its rows are all the rows.
-                yield self._arrange(self._full * self._size + self._rest, random)
-            else:
-                yield np.concatenate([window.numbers.take(window.order) for window in self._windows(random)])
+            windows = self._windows(self._generator(seed, epoch))
+            yield np.concatenate([window.numbers.take(window.order) for window in windows])
 
     def _generator(self, seed: int, epoch: int) -> Random:
         """The seed's own stream, before any jump, is left to the first weights."""
@@ -145,7 +142,7 @@ class RowOrder:
         if batches > 1:
             cycle = random.permutation(batches)
             entries = random.bit_generator.random_raw(self._size)[self._places[0]] % batches
-            from_each_entry = np.ndarray((batches, batches), cycle.dtype, np.append(cycle, cycle), 0, cycle.strides * 2)
+            from_each_entry = np.lib.stride_tricks.sliding_window_view(np.append(cycle, cycle), batches)
             np.add(from_each_entry[entries].T, runs, out=whole)
         else:
             whole[...] = runs

@@ -11,8 +11,6 @@ import numpy as np
 from deeppre.errors import UsageError
 
 CLIP_DEVIATIONS = 3
-# The attributes of an HDF5 array of patches: the fields as JSON, a prefix for the arrays, and the images' white.
-FIELDS_ATTRIBUTE, ARRAY_PREFIX, WHITE_ATTRIBUTE = "deeppre_preparation", "deeppre_preparation_", "deeppre_pixel_max"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """Rows that lie one after another in a binary file."""
 
 import os
-import threading
 from typing import IO
 
 import numpy as np
@@ -10,8 +9,6 @@ from deeppre.data.checks import changed_error
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
 
-_seek_lock = threading.Lock()
-
 
 class RawDataset(Dataset):
     """C-ordered values from byte `offset` of an open file. Read, not mapped, so it adds nothing to resident memory."""
@@ -19,7 +16,6 @@ class RawDataset(Dataset):
     def __init__(self, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
         super().__init__(shape, dtype, name)
         self.file, self.offset, self.stored_dtype = file, offset, dtype
-        self.reads_in_parallel = True
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         self._read_from(self.file, out, start)
@@ -29,7 +25,7 @@ class RawDataset(Dataset):
         remaining = stored.reshape(-1).view(np.uint8).data
         position = self.offset + start * self.shape[1] * self.stored_dtype.itemsize
         while remaining:
-            count = _read_at(file, remaining[: 2**30], position)
+            count = os.preadv(file.fileno(), [remaining[: 2**30]], position)  # Threads share no file position.
             if count == 0:
                 raise UsageError(f"{self.name} was cut short while it was being read. Restore it and run again.")
             remaining, position = remaining[count:], position + count
@@ -51,11 +47,3 @@ class ReopenedDataset(RawDataset):
                 self._read_from(file, out, start)
         except FileNotFoundError as error:
             raise changed_error(self.name) from error
-
-
-def _read_at(file: IO[bytes], target: memoryview, position: int) -> int:
-    if hasattr(os, "preadv"):  # Threads and forked children then share no file position.
-        return os.preadv(file.fileno(), [target], position)
-    with _seek_lock:
-        file.seek(position)
-        return file.readinto(target)  # type: ignore[attr-defined]

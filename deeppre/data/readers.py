@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse
 
 from deeppre.data.dataset import ArrayDataset, Dataset, Metadata, SparseDataset
-from deeppre.data.formats.binary import short_float
 from deeppre.data.formats.hdf5_arrays import Hdf5Dataset
+from deeppre.data.formats.plain import short_float
 from deeppre.data.selection import Selection
 from deeppre.data.sets import is_paths, open_set
 from deeppre.data.tables.encoding import TableEncoding

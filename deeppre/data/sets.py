@@ -1,31 +1,31 @@
 """Opens files and folders as one set of samples, with labels that may lie in files of their own."""
 
+import bisect
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset, SparseDataset
 from deeppre.data.formats.choice import attach_labels
 from deeppre.data.formats.folder import read_images
 from deeppre.data.formats.known import open_file, read_labels
 from deeppre.data.images import LazyImage, file_images, has_image_suffix
-from deeppre.data.joined import JoinedDataset
 from deeppre.data.listing import folder_files
 from deeppre.data.raw import RawDataset, ReopenedDataset
 from deeppre.data.selection import Selection
-from deeppre.data.spool import MAX_RESIDENT_BYTES
-from deeppre.data.temporary import temporary_file
-from deeppre.data.unpacking import append_copy
+from deeppre.data.spool import MAX_RESIDENT_BYTES, piece_rows, temporary_file, write_values
 from deeppre.errors import UsageError
 
 MAX_OPEN_FILES = 100  # A larger set keeps none open.
+MAX_NOTES = 20
 
 
 def is_paths(value: Any) -> bool:
@@ -138,8 +138,57 @@ def _detached(part: Dataset, copies: Callable[[], IO[bytes]]) -> Dataset:
     elif isinstance(part, SparseDataset):
         rows = SparseDataset(part.matrix[0 : len(part)], part.name)
     else:
-        rows = append_copy(copies(), part)
+        rows = RawDataset(copies(), copies().tell(), (len(part), *part.sample_shape), part.dtype, part.name)
+        step = piece_rows(part.shape, part.dtype)
+        for start in range(0, len(part), step):
+            write_values(copies(), part.read_as(part.dtype, start, start + step), f"a copy of {part.name}")
     rows.described_as(part)
     if part.identifiers:
         rows.identifiers = list(part.identifiers()).__iter__
     return rows
+
+
+class JoinedDataset(Dataset):
+    """Several datasets, one after another. Closing it leaves the parts open."""
+
+    def __init__(self, parts: list[Dataset]) -> None:
+        first = parts[0]
+        for part in parts[1:]:
+            _require_alike(first, part)
+        self._parts, self._starts = parts, [0, *accumulate(map(len, parts))]
+        dtype = np.result_type(*{part.dtype for part in parts})
+        super().__init__((self._starts[-1], *first.sample_shape), dtype, f"{first.name} and {len(parts) - 1} more")
+        self.metadata = first.metadata
+        self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+        if len(self.notes) > MAX_NOTES:
+            self.notes[MAX_NOTES:] = [f"There are {len(self.notes) - MAX_NOTES} more notes on the other files."]
+        if len({part.dtype.kind == "f" for part in parts}) > 1:
+            self.notes.append("Some files hold whole numbers and others fractions. They are joined with no rescaling.")
+        self.rows_stored_together = max(part.rows_stored_together for part in parts)
+        if len(labels := [part.labels for part in parts if part.labels is not None]) == len(parts):
+            self.labels = np.concatenate(labels)
+        readers = [part.identifiers for part in parts if part.identifiers]
+        if len(readers) == len(parts):
+            self.identifiers = lambda: (batch for read in readers for batch in read())
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        while len(out):
+            index = bisect.bisect_right(self._starts, start) - 1
+            count = min(len(out), self._starts[index + 1] - start)
+            self._parts[index].read_into(out[:count], start - self._starts[index])
+            out, start = out[count:], start + count
+
+
+def _require_alike(first: Dataset, other: Dataset) -> None:
+    shapes = first.sample_shape, other.sample_shape
+    if first.shape[1] != other.shape[1] or (min(map(len, shapes)) > 1 and shapes[0] != shapes[1]):
+        raise UsageError(
+            f"The samples of {first.name} have shape {shapes[0]}, but those of {other.name} have {shapes[1]}. "
+            "Give files with the same features."
+        )
+    whites = {first.metadata.pixel_max, other.metadata.pixel_max} - {None}
+    if first.preparation != other.preparation or len(whites) > 1:
+        raise UsageError(
+            f"{first.name} and {other.name} were not prepared alike. Cut one file of patches from all the images."
+        )
+    require_same_columns(other, first.metadata.column_names, first.name)

@@ -21,6 +21,7 @@ class SomeRows(DatasetView):
     def __init__(self, source: Dataset, count: int, in_source: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__(source, (count, *source.sample_shape), source.dtype)
         self.in_source, self._resident = in_source, source.in_place()
+        self.source_row = partial(_number_in, source, in_source)
         if source.labels is not None:
             self.labels = source.labels[in_source(np.arange(count))]
         if source.identifiers is not None:
@@ -34,9 +35,6 @@ class SomeRows(DatasetView):
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
         return self._resident
 
-    def source_row(self, row: int) -> int:
-        return self.source.source_row(int(self.in_source(np.array(row))))
-
     def read_into(self, out: np.ndarray, start: int) -> None:
         numbers = self.in_source(np.arange(start, start + len(out)))
         first, span = int(numbers[0]), int(numbers[-1] - numbers[0]) + 1
@@ -48,8 +46,7 @@ class SomeRows(DatasetView):
             self.read_into(out[: len(out) // 2], start)
             self.read_into(out[len(out) // 2 :], start + len(out) // 2)
         else:
-            rows = np.empty((span, self.shape[1]), out.dtype)
-            self.source.read_into(rows, first)
+            rows = self.source.read_as(out.dtype, first, first + span)
             rows.take(numbers - first, axis=0, out=out, mode="clip")  # "clip" spares `take` a buffer
 
     def _identifiers(self, of_source: Callable[[], Iterator[pyarrow.RecordBatch]]) -> Iterator[pyarrow.RecordBatch]:
@@ -73,6 +70,10 @@ class ChosenRows(SomeRows):
 
     def __init__(self, source: Dataset, numbers: np.ndarray) -> None:
         super().__init__(source, len(numbers), numbers.take)
+
+
+def _number_in(source: Dataset, in_source: Callable[[np.ndarray], np.ndarray], row: int) -> int:
+    return source.source_row(int(in_source(np.array(row))))
 
 
 def _skipping(rows_before_gap: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -2,16 +2,17 @@
 
 import functools
 from dataclasses import dataclass
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from deeppre.cpus import MAX_PYTHON_THREADS
-from deeppre.data.affine import Scaling
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
-from deeppre.data.pool import mapped
 from deeppre.parts import WHOLE, Part
+from deeppre.threads import map_ahead
+
+if TYPE_CHECKING:
+    from deeppre.data.scaling import Scaling
 
 # A block stays in the cache for all of NumPy's passes over it, and a thread takes a few blocks at a time.
 # Both sizes follow from the shape alone, so the sums do not depend on the thread count or the storage.
@@ -40,7 +41,7 @@ class Statistics:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Statistics(count, low, high, self.mean + share * step, variance)
 
-    def scaled(self, scaling: Scaling) -> "Statistics":
+    def scaled(self, scaling: "Scaling") -> "Statistics":
         """The statistics of the same rows after `scaling`."""
         ends = scaling.apply(self.low), scaling.apply(self.high)
         variance = self.variance * scaling.factor**2
@@ -66,8 +67,8 @@ def measure_part(dataset: Dataset, threads: int, part: Part) -> Statistics | Non
         return functools.reduce(Statistics.merge, blocks)
 
     # Threads would each decode the same stored rows again.
-    threads = 1 if dataset.rows_stored_together > block_rows else min(threads, MAX_PYTHON_THREADS)
-    return functools.reduce(Statistics.merge, mapped(measure_task, tasks, threads))
+    threads = 1 if dataset.rows_stored_together > block_rows else threads
+    return functools.reduce(Statistics.merge, map_ahead(measure_task, tasks, threads))
 
 
 def _measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:

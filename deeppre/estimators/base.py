@@ -18,7 +18,7 @@ from deeppre.data import Dataset, InputSchema, PatchPreparation, TableEncoding, 
 from deeppre.data.inputs import conform
 from deeppre.data.order import window_rows
 from deeppre.data.sets import is_paths
-from deeppre.data.unpacking import unpacked_if_it_pays
+from deeppre.data.spool import copied_if_it_pays
 from deeppre.errors import UsageError
 from deeppre.estimators.scale_check import doubt_about_scale
 from deeppre.inference.layer import TrainedLayer
@@ -130,7 +130,7 @@ class Estimator(CommonOptions, BaseEstimator):
         with (
             Ranks(self.comm).together(),
             self._training_data(X, seed) if is_new else self._conformed(X) as given,
-            self._unpacked(given) as dataset,
+            self._copied(given) as dataset,
         ):
             names = _column_names(X) if is_new else None
             try:
@@ -149,11 +149,11 @@ class Estimator(CommonOptions, BaseEstimator):
     def _schema_of(self, dataset: Dataset) -> InputSchema:
         return InputSchema.of(dataset)
 
-    def _unpacked(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
+    def _copied(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
         streams = len(dataset) > window_rows(dataset.shape[1])
         if streams and Ranks(self.comm).size == 1:
-            return unpacked_if_it_pays(dataset, buffer_bytes(self))
+            return copied_if_it_pays(dataset, buffer_bytes(self))
         return nullcontext(dataset)
 
     @contextmanager

@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from deeppre.cpus import available_cpus
-from deeppre.data import CodeStore, Dataset, Scaling, blocks
+from deeppre.data import Dataset, Scaling, blocks
 from deeppre.data.checks import require_finite
+from deeppre.data.spool import Spool
 from deeppre.engines import choose_engine
 from deeppre.engines.base import Job, Session, Steps
 from deeppre.errors import UsageError
@@ -74,9 +75,9 @@ class ForwardPass:
         for start, rows in self._pieces(dataset):
             yield start, rows, self._fill_or_refuse(buffer[: len(rows)], rows, dataset, start)
 
-    def store(self, dataset: Dataset, codes: CodeStore) -> None:
+    def store(self, dataset: Dataset, codes: Spool) -> None:
         for start, rows in self._pieces(dataset):
-            codes.write(start, self._fill_or_refuse(codes.destination(start, len(rows)), rows, dataset, start))
+            self._fill_or_refuse(codes.extend(len(rows)), rows, dataset, start)
 
     def on_rows(self, rows: np.ndarray, out: np.ndarray | None = None, seed: int = 0) -> np.ndarray:
         """Of an array that an engine can read. A row with a value that is not finite gives NaN throughout."""

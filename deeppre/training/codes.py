@@ -5,9 +5,10 @@ from contextlib import closing
 
 import numpy as np
 
-from deeppre.data import CodeStore, Dataset, blocks
+from deeppre.data import Dataset
 from deeppre.data.order import RowOrder
 from deeppre.data.split import ChosenRows, chosen_rows
+from deeppre.data.spool import Spool, copied
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
 from deeppre.models.defaults import default_batch_size
@@ -28,22 +29,10 @@ def codes_of(dataset: Dataset, layers: Sequence[TrainedLayer], options: Training
     return DistributedCodes(dataset, encoding, budget, likely)
 
 
-def _stored(dataset: Dataset, encoding: ForwardPass | None, budget: int) -> Dataset:
-    """Without an encoding, a copy."""
-    store = CodeStore(len(dataset), encoding.n_outputs if encoding else dataset.shape[1], budget)
-    try:
-        if encoding:
-            encoding.store(dataset, store)
-        else:
-            with closing(blocks(dataset)) as pieces:
-                for start, rows in pieces:
-                    store.write(start, rows)
-    except BaseException:
-        store.close()
-        raise
-    codes = store.dataset().borrowed()
-    codes.on_close = store.close
-    return codes
+def _stored(dataset: Dataset, encoding: ForwardPass, budget: int) -> Dataset:
+    with closing(Spool("the codes", (encoding.n_outputs,), np.float32, len(dataset), budget)) as codes:
+        encoding.store(dataset, codes)
+        return codes.dataset()
 
 
 class DistributedCodes(Dataset):
@@ -62,7 +51,7 @@ class DistributedCodes(Dataset):
         """From now on it keeps these rows, if it lacks any of them."""
         if not self._places(numbers)[1].all():
             with self._kept:
-                self._numbers, self._kept = numbers, _stored(ChosenRows(self, numbers), None, self._budget)
+                self._numbers, self._kept = numbers, copied(ChosenRows(self, numbers), self._budget)
         return ChosenRows(self._kept, self._places(numbers)[0])
 
     def read_into(self, out: np.ndarray, start: int) -> None:

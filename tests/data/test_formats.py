@@ -13,7 +13,6 @@ from PIL import Image, ImageOps
 
 import deeppre
 from deeppre.data import as_dataset, open_data, spool
-from deeppre.data.formats import binary
 from deeppre.errors import UsageError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (11, 5, 6), np.uint8)
@@ -84,7 +83,7 @@ def check(path, expected, labels=None, **options):
 @pytest.fixture(params=["in memory", "through a temporary file"])
 def any_size(request, monkeypatch):
     if request.param != "in memory":
-        monkeypatch.setattr(binary, "PIECE_BYTES", 100)
+        monkeypatch.setattr(spool, "PIECE_BYTES", 100)
         monkeypatch.setattr(spool, "MAX_RESIDENT_BYTES", 100)
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from deeppre import Stack
 from deeppre.cpus import HostShare, sharing_host
-from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, unpacking
+from deeppre.data import Dataset, Loader, as_dataset, blocks, code_budget, open_data, split_rows, spool
 from deeppre.data.order import RowOrder
 from deeppre.errors import UsageError
 from deeppre.parts import Part
@@ -55,7 +55,7 @@ def visited(dataset, batch_size, shuffle=True, seed=0, first_epoch=0, n_epochs=2
 
 
 def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("deeppre-loader")]
+    return [thread for thread in threading.enumerate() if thread.name.startswith(("deeppre-loader", "deeppre-worker"))]
 
 
 @settings(
@@ -204,7 +204,7 @@ def decoded_rows(monkeypatch):
 def test_each_gzip_chunk_is_inflated_once_in_a_run(tmp_path, monkeypatch, decoded_rows, chunks, batch_size, held):
     monkeypatch.setattr("deeppre.data.order.WINDOW_VALUES", 4 * 600)
     monkeypatch.setattr("deeppre.data.order.BLOCKS_PER_WINDOW", 12)
-    monkeypatch.setattr(unpacking, "PIECE_BYTES", 16 * 70)
+    monkeypatch.setattr(spool, "PIECE_BYTES", 16 * 70)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         height = file.create_dataset("x", data=numbered(2003), chunks=chunks, compression="gzip").chunks[0]
     expected = visited(split_rows(as_dataset(numbered(2003)), held, 0)[0], batch_size)
@@ -242,9 +242,9 @@ def test_small_chunks_without_filters_are_not_copied(tmp_path):
 
 
 def is_copied(dataset, memory=None):
-    with unpacking.unpacked_if_it_pays(dataset, memory) as result:
+    with spool.copied_if_it_pays(dataset, memory) as result:
         np.testing.assert_array_equal(result, dataset)
-        return isinstance(result, unpacking.Unpacked)
+        return type(result) is not type(dataset)
 
 
 @pytest.fixture
@@ -265,6 +265,20 @@ def test_a_copy_in_memory_keeps_to_what_is_available_and_is_not_made_under_a_cap
         mount = SimpleNamespace(fstype=kind, mountpoint=tempfile.gettempdir())
         monkeypatch.setattr("psutil.disk_partitions", lambda all, mount=mount: [mount])
         assert is_copied(packed, memory) == copied, (kind, free, memory)
+
+
+def test_computed_rows_are_made_once_where_they_fit_in_memory(small_pieces, monkeypatch):
+    def rows_made(**options):
+        dataset = Recorded((103, 4))
+        dataset.is_computed = True
+        stack = Stack([4, 3, 2], n_iter=2, batch_size=10, engine="reference", random_state=0, **options).fit(dataset)
+        return sum(count for _, count in dataset.reads), stack.layers_[1].components_.tolist()
+
+    once, capped = rows_made(), rows_made(memory="1G")
+    monkeypatch.setattr(spool, "available_memory", lambda: 4 * 103 * 16 - 4)
+    crowded = rows_made()
+    assert once[0] == 103 and min(capped[0], crowded[0]) > 3 * 103
+    assert once[1] == capped[1] == crowded[1]
 
 
 def test_ranks_on_one_host_share_its_disk(packed, monkeypatch):

@@ -1,5 +1,3 @@
-import os
-
 import h5py
 import numpy as np
 import pandas as pd
@@ -163,10 +161,3 @@ def test_only_what_was_opened_is_closed(tmp_path):
         assert array[0, 1] == 1
     with pytest.raises(UsageError, match="closed"):
         as_dataset(array)
-
-
-def test_npy_reads_on_systems_without_preadv(tmp_path, monkeypatch):
-    monkeypatch.delattr(os, "preadv", raising=False)
-    np.save(tmp_path / "x.npy", TABLE)
-    with open_data(tmp_path / "x.npy") as dataset:
-        np.testing.assert_array_equal(dataset.read(2, 5), TABLE[2:5])

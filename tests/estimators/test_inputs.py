@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import h5py
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.special import expit
 
 import deeppre
 from deeppre import RBM, Stack, UsageError
-from deeppre.data import CodeStore, Loader, split_rows
+from deeppre.data import split_rows
 from deeppre.data.patches.photos import PHOTOS
 
 RANDOM = np.random.default_rng(0)
@@ -125,15 +126,18 @@ def test_the_first_width_settles_the_sample_axis_and_cuts_images(tmp_path):
     assert Stack([16, 2], max_steps=1).fit(tmp_path).preparation_.sample_shape == (4, 4)
 
 
-def test_memory_caps_buffers_and_codes_together(tmp_path, monkeypatch):
-    held = []
-    for kind, size in (Loader, lambda x: sum(b.nbytes for b in x._buffers)), (CodeStore, lambda x: x._codes.nbytes):
-        close = kind.close
-        monkeypatch.setattr(kind, "close", lambda x, size=size, close=close: (held.append(size(x)), close(x)))
+def test_memory_caps_buffers_and_codes_together(tmp_path):
+    def peak(memory):
+        tracemalloc.start()
+        Stack([64, 48, 32, 8], n_iter=1, batch_size=500, engine="reference", memory=memory).fit(tmp_path / "x.h5")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
     with h5py.File(tmp_path / "x.h5", "w") as file:
-        file["x"] = make_rows(4000, 64)
-    Stack([64, 48, 32, 8], n_iter=1, batch_size=32, memory="256K").fit(tmp_path / "x.h5")
-    assert len(held) == 5 and 0 < min(held) <= max(held) <= 2**17
+        file["x"] = make_rows(100_000, 64).astype(np.float32)
+    uncapped, capped = peak(None), peak("2M")
+    assert capped < 100_000 * 32 * 4 < uncapped  # the smaller codes
     with pytest.raises(UsageError, match="memory must be"):
         RBM(memory="lots").fit(RAW)
 

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow
 
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
-from deeppre.data.formats.refusals import is_a_model
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError
@@ -81,6 +80,11 @@ def chosen_dataset(path: Path, entries: list[Entry], selection: Selection, files
     if labels is not None:
         attach_labels(dataset, load_entry(labels, path), labels.name)
     return dataset
+
+
+def is_a_model(path: Path, is_ours: bool = True) -> UsageError:
+    kind = "deeppre model" if is_ours else "model"
+    return UsageError(f"{path} is a {kind}, not data. Give a file of samples; MODEL comes before DATA.")
 
 
 def _attach_names(dataset: Dataset, table: Entry) -> None:

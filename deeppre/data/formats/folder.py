@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 
+from deeppre.cpus import available_cpus
 from deeppre.data.dataset import Dataset, Metadata
 from deeppre.data.images import LazyImage, common_dtype, common_white, file_images, has_image_suffix, open_images
-from deeppre.data.pool import map_ahead
 from deeppre.data.selection import Selection
 from deeppre.data.spool import Spool
 from deeppre.errors import UsageError
+from deeppre.threads import map_ahead
 
 # For each file, Python holds the interpreter's lock about as long as it takes to decode this much PNG or JPEG.
 FILE_BYTES_PER_THREAD = 2**13
@@ -68,7 +69,7 @@ def _read_like(examples: list[LazyImage], paths: list[str], name: str, selection
     names, folders = [], []
     shape = (*first.shape, 3) if color else first.shape
     spool = Spool(name, shape, common_dtype(examples, white), expected=sum(map(has_image_suffix, paths)))
-    threads = os.path.getsize(str(first.path)) // FILE_BYTES_PER_THREAD
+    threads = min(available_cpus(), os.path.getsize(str(first.path)) // FILE_BYTES_PER_THREAD)
     with closing(spool), closing(map_ahead(begin, paths, threads)) as files:
         for path, pages in zip(paths, files, strict=True):
             for page_name, pixels in pages:

@@ -12,19 +12,14 @@ import numpy as np
 import scipy.sparse
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset, SparseDataset
-from deeppre.data.formats.choice import Entry, loaded_dataset
+from deeppre.data.formats.choice import Entry, is_a_model, loaded_dataset
 from deeppre.data.formats.hdf5_arrays import StoredCsr, name_of, open_dense, require_readable
 from deeppre.data.formats.matlab import DTYPES as MATLAB_NUMBERS
-from deeppre.data.formats.refusals import is_a_model
 from deeppre.data.memory import require_memory
 from deeppre.errors import UsageError
 
 MODEL_MARK, CHECKPOINT_MARK = "deeppre_format", "deeppre_checkpoint"  # attributes of the files that deeppre writes
 MATLAB_INTERNALS = ("#refs#", "#subsystem#")  # the contents of cells and objects
-
-
-def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith((b"\x89HDF\r\n\x1a\n", b"MATLAB 7.3")) or h5py.is_hdf5(path)
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:

@@ -1,6 +1,5 @@
 """Streams one dense or sparse array of an HDF5 file."""
 
-import json
 import math
 import os
 from collections.abc import Callable
@@ -12,13 +11,12 @@ import h5py
 import numpy as np
 import scipy.sparse
 
-from deeppre.data.dataset import Dataset, Metadata
-from deeppre.data.formats.binary import PIECE_BYTES
-from deeppre.data.formats.refusals import reporting_damage
+from deeppre.data.checks import reporting_damage
+from deeppre.data.dataset import Dataset
 from deeppre.data.memory import fits_in_memory
-from deeppre.data.preparation import ARRAY_PREFIX, FIELDS_ATTRIBUTE, WHITE_ATTRIBUTE, PatchPreparation
+from deeppre.data.patches.file import stored_metadata
 from deeppre.data.raw import RawDataset
-from deeppre.data.temporary import temporary_file, write_values
+from deeppre.data.spool import collected, piece_rows
 from deeppre.errors import UsageError
 
 MAX_BAND_BYTES = 2**27
@@ -34,7 +32,7 @@ class Hdf5Dataset(Dataset):
         self._array, self._axes = array, axes or list(range(array.ndim))
         super().__init__(tuple(array.shape[axis] for axis in self._axes), array.dtype, name_of(array))
         self.is_upright, row_bytes = self._axes == sorted(self._axes), self.shape[1] * self.dtype.itemsize
-        self.metadata, self.notes = _stored_metadata(array), require_readable(array)
+        self.metadata, self.notes = stored_metadata(array), require_readable(array)
         height = array.chunks[self._axes[0]] if array.chunks else 1
         if not array.chunks and self._axes[0] != 0:
             self.rows_stored_together = len(self)
@@ -99,18 +97,10 @@ def _slicer(array: Any, files: ExitStack) -> Callable[[slice], np.ndarray]:
     require_readable(array)
     if not _filters(array) or not array.size:
         return array.__getitem__
-    file = files.enter_context(temporary_file(array.nbytes, name_of(array)))
-    step = array.chunks[0] * max(1, PIECE_BYTES // (array.chunks[0] * array.dtype.itemsize))
-    for start in range(0, array.size, step):
-        write_values(file, array[start : start + step], name_of(array))
-    copy = RawDataset(file, 0, (array.size, 1), array.dtype, name_of(array))
-
-    def read(span: slice) -> np.ndarray:
-        values = np.empty((span.stop - span.start, 1), copy.dtype)
-        copy.read_into(values, int(span.start))
-        return values[:, 0]
-
-    return read
+    step = array.chunks[0] * piece_rows((array.size, array.chunks[0]), array.dtype)  # whole chunks
+    pieces = (array[start : start + step] for start in range(0, array.size, step))
+    copy = files.enter_context(collected(pieces, (array.size, 1), array.dtype, name_of(array), budget=0))
+    return lambda span: copy.read_as(copy.dtype, int(span.start), int(span.stop))[:, 0]
 
 
 def name_of(node: Any) -> str:
@@ -168,13 +158,3 @@ def _require_sources(array: Any) -> None:
 def _filters(array: Any) -> list[tuple[int, Any, Any, bytes]]:
     settings = array.id.get_create_plist()
     return [settings.get_filter(number) for number in range(settings.get_nfilters())]
-
-
-def _stored_metadata(array: Any) -> Metadata:
-    """Of a file of patches."""
-    if FIELDS_ATTRIBUTE not in (attrs := array.attrs):
-        return Metadata()
-    with reporting_damage(array.file.filename, "a file of patches"):
-        arrays = {name.removeprefix(ARRAY_PREFIX): attrs[name] for name in attrs if name.startswith(ARRAY_PREFIX)}
-        preparation = PatchPreparation.restore(json.loads(attrs[FIELDS_ATTRIBUTE]), arrays)
-        return Metadata(preparation=preparation, pixel_max=json.loads(attrs.get(WHITE_ATTRIBUTE, "null")))

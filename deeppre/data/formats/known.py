@@ -1,38 +1,80 @@
-"""Tells a file's format by its content, and opens it."""
+"""Tells a file's format by its content, and opens it or says how to convert it."""
 
 import errno
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from deeppre.data import tables
+from deeppre.data.checks import reporting_damage
 from deeppre.data.dataset import Dataset
-from deeppre.data.formats import hdf5, idx, libsvm, matlab, matrix_market, numpy_files, tensors
-from deeppre.data.formats.binary import head_of, is_gzipped, text_lines
-from deeppre.data.formats.choice import Entry, chosen_dataset, listing, load_entry
-from deeppre.data.formats.refusals import FOREIGN_SUFFIXES, foreign_error, is_a_model, refuse_foreign, reporting_damage
+from deeppre.data.formats import hdf5, libsvm, matlab, matrix_market, plain
+from deeppre.data.formats.choice import Entry, chosen_dataset, is_a_model, listing, load_entry
+from deeppre.data.formats.content import head_of, is_gzipped, text_lines
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
-from deeppre.data.temporary import no_room
+from deeppre.data.spool import no_room
 from deeppre.errors import UsageError
 
-# A format of arrays has a test of the path and the content's start, and a function that lists its arrays.
-# What that opens, it leaves to the ExitStack.
-ARRAY_FORMATS: dict[str, tuple[Callable[[Path, bytes], bool], Callable[[Path, ExitStack], list[Entry]]]] = {
-    ".npy": (numpy_files.is_npy, numpy_files.npy_entries),
-    ".npz": (numpy_files.is_npz, numpy_files.npz_entries),
-    "HDF5": (hdf5.recognises, hdf5.entries),
-    "MATLAB": (matlab.recognises, matlab.entries),
-    "IDX": (idx.recognises, idx.entries),
-    "safetensors": (tensors.recognises, tensors.entries),
-    "Matrix Market": (matrix_market.recognises, matrix_market.entries),
+# By name: what the content begins with, and a function that lists the arrays and leaves what it opens to the ExitStack.
+ARRAY_FORMATS: dict[str, tuple[bytes, Callable[[Path, ExitStack], list[Entry]]]] = {
+    ".npy": (rb"\x93NUMPY", partial(plain.single_entry, plain.npy_header)),
+    ".npz": (rb"PK\x03\x04.{0,504}\.npy", plain.npz_entries),
+    "HDF5": (rb"\x89HDF\r\n\x1a\n|MATLAB 7\.3", hdf5.entries),
+    "MATLAB": (rb"MATLAB 5\.0|.{124}(\0\x01IM|\x01\0MI)", matlab.entries),
+    "IDX": (rb"\0\0[\x08\x09\x0b-\x0e][^\0]", partial(plain.single_entry, plain.idx_header)),
+    "safetensors": (rb".{4}\0{4}\{", plain.safetensors_entries),
+    "Matrix Market": (rb"(?i:.{0,51}%MatrixMarket)", matrix_market.entries),
 }
 READ_GZIPPED = ".npy", "IDX", "Matrix Market"
 KNOWN = f"{', '.join(ARRAY_FORMATS)}, libsvm, CSV, TSV, ARFF or Parquet"
 # A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
 BYTES_PER_FEATURE, WIDE = 256, 2**20
+
+AS_TABLE, AS_ARRAY = "and save it with to_parquet or to_csv", "and save the array with numpy.save"
+PICKLE = "a pickle", f"If you trust it, load it {AS_ARRAY}"
+# By what their content begins with, after any gzip: a name, and the way to convert them.
+FOREIGN_FORMATS = {
+    rb"PK\x03\x04.*(\[Content_Types\]\.xml|xl/|spreadsheet)": ("an Excel or OpenDocument file", "Save it as CSV"),
+    rb"\xd0\xcf\x11\xe0": ("an Excel 97 file", "Save it as CSV"),
+    rb"PK\x03\x04.*data\.pkl|\x80\x02\x8a\x0al\xfc": (
+        "a PyTorch file",
+        "Save its tensor with safetensors.torch.save_file",
+    ),
+    rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": (
+        "a zip, 7z, rar or tar archive",
+        "Unpack it, and give its files",
+    ),
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18": ("compressed by bzip2, xz, zstd or lz4", "Unpack it"),
+    rb"\x80[\x02-\x05]|\([dl]p\d+\n|c(numpy|copy_reg)[\w.]*\n": PICKLE,
+    rb"ARROW1\0|FEA1|\xff{4}..\0\0": ("a Feather or Arrow file", f"Load it with pandas.read_feather {AS_TABLE}"),
+    rb"SQLite format 3|.{8}DUCK.\0": ("an SQLite or DuckDB database", "Export the table as CSV or Parquet"),
+    rb'\s*(\{\s*"|\[\s*[\[{])': ("JSON", f"Load it with pandas.read_json {AS_TABLE}"),
+    rb"(?i:\s*<(\?xml|!doctype|html))": ("XML or HTML", "If it is the right file, save its table as CSV"),
+    rb"\$FL[23]@|<stata_dta>|ORC\n|Obj\x01": ("an SPSS, Stata, ORC or Avro file", f"Load it with pandas {AS_TABLE}"),
+    rb"X\n\0\0\0|RD[AX][23]\n": ("an R data file", "Save it from R with write.csv or Matrix::writeMM"),
+    rb"CDF[\x01\x02\x05]": ("a netCDF-3 file", "Convert it with `nccopy -k nc4`"),
+    rb"SIMPLE  = ": ("a FITS file", f"Load it with astropy.io.fits {AS_ARRAY}"),
+    rb".{128}DICM|.{344}n\+1\0": ("a DICOM or NIfTI image", f"Load it with pydicom or nibabel {AS_ARRAY}"),
+    rb"# Created by Octave": ("an Octave text file", "Save it with `save -v7`"),
+    rb"RIFF....WAVE|fLaC\0": ("a sound file", f"Cut it into frames {AS_ARRAY}"),
+    rb">[^\n]*\n[-.A-Za-z*]{8,}\r?\n": ("a FASTA file", f"Encode its letters as numbers {AS_ARRAY}"),
+    rb"(\xff\xfe|\xfe\xff\0)(%\0%\0M|[-+.\d\0]+ \0[\d\0]+:[-+.\d\0]+ \0[\d\0]+:)": (
+        "a matrix in UTF-16",
+        "Save it as UTF-8",
+    ),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the data with `git lfs pull`"),
+}
+# For those with no mark of their own, once nothing else has recognised them.
+FOREIGN_SUFFIXES = dict.fromkeys((".pkl", ".pickle", ".joblib"), PICKLE) | {
+    ".mat": ("a MATLAB v4 file, or a damaged one", "Save it with `save -v7`"),
+    ".tfrecord": ("a TFRecord file", f"Load it with TensorFlow {AS_ARRAY}"),
+}
 
 
 def open_file(path: Path, selection: Selection) -> Dataset:
@@ -60,21 +102,19 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
     if path.suffix.lower() == ".onnx":
         raise is_a_model(path, is_ours=False)
     head = head_of(path)
-    for title, (recognises, entries) in ARRAY_FORMATS.items():
-        if recognises(path, head):
-            selection.refuse(path, f"in {title} format, which has no named columns", "drop", "keep", "header")
-            if title not in READ_GZIPPED and is_gzipped(path):
-                raise foreign_error(path, f"a gzipped {title} file", "Unpack it with gunzip")
-            with reporting_damage(path, title):
-                return chosen_dataset(path, entries(path, files), selection, files)
-    refuse_foreign(path, head)
+    if title := _array_format(path, head):
+        selection.refuse(path, f"in {title} format, which has no named columns", "drop", "keep", "header")
+        if title not in READ_GZIPPED and is_gzipped(path):
+            raise _foreign_error(path, f"a gzipped {title} file", "Unpack it with gunzip")
+        with reporting_damage(path, title):
+            return chosen_dataset(path, ARRAY_FORMATS[title][1](path, files), selection, files)
     if libsvm.recognises(head):
         return libsvm.read(path, selection)
     with path.open("rb") as file:
         if tables.recognises(path, file):
             return files.enter_context(tables.read(path, selection)).borrowed()
     if path.suffix.lower() in FOREIGN_SUFFIXES:
-        raise foreign_error(path, *FOREIGN_SUFFIXES[path.suffix.lower()])
+        raise _foreign_error(path, *FOREIGN_SUFFIXES[path.suffix.lower()])
     raise UsageError(
         f"{path} is not a {KNOWN} file. Convert it to one, for example with numpy.save. "
         "If it is a table, remove its zero bytes and control characters, and save it as UTF-8."
@@ -84,16 +124,32 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
 def read_labels(path: Path) -> np.ndarray:
     """A file of one array, or text with one label a line."""
     with reporting_damage(path, "labels"), ExitStack() as files:
-        head = head_of(path)
-        for recognises, entries in ARRAY_FORMATS.values():
-            if recognises(path, head):
-                if len(found := entries(path, files)) != 1:
-                    raise UsageError(f"{path} holds {listing(found)}. Give a file with one array, of labels.")
-                return load_entry(found[0], path)
-        refuse_foreign(path, head)
+        if title := _array_format(path, head_of(path)):
+            if len(found := ARRAY_FORMATS[title][1](path, files)) != 1:
+                raise UsageError(f"{path} holds {listing(found)}. Give a file with one array, of labels.")
+            return load_entry(found[0], path)
         words = np.array([line.strip() for line in text_lines(path) if line.strip()])
     for dtype in np.int64, np.float64:
         with suppress(ValueError, OverflowError):
             if len(set(numbers := words.astype(dtype))) == len(set(words)):  # 8 and 008 stay apart
                 return numbers
     return words
+
+
+def _array_format(path: Path, head: bytes) -> str | None:
+    """None if the file may be text. A format that is known but cannot be read is refused."""
+    for title, (magic, _) in ARRAY_FORMATS.items():
+        if re.match(magic, head, re.DOTALL):
+            return title
+    if h5py.is_hdf5(path):  # behind a block of the user's own
+        return "HDF5"
+    if path.suffix == ".npz" and head.startswith(b"PK\x03\x04"):  # whose first member is no array
+        return ".npz"
+    for magic, (name, remedy) in FOREIGN_FORMATS.items():
+        if re.match(magic, head, re.DOTALL):
+            raise _foreign_error(path, name, remedy)
+    return None
+
+
+def _foreign_error(path: Path, name: str, remedy: str) -> UsageError:
+    return UsageError(f"{path} is {name}, which cannot be read. {remedy}.")

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from deeppre.data.checks import reporting_damage
 from deeppre.data.dataset import Dataset, Metadata, SparseDataset
-from deeppre.data.formats.binary import head_of, unzipped
-from deeppre.data.formats.refusals import reporting_damage
+from deeppre.data.formats.content import head_of, unzipped
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
 from deeppre.errors import UsageError

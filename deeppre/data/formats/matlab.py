@@ -12,17 +12,13 @@ import numpy as np
 import scipy.io
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset
-from deeppre.data.formats.binary import HEAD_BYTES, MOST_DEFLATED, PIECE_BYTES, require_bytes
 from deeppre.data.formats.choice import Entry, loaded_dataset
+from deeppre.data.formats.content import HEAD_BYTES, MOST_DEFLATED, require_bytes
 from deeppre.data.memory import require_memory
-from deeppre.data.spool import collected
+from deeppre.data.spool import copied
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {name: name for name in INTEGERS}
-
-
-def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith(b"MATLAB 5.0") or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI")
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
@@ -62,11 +58,7 @@ def _open(path: Path, key: str, shape: tuple[int, ...], kind: str, samples_last:
         require_memory(math.prod(shape) * np.dtype(DTYPES[kind]).itemsize, name)
     values = _load(path, key)
     dataset = loaded_dataset(values, name, samples_last)
-    if not isinstance(values, np.ndarray):
-        return dataset
-    samples, dtype = np.moveaxis(values, -1, 0) if samples_last else values, np.dtype(DTYPES[kind])
-    step = max(1, PIECE_BYTES // samples[0].nbytes)
-    return collected((samples[at : at + step] for at in range(0, len(samples), step)), samples.shape, dtype, name)
+    return copied(dataset, dtype=np.dtype(DTYPES[kind])) if isinstance(values, np.ndarray) else dataset
 
 
 def _labels(path: Path, key: str, kind: str) -> np.ndarray:

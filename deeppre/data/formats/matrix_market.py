@@ -10,15 +10,11 @@ from pathlib import Path
 import scipy.io
 import scipy.sparse
 
-from deeppre.data.formats.binary import head_of, text_lines, unzipped
 from deeppre.data.formats.choice import Entry, loaded_dataset
+from deeppre.data.formats.content import head_of, text_lines, unzipped
 from deeppre.data.memory import require_memory
 
 BYTES_PER_VALUE = 32  # as it is read, and again by rows
-
-
-def recognises(path: Path, head: bytes) -> bool:
-    return b"%matrixmarket" in head[:64].lower()
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:

@@ -11,9 +11,9 @@ from deeppre.data.dataset import Dataset, Metadata
 from deeppre.data.images import LazyImage, common_dtype
 from deeppre.data.loader import blocks
 from deeppre.data.memory import available_memory, fits_in_memory
-from deeppre.data.pool import mapped
 from deeppre.data.spool import collected
 from deeppre.errors import UsageError
+from deeppre.threads import map_ahead
 
 # Images are held in memory in albums of about this size. It is fixed, so that every machine cuts the same patches.
 ALBUM_BYTES = 2**28
@@ -30,7 +30,7 @@ class Album(Dataset):
         self, images: Sequence[LazyImage], places: np.ndarray, shape: tuple[int, ...], white: int | None, threads: int
     ) -> None:
         super().__init__((len(places), *shape), common_dtype(images, white), "patches")
-        self.reads_in_parallel = True
+        self.is_computed = True
         side, channels = shape[0], math.prod(shape[2:])
         heights, widths = np.array([image.shape for image in images], np.int64).T
         starts, first_places = _starts(heights * widths), _starts(_count_places(images, side))
@@ -43,7 +43,7 @@ class Album(Dataset):
         def decode(index: int) -> None:
             pixels[starts[index] : starts[index + 1]] = images[index].pixels(channels, white).reshape(-1, channels)
 
-        list(mapped(decode, np.flatnonzero(np.bincount(owners)).tolist(), threads))
+        list(map_ahead(decode, np.flatnonzero(np.bincount(owners)).tolist(), threads))
         # Item i is the `side` pixels from pixel i on, as one value, which NumPy copies in one move.
         line = np.dtype((np.void, side * pixels.strides[0]))
         self._lines = np.ndarray(len(pixels) - side + 1, line, pixels, strides=pixels.strides[:1])

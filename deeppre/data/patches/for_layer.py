@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.formats.folder import MixedSizesError
 from deeppre.data.loader import blocks
@@ -100,7 +99,7 @@ def patches_for_layer(
 
 def patches_for_model(paths: Any, shape: tuple[int, ...], white: int | None, threads: int, sample: bool) -> Dataset:
     """For a model of patches of this shape to prepare in its own way: the images' tiles, or a `sample` of patches."""
-    side, threads = shape[0], min(threads, MAX_PYTHON_THREADS)
+    side = shape[0]
     images = usable_images(pictures_at(paths), side)
     if sample:
         dataset = raw_patches(images, shape, SAMPLE_COUNT, white, 0, threads)

@@ -8,16 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from deeppre.blas import one_blas_thread
-from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset, DatasetView
-from deeppre.data.pool import mapped
 from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
+from deeppre.threads import map_ahead
 
 BLOCK_VALUES = 2**17  # A block stays in the cache while it is prepared.
 WHITENED_ROWS = 1024  # in a block, since BLAS packs the whitening matrix anew for each
-BLOCKS_PER_TASK = 4
 DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18  # about how many patches each is measured on
 FIT_TASKS = 8
 ORIGIN_ROWS = 64  # Sums are of the distances from their mean, which keeps digits.
@@ -29,22 +27,21 @@ class PreparedDataset(DatasetView):
     def __init__(self, raw: Dataset, preparation: PatchPreparation, threads: int = 1) -> None:
         super().__init__(raw, (len(raw), *preparation.sample_shape), np.dtype(preparation.dtype))
         self.preparation, self.on_close = preparation, raw.close
-        self._apply, self._whitens = preparation.apply, preparation.whitening is not None
-        self._threads = min(threads, MAX_PYTHON_THREADS)
+        self._preparation, self._threads = preparation, threads
+        # BLAS's last digits depend on the blocks, so a copy of whitened patches would have another checksum.
+        self.is_computed &= preparation.whitening is None
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        def prepare(firsts: range) -> None:
-            for first in firsts:
-                rows = self.source.read(start + first, start + min(first + step, len(out)))
-                require_finite(self.source, start + first, rows)  # Clipping would hide an infinity.
-                out[first : first + step] = self._apply(rows)
+        def prepare(first: int) -> None:
+            rows = self.source.read(start + first, start + min(first + step, len(out)))
+            require_finite(self.source, start + first, rows)  # Clipping would hide an infinity.
+            out[first : first + step] = self._preparation.apply(rows)
 
-        step = WHITENED_ROWS if self._whitens else max(1, BLOCK_VALUES // self.shape[1])
-        firsts = range(0, len(out), step)
-        tasks = [firsts[at : at + BLOCKS_PER_TASK] for at in range(0, len(firsts), BLOCKS_PER_TASK)]
-        threads = min(self._threads, len(tasks))
-        with one_blas_thread() if self._whitens and threads > 1 else nullcontext():
-            list(mapped(prepare, tasks, threads))
+        whitens = self._preparation.whitening is not None
+        step = WHITENED_ROWS if whitens else max(1, BLOCK_VALUES // self.shape[1])
+        threads = min(self._threads, len(out) // step)
+        with one_blas_thread() if whitens and threads > 1 else nullcontext():
+            list(map_ahead(prepare, range(0, len(out), step), threads))
 
 
 def fit_preparation(
@@ -92,7 +89,7 @@ def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: i
             squares += rows.T @ rows if covariance else np.einsum("ij,ij->j", rows, rows)
         return count, total, squares
 
-    parts = mapped(sums, range(min(FIT_TASKS, len(starts))), threads)
+    parts = map_ahead(sums, range(min(FIT_TASKS, len(starts))), threads)
     count, total, squares = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
     mean = total / count
     return origin + mean, squares / count - (np.outer(mean, mean) if covariance else mean**2)

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.cpus import MAX_PYTHON_THREADS
 from deeppre.data.dataset import Dataset
 from deeppre.data.images import LazyImage, array_image, common_white, file_images
 from deeppre.data.listing import visible_files
@@ -67,9 +66,7 @@ def _is_image_shape(shape: tuple[int, ...]) -> bool:
 
 
 def _sample(dataset: Dataset, row: int) -> np.ndarray:
-    out = np.empty((1, dataset.shape[1]), dataset.dtype)
-    dataset.read_into(out, row)
-    return out.reshape(dataset.sample_shape)
+    return dataset.read_as(dataset.dtype, row, row + 1).reshape(dataset.sample_shape)
 
 
 def usable_images(images: list[LazyImage], side: int) -> list[LazyImage]:
@@ -105,7 +102,6 @@ def cut_patches(
     width = math.prod(shape)
     if epsilon is not None and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
         raise UsageError(f"Whitening patches of {width:,} values does not fit in memory. Use a smaller size.")
-    threads = min(threads, MAX_PYTHON_THREADS)
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(raw_patches(usable, shape, count, common_white(usable), seed, threads))
         dataset = PreparedDataset(raw, fit_preparation(raw, remove_mean, squash, epsilon, dtype, threads), threads)

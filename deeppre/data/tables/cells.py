@@ -7,12 +7,12 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from deeppre.cpus import MAX_PYTHON_THREADS
+from deeppre.cpus import available_cpus
 from deeppre.data.dataset import ArrayDataset, Dataset
-from deeppre.data.pool import map_ahead
 from deeppre.data.spool import Spool
 from deeppre.data.tables.source import TableSource
 from deeppre.data.tables.values import as_text, normalized, parse_numbers
+from deeppre.threads import map_ahead
 
 BLOCK_CELLS = 2**20
 
@@ -37,7 +37,7 @@ class Cells:
         self._codes: dict[int, dict[str, int]] = {position: {} for position in text}
         batches = source.batches(positions if label is None else [*positions, label], set(positions) - set(text))
         with closing(Spool(source.name, (len(positions),), np.float64)) as spool:
-            for numbers, gaps, texts, words in map_ahead(self._convert, batches, MAX_PYTHON_THREADS):
+            for numbers, gaps, texts, words in map_ahead(self._convert, batches, available_cpus()):
                 block = spool.extend(len(numbers))
                 block[...] = numbers
                 self.gaps += gaps

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from deeppre.cpus import MAX_PYTHON_THREADS
-from deeppre.data.pool import map_ahead
+from deeppre.cpus import available_cpus
 from deeppre.data.tables.values import GAPS
 from deeppre.errors import UsageError
+from deeppre.threads import map_ahead
 
 BLOCK_BYTES = 2**22
 MAX_LINE = 2**21
@@ -157,7 +157,7 @@ class TextFile:
                 return list(pyarrow.csv.read_csv(content, reading, parsing, as_text).to_batches())
 
         try:
-            for batches in map_ahead(parse, enumerate(self.blocks(BLOCK_BYTES)), MAX_PYTHON_THREADS):
+            for batches in map_ahead(parse, enumerate(self.blocks(BLOCK_BYTES)), available_cpus()):
                 yield from filter(len, batches)
         except pa.ArrowInvalid as error:  # Arrow does not know the line.
             self.require_width(self.rows(), len(types))
