@@ -66,7 +66,9 @@ def sharing(options):
     warnings.simplefilter("ignore", deeppre.HealthWarning)  # the short fit only compiles
 
     def turn(rows, labels, hidden):
-        model = deeppre.BackpropClassifier(hidden, n_iter=20, learning_rate=0.1, precision="float32", **options)
+        model = deeppre.BackpropClassifier(
+            hidden, n_iter=20, optimizer="sgd", learning_rate=0.1, precision="float32", **options
+        )
         model.fit(rows, labels).set_params(n_iter=PATTERNS_IN_A_TURN // len(rows))
         return seconds(lambda: model.fit(rows, labels)), None
 

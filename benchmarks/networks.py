@@ -38,7 +38,7 @@ from deeppre.inference.unrolled import decoders, encoders
 from deeppre.models.finetuning import SoftmaxOnStack
 from deeppre.training.full_batch import METHODS
 from deeppre.training.network import network_from
-from deeppre.training.task import TrainingSet
+from deeppre.training.task import FitCall, TrainingSet
 
 JOBS = (
     "autoencoder:1000:500:250:30:256",
@@ -73,7 +73,7 @@ class Finetuning:
         top = {} if self.classifies else {"hidden": "linear"}
         self.stack = deeppre.Stack(widths, model="rbm", max_steps=PRETRAINING_STEPS, random_state=0, **top).fit(pixels)
         self.options = {"optimizer": "adam", "learning_rate": RATE, "batch_size": self.batch_size, "shuffle": False}
-        self.options |= {"n_iter": 1, "weight_decay": 0.0, "random_state": 0}
+        self.options |= {"rate_schedule": "constant", "n_iter": 1, "weight_decay": 0.0, "random_state": 0}
         self.peers = () if kind == "partial_fit" else None
 
     def ours(self, precision, **changes):
@@ -98,8 +98,9 @@ class Finetuning:
         layers, rows = self.stack._layers(), self.pixels / np.float32(255)
         model = SoftmaxOnStack()  # either kind of fine-tuning is centred alike
         above = [model.initial_softmax(layers[-1].weights.shape[1], 10)] if self.classifies else decoders(layers)
-        options, examples = deeppre.Stack(**self.options), TrainingSet(as_dataset(self.pixels))
-        network = network_from([*encoders(layers), *above], layers[0].scaling, model, options, examples, 0)
+        options = deeppre.Stack(**self.options)
+        examples = TrainingSet(as_dataset(self.pixels))
+        network, _ = network_from([*encoders(layers), *above], layers[0].scaling, model, options, examples, FitCall(0))
         shape = self.units, self.batch_size, -1
         targets = np.eye(10, dtype=np.float32)[self.labels].reshape(shape) if self.classifies else None
 
@@ -144,9 +145,9 @@ class Lbfgs:
     def peer(self, name):
         rows, (method, tolerances) = self.pixels / np.float32(255), METHODS["lbfgs"]
         evaluate = network_peers.sparse_autoencoder_cost(library_of(name), rows, self.hidden, RHO, BETA, DECAY)
-        first = deeppre.SparseAutoencoder(self.hidden, sparsity_target=RHO, learning_rate=0, max_steps=1).fit(
-            self.pixels
-        )
+        first = deeppre.SparseAutoencoder(
+            self.hidden, sparsity_target=RHO, optimizer="sgd", learning_rate=0, max_steps=1
+        ).fit(self.pixels)
         parts = first.components_.T, first.decoder_, first.intercept_hidden_, first.intercept_visible_
         start, options = np.concatenate([p.ravel() for p in parts], dtype=float), {"maxiter": self.iterations}
         evaluate(start)

@@ -49,7 +49,7 @@ def attack_patterns(path):
 
 
 def network(width, epochs, **options):
-    options = {"learning_rate": RATE, "random_state": 0} | options
+    options = {"optimizer": "sgd", "learning_rate": RATE, "random_state": 0} | options
     return deeppre.RecirculationNetwork(width, n_iter=epochs, **options)
 
 

@@ -31,7 +31,7 @@ def patches(
     color: bool = False,
     remove_mean: bool = True,
     whiten: bool = False,
-    epsilon: float = WHITENING_EPSILON,
+    epsilon: float | None = None,
     squash: bool = True,
     dtype: str = "float32",
     key: str | None = None,
@@ -48,7 +48,8 @@ def patches(
     images : an image file, a folder, an array of one image or a stack of them, a file of one, or a list of those
     color : keep three channels instead of making the images grey
     remove_mean : take each patch's own mean from it
-    whiten, epsilon : ZCA whitening, and the share of the mean variance that it adds to every eigenvalue
+    whiten, epsilon : ZCA whitening, and the share of the mean variance that it adds to every eigenvalue;
+        by default a thousandth for each value in a patch
     squash : clip at three standard deviations and map that range to [0.1, 0.9]
     dtype : "float32", or "uint8" for the squashed values times 255
     key, samples : as in `open_data`, for arrays of images
@@ -66,11 +67,13 @@ def patches(
     _require_valid(size, count, epsilon, squash, dtype)
     options_of(CommonOptions)["n_jobs"].require(n_jobs, "n_jobs")
     options_of(CommonOptions)["random_state"].require(random_state, "random_state")
+    width = size**2 * (3 if color else 1)
+    epsilon = epsilon or WHITENING_EPSILON * width
     with ExitStack() as files:
         pictures = list(find_pictures(images, files, key, samples))
         if out is not None:
             out = choose_output(os.fspath(out), "", force, {str(picture.path or "") for picture in pictures})
-            needed = count * size**2 * (3 if color else 1) * np.dtype(dtype).itemsize
+            needed = count * width * np.dtype(dtype).itemsize
             if needed > (free := shutil.disk_usage(out.parent).free):
                 raise UsageError(
                     f"{out} would take {needed / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB are free. "
@@ -95,11 +98,11 @@ def patches(
     return open_data(out)
 
 
-def _require_valid(size: int, count: int, epsilon: float, squash: bool, dtype: str) -> None:
+def _require_valid(size: int, count: int, epsilon: float | None, squash: bool, dtype: str) -> None:
     if not COUNT.accepts(size) or size < 2:
         raise UsageError(f"size must be a whole number of at least 2, not {size!r}.")
     COUNT.require(count, "count")
-    if not 0 < epsilon < math.inf:
+    if epsilon is not None and not 0 < epsilon < math.inf:
         raise UsageError(f"epsilon must be a number above 0, not {epsilon!r}.")
     if dtype not in DTYPES:
         raise UsageError(f"dtype must be 'float32' or 'uint8', not {dtype!r}.")

@@ -9,6 +9,8 @@ The rest are tested where their subject is:
 | a file that is taken for another format; too many open files | data/test_exchange_formats.py |
 | an interrupt or a read error in the loader's thread | data/test_loader.py |
 | whitening with an eigenvalue of zero | data/test_patches.py |
+| other units, wild values, unseen categories, blank labels, a rate typed out | estimators/test_defaults.py |
+| noise for filters; chains that collapse | estimators/test_edge_filters.py, estimators/test_persistent_chains.py |
 | saturated units; sparsity judged on a part of the batch | engines/test_engines.py, models/test_maths.py |
 | equal draws from `gibbs`; a free energy that overflows | estimators/test_rbm.py |
 | more threads than a container's CPU quota | data/test_cpus.py |

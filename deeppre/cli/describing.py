@@ -27,6 +27,10 @@ def describe_model(file: str, as_json: bool) -> None:
         print_table(summary.LAYER_HEADINGS, rows)
     click.echo("".join(f"{note}\n" for note in summary.notes(model)))
     print_table([], [*summary.options_in_words(model).items(), ("other options", "default")])
+    headings, settings = summary.settings_table(model)
+    if settings:
+        click.echo()
+        print_table(headings, settings)
 
 
 def describe_images(files: tuple[str, ...], as_json: bool) -> bool:

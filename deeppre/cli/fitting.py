@@ -47,8 +47,9 @@ def fit_and_save(
         training_run(values_of(model), out, default_out, force, inputs) as run,
         source_for(start[1], data, reading) if start else open_data(data, **reading) as dataset,
     ):
-        training, shown, held = hold_out(dataset, holdout, run.seed, only)
-        measure = "accuracy" if hasattr(model, "predict") else "variance_kept"
+        classifies = hasattr(model, "predict")
+        training, shown, held = hold_out(dataset, holdout, run.seed, only, needs_labels=classifies)
+        measure = "accuracy" if classifies else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model._is_fitted else {}
         began = time.perf_counter()
         model = run.fitted(model, training, fit or model.fit, start and start[1])
@@ -57,7 +58,7 @@ def fit_and_save(
         facts: dict[str, Any] = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}
         facts |= {"seconds": seconds, "seed": run.seed, **before, measure: model.score(shown)}
     if as_json:
-        print_json(run_facts(run, dataset, held) | facts)
+        print_json(run_facts(run, dataset, held) | facts | {"settings": ran.get("settings", {})})
     else:
         rows = "held-out" if held else "training"
         print_facts({f"{rows} {name}" if name.startswith(measure) else name: value for name, value in facts.items()})

@@ -26,7 +26,11 @@ def _option(flag: str, help: str, **settings: Any) -> flags.Decorator:
 @_option("color", "Keep three channels instead of making the images grey.")
 @_option("remove-mean", "Take each patch's own mean from it.")
 @_option("whiten", "ZCA whitening.")
-@_option("epsilon", "The share of the mean variance that whitening adds to every eigenvalue.")
+@_option(
+    "epsilon",
+    "The share of the mean variance that whitening adds to every eigenvalue. By default 0.001 per value in a patch.",
+    type=float,
+)
 @_option("squash", "Clip at three standard deviations and map that range to [0.1, 0.9].")
 @_option("dtype", "uint8 stores the squashed values times 255, in a quarter of the space.", type=click.Choice(DTYPES))
 @flags.array_choice

@@ -7,10 +7,11 @@ import click
 import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
-from deeppre.cli.output import print_json, print_table, remark
+from deeppre.cli.output import print_json, print_table
 from deeppre.engines import choose_engine
 
 OUT = "stack.h5"
+FORMER_EPSILON = 1e-3
 MIN_JUDGED_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
@@ -34,6 +35,7 @@ COLUMNS = {
 )
 @click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
 @click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
+@click.option("--epsilon", type=click.FloatRange(0, min_open=True), help="Of the whitening, as in `deeppre patches`.")
 @flags.holdout
 @flags.only
 @flags.output("model file", OUT)
@@ -46,6 +48,7 @@ def pretrain(
     patches: int | None,
     color: bool,
     whiten: bool,
+    epsilon: float | None,
     holdout: int | None,
     only: str | None,
     out: str | None,
@@ -67,7 +70,9 @@ def pretrain(
     with training_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
-        source, holdout = pretraining_rows(data, reading, patches, color, whiten, holdout, options, run.seed)
+        if whiten and "--epsilon" not in run.command:  # the run began before there was such a flag
+            epsilon = FORMER_EPSILON
+        source, holdout = pretraining_rows(data, reading, patches, color, whiten, epsilon, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
             stack = deeppre.Stack(**options)
@@ -76,8 +81,6 @@ def pretrain(
     drawn = (
         [str(path) for path in deeppre.visual.save_pictures(stack, run.path)] if pictures and run.ranks.is_root else []
     )
-    if stack._schema.is_whitened and options["model"] == "autoencoder" and not options["top_k"]:
-        remark("On whitened patches these filters look like noise. For edges, use --top-k 8 or leave out --whiten.")
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
     if useless and len(shown) >= MIN_JUDGED_ROWS and not run.warnings:  # though each layer alone learned something
         run.warn(

@@ -14,21 +14,28 @@ from deeppre.errors import UsageError
 from deeppre.threads import thread_count
 
 
-def hold_out(dataset: Dataset, holdout: int | None, seed: int, only: str | None = None) -> tuple[Dataset, Dataset, int]:
+def hold_out(
+    dataset: Dataset, holdout: int | None, seed: int, only: str | None = None, needs_labels: bool = False
+) -> tuple[Dataset, Dataset, int]:
     """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
     remark(dataset.summary())
     if only is not None:
         dataset = labelled(dataset, only)
         remark(f"{len(dataset)} rows have the label {only!r}.")
-    holdout = min(HELD_OUT, len(dataset) // 10) if holdout is None else holdout
-    training, rows = split_rows(dataset, holdout, seed)
+    among = None
+    if needs_labels and dataset.labels is not None and dataset.labels.dtype == object:  # None is a blank label
+        among = np.flatnonzero([label is not None for label in dataset.labels])
+    n_rows = len(dataset if among is None else among)
+    holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
+    training, rows = split_rows(dataset, holdout, seed, among)
     training.notes = []  # They have just been shown.
     if holdout:
         remark(f"{holdout} rows are held out.")
         numbers: np.ndarray = cast(RemainingRows, training).held
     else:
         remark("With no rows held out, the figures are those of training rows.")
-        numbers = spread_rows(len(dataset), min(HELD_OUT, len(dataset)), seed)
+        numbers = spread_rows(n_rows, min(HELD_OUT, n_rows), seed)
+        numbers = numbers if among is None else among[numbers]
         rows = dataset.take(numbers)
     shown = as_dataset(rows)
     shown.labels = None if dataset.labels is None else dataset.labels[numbers]
@@ -42,12 +49,15 @@ def pretraining_rows(
     patches: int | None,
     color: bool,
     whiten: bool,
+    epsilon: float | None,
     holdout: int | None,
     options: dict[str, Any],
     seed: int,
 ) -> tuple[Dataset, int | None]:
     """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
+    if epsilon and not whiten:
+        raise UsageError("--epsilon belongs to the whitening. Give --whiten too.")
     if not data:
         if color or whiten:
             raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
@@ -62,7 +72,7 @@ def pretraining_rows(
         dataset.close()
     if any(reading[name] for name in ("label", "drop", "keep", "decimal")) or reading["header"] is not None:
         raise UsageError("Patches have no labels or columns. Leave out --label and the flags for tables.")
-    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten}
+    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten, "epsilon": epsilon}
     cutting |= {name: reading[name] for name in ("key", "samples")}
     return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
 

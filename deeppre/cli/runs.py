@@ -215,6 +215,9 @@ def _prepared(
         raise UsageError(f"{checkpoint} holds an unfinished run. Go on with --resume, or start again with --force.")
     if seed is None and resume:
         seed = earlier["seed"] if earlier else saved and saved.seed
+    begun = earlier or (saved.origin if saved else None)
+    if resume and begun and not _changes(begun, command, options):
+        command = begun["command"]  # which lacks any flag of a later release
     spent = sum(task.timing.seconds for task in saved.tasks) if saved and resume else 0.0
     return TrainingRun(path, checkpoint, choose_seed(seed), command, resume, force, earlier, spent)
 

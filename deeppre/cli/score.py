@@ -40,7 +40,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     with applied("scores.npy", "reconstruction_error", as_json, **given) as (estimator, source, path, facts):
         names = ["score", *_feature_names(estimator)] if per_feature else ["score"]
         with estimator._conformed(source) as dataset:
-            write_results(path, source, names, blocks(estimator._error_pass(per_feature).stream(dataset), path))
+            write_results(path, source, names, blocks(estimator._anomaly_pass(per_feature).stream(dataset), path))
     facts |= {"mean": float(sum(totals)) / len(source), "max": float(max(largest))}
     print_saved(
         path, as_json, facts, "{samples} scores, with a mean of {mean:.4g} and at most {max:.4g}".format(**facts)

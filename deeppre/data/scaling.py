@@ -1,6 +1,7 @@
 """The affine map that brings the user's values into the units' range, and how it is chosen."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -18,7 +19,11 @@ NOISE_STEPS = 4
 MIN_SPAN = 1e-30
 # A deviation within this factor of the one wanted is as good.
 NEAR = 1.5
+SHARES_TOLERANCE = 0.02  # a few documents may be empty
+SMALL = 0.05  # a column that stays below this is no fraction
 FEWEST_PIXELS, BRIGHT = 64, 240  # of a flattened image; a value that is close to white
+
+Alike = Literal["deviation", "range", "unit"]  # what all columns have in common once they are scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +64,11 @@ class Scaling:
 
 
 def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scaling:
-    """Leave data in [0, 1] alone. Otherwise "auto" scales it into that range, and "none" refuses it."""
+    """Leave fractions alone. "auto" scales other data into [0, 1], and "none" refuses what lies outside."""
     if mode not in ("auto", "none"):
         raise UsageError(f"scaling must be 'auto' or 'none', not {mode!r}.")
     low, high = statistics.low, statistics.high
-    if _are_fractions(statistics):
+    if _are_fractions(dataset, statistics) or (mode == "none" and lies_in_unit_interval(statistics)):
         return Scaling.identity(len(low))
     if mode == "none":
         raise UsageError(
@@ -72,30 +77,40 @@ def choose_scaling(dataset: Dataset, statistics: Statistics, mode: str) -> Scali
         )
     if shares_a_unit(dataset, statistics):
         low, high = np.minimum(low, 0), np.maximum(high, PIXEL_MAX)
-    span = high - low
-    factor = 1 / np.where(span > _noise(dataset, statistics), span, np.maximum(span, 1))
+    factor = 1 / _spans(low, high, _noise(dataset, statistics))
     return Scaling(factor, 0 - low * factor)  # -low would make an offset of -0.0
 
 
-def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: float, shared: bool) -> Scaling:
-    """To a mean of 0 and this deviation: of each column, or on average where they have a `shared` unit.
-
-    Data that is about there already is left alone.
-    """
-    found, span = np.sqrt(statistics.variance), statistics.high - statistics.low
-    varies = span > _noise(dataset, statistics)
+def scaling_for_unbounded(dataset: Dataset, statistics: Statistics, deviation: float, alike: Alike) -> Scaling:
+    """To a mean of 0 and, on average, this deviation. Data that is about there already is left alone."""
+    found, noise = np.sqrt(statistics.variance), _noise(dataset, statistics)
+    spans, varies = _spans(statistics.low, statistics.high, noise), statistics.high - statistics.low > noise
     if not varies.any():
-        return Scaling(np.ones(len(span)), -statistics.mean)
-    found = np.full(len(span), np.sqrt(np.mean(found**2))) if shared else np.where(varies, found, deviation)
-    if np.abs(np.log(found / deviation)).max() < np.log(NEAR) and np.abs(statistics.mean).max() < deviation:
-        return Scaling.identity(len(span))
-    return Scaling(deviation / found, -statistics.mean * deviation / found)
+        return Scaling(np.ones(len(spans)), -statistics.mean)
+    usual = (
+        np.full(len(spans), np.sqrt(np.mean(found**2)))
+        if alike == "unit"
+        else np.where(varies, found, spans * deviation)
+    )
+    if np.abs(np.log(usual / deviation)).max() < np.log(NEAR) and np.abs(statistics.mean).max() < deviation:
+        return Scaling.identity(len(spans))
+    if alike == "range":
+        usual = spans * np.sqrt(np.mean((found / spans) ** 2))
+    return Scaling(deviation / usual, -statistics.mean * deviation / usual)
 
 
 def stretching(statistics: Statistics) -> Scaling:
     """Each column's range to the middle of [0, 1], by one factor that makes the widest fill it."""
     factor = np.full(len(statistics.low), 1 / (statistics.high - statistics.low).max())
     return Scaling(factor, 0.5 - (statistics.low + statistics.high) / 2 * factor)
+
+
+def _spans(low: np.ndarray, high: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A constant column spans 1, or its own size if that is less, so that a change in it shows in any unit."""
+    size = np.abs(low)
+    return np.where(
+        high - low > noise, high - low, np.maximum(high - low, np.where((size > MIN_SPAN) & (size < 1), size, 1))
+    )
 
 
 def _noise(dataset: Dataset, statistics: Statistics) -> np.ndarray:
@@ -106,11 +121,28 @@ def _noise(dataset: Dataset, statistics: Statistics) -> np.ndarray:
 
 def shares_a_unit(dataset: Dataset, statistics: Statistics) -> bool:
     """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
-    return _are_fractions(statistics) or dataset.row_dtype == np.uint8 or _looks_like_pixels(dataset, statistics)
+    return (
+        _are_fractions(dataset, statistics) or dataset.row_dtype == np.uint8 or _looks_like_pixels(dataset, statistics)
+    )
 
 
-def _are_fractions(statistics: Statistics) -> bool:
+def lies_in_unit_interval(statistics: Statistics) -> bool:
     return bool(statistics.low.min() >= -RANGE_TOLERANCE and statistics.high.max() <= 1 + RANGE_TOLERANCE)
+
+
+def are_shares(statistics: Statistics) -> bool:
+    """Whether rows add up to 1, as word frequencies do."""
+    return lies_in_unit_interval(statistics) and abs(statistics.mean.sum() - 1) < SHARES_TOLERANCE
+
+
+def _are_fractions(dataset: Dataset, statistics: Statistics) -> bool:
+    """Not measurements in a small unit: one column that stays near 0 gives those away, or in wide data most do."""
+    if not lies_in_unit_interval(statistics):
+        return False
+    highs = statistics.high[statistics.high - statistics.low > _noise(dataset, statistics)]
+    if not len(highs) or len(dataset.sample_shape) > 1 or dataset.preparation or are_shares(statistics):
+        return True
+    return bool((highs.min() if dataset.shape[1] < FEWEST_PIXELS else np.median(highs)) >= SMALL)
 
 
 def _looks_like_pixels(dataset: Dataset, statistics: Statistics) -> bool:

@@ -112,13 +112,15 @@ def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
 
 
-def split_rows(dataset: Dataset, count: int, seed: int) -> tuple[Dataset, np.ndarray]:
-    """The training rows, and a copy of `count` held-out rows: one from each of `count` equal parts of the data."""
-    if not 0 <= count < len(dataset):
-        raise UsageError(f"{dataset.name} has {len(dataset)} rows, so {count} cannot be held out. Hold out fewer.")
+def split_rows(dataset: Dataset, count: int, seed: int, among: np.ndarray | None = None) -> tuple[Dataset, np.ndarray]:
+    """The training rows, and a copy of `count` held-out rows, spread over the data or over the rows `among`."""
+    n_rows = len(dataset if among is None else among)
+    if not 0 <= count < n_rows:
+        raise UsageError(f"{dataset.name} has {n_rows} rows, so {count} cannot be held out. Hold out fewer.")
     if count == 0:
         return dataset.borrowed(), dataset.empty_rows(0)
-    held = spread_rows(len(dataset), count, seed)
+    held = spread_rows(n_rows, count, seed)
+    held = held if among is None else among[held]
     held_out = dataset.take(held)
     if not is_finite(held_out):  # Measuring the training rows would never see it.
         raise not_finite_error(dataset)

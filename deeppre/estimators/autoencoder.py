@@ -17,6 +17,7 @@ class SparseAutoencoder(LayerEstimator, model=Autoencoder):
     intercept_hidden_, intercept_visible_ : their biases
     visible_units_, hidden_units_ : "sigmoid", "linear" or "relu"
     engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+    settings_ : the value that training used for each option, defaults included
 
     Examples
     --------

@@ -29,6 +29,7 @@ class BackpropClassifier(NetworkClassifier, model=Backprop):
     classes_ : the labels, sorted
     coefs_, intercepts_ : the two layers' weights (inputs, units) and biases, for the scaled data
     engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+    settings_ : the value that training used for each option, defaults included
 
     Examples
     --------
@@ -65,11 +66,11 @@ class BackpropClassifier(NetworkClassifier, model=Backprop):
     def _train(self, data: TrainingSet, classes: np.ndarray, is_new: bool, call: FitCall) -> None:
         model, data = self._model, data.split(self, call)
         if is_new:
-            network = new_network(model, self, data, call.seed)
+            network, data = new_network(model, self, data, call)
         else:
             layers, scaling = encoders(self._layers()), self._layers()[0].scaling
             model.require_same_layers(layers)
-            network = network_from(layers, scaling, model, self, data, call.seed, self._network)
+            network, data = network_from(layers, scaling, model, self, data, call, self._network)
 
         def adopt(trained: NetworkState, timing: Timing) -> None:
             self._adopt(trained.trained_layers(), trained, classes)

@@ -1,6 +1,7 @@
 """What every classifier has: labels of any kind, and its classes."""
 
 import logging
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_array, column_or_1d
 
 from deeppre.data import Dataset
+from deeppre.data.split import ChosenRows
 from deeppre.errors import UsageError
 from deeppre.estimators.base import Estimator
 from deeppre.store.model_file import SavedModel
@@ -26,9 +28,11 @@ class Classifier(ClassifierMixin, Estimator):
             return self.classes_[self._class_numbers(dataset)]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of the rows that are given their own class. Without `y`, the labels are those of `X`."""
+        """The share of the labelled rows that are given their own class. Without `y`, the labels are those of `X`."""
         with self._conformed(X) as dataset:
-            labels = self._labels_of(dataset, y)
+            dataset, labels, has_label = self._labelled(dataset, y)
+            if sample_weight is not None:
+                sample_weight = np.asarray(sample_weight)[has_label]
             if (kind := _kind_of(labels)) != _kind_of(self.classes_):
                 raise UsageError(
                     f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
@@ -40,7 +44,8 @@ class Classifier(ClassifierMixin, Estimator):
         """The place in `classes_` of each row's likeliest class."""
         raise NotImplementedError
 
-    def _labels_of(self, dataset: Dataset, y: Any) -> np.ndarray:
+    def _labelled(self, dataset: Dataset, y: Any) -> tuple[Dataset, np.ndarray, np.ndarray]:
+        """The rows that have a label, their labels, and which rows those are."""
         y = dataset.labels if y is None else y
         if y is None and dataset.name == "X":  # an array; the wording is what scikit-learn's checks look for
             raise UsageError("A classifier requires y to be passed, but the target y is None. Give one label a row.")
@@ -49,19 +54,28 @@ class Classifier(ClassifierMixin, Estimator):
                 f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data)."
             )
         try:
-            labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
-            _require_classes(labels)
+            labels = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+            labels = column_or_1d(labels, warn=True)
+            has_label = _are_given(labels)
+            labels = _as_classes(labels[has_label])
         except (TypeError, ValueError) as error:
             raise UsageError(f"The labels of {dataset.name} are not one class for each row. {error}") from error
-        if len(labels) != len(dataset):
+        if len(has_label) != len(dataset):
             raise UsageError(
-                f"{dataset.name} has {len(dataset)} rows, but there are {len(labels)} labels. Give one a row."
+                f"{dataset.name} has {len(dataset)} rows, but there are {len(has_label)} labels. Give one a row."
             )
-        return labels
+        if has_label.all():
+            return dataset, labels, has_label
+        if not has_label.any():
+            raise UsageError(f"Every label of {dataset.name} is blank. Check which column holds them.")
+        if y is not dataset.labels:  # a table has said so in its notes
+            logger.warning("Only %d of the %d rows of %s have a label.", len(labels), len(dataset), dataset.name)
+        return ChosenRows(dataset, np.flatnonzero(has_label)), labels, has_label
 
-    def _numbered(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """The sorted classes, which are those of the labels unless they are given, and each row's place among them."""
-        found, numbers = np.unique(self._labels_of(dataset, y), return_inverse=True)
+    def _numbered(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[Dataset, np.ndarray, np.ndarray]:
+        """The labelled rows, the sorted classes (the labels' own unless given), and each row's place among those."""
+        dataset, labels, _ = self._labelled(dataset, y)
+        found, numbers = np.unique(labels, return_inverse=True)
         if classes is None and len(numbers) > FEW_ROWS and 2 * len(found) > len(numbers):
             logger.warning("%d rows have %d classes. Check that those are the labels.", len(numbers), len(found))
         classes = found if classes is None else np.unique(classes)
@@ -75,7 +89,7 @@ class Classifier(ClassifierMixin, Estimator):
                 f"The label {strange.tolist()[0]!r} is not among this model's classes. Give the first call of "
                 "partial_fit all of them, as `classes`."
             )
-        return classes, np.searchsorted(classes, found)[numbers]
+        return dataset, classes, np.searchsorted(classes, found)[numbers]
 
     def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"classes": self.classes_.tolist(), "class_type": self.classes_.dtype.str}, {}
@@ -84,12 +98,24 @@ class Classifier(ClassifierMixin, Estimator):
         return np.array(saved.facts["classes"], saved.facts["class_type"])
 
 
-def _require_classes(labels: np.ndarray) -> None:
+def _are_given(labels: np.ndarray) -> np.ndarray:
+    """A missing label is None, NaN, pandas' NA or empty text."""
+    if labels.dtype.kind == "f":
+        return ~np.isnan(labels)
+    if labels.dtype.kind in "OU":
+        return np.array([isinstance(label, str | Real) and label == label and label != "" for label in labels], bool)
+    return np.ones(len(labels), bool)
+
+
+def _as_classes(labels: np.ndarray) -> np.ndarray:
     """scikit-learn's checks look for the words "Unknown label type"."""
-    if labels.dtype.kind == "f" and (labels % 1).any():
+    if labels.dtype.kind == "O" and not any(isinstance(label, str) for label in labels):
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise ValueError("Unknown label type: continuous. Give whole numbers or words.")
     if labels.dtype.kind not in "biufU" and not all(isinstance(label, str) for label in labels):
-        raise ValueError("Unknown label type. Give whole numbers or words, with none missing.")
+        raise ValueError("Unknown label type. Give whole numbers or words.")
+    return labels
 
 
 def _kind_of(labels: np.ndarray) -> str:

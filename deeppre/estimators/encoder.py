@@ -11,7 +11,7 @@ from deeppre.data.inputs import samples_or_patches
 from deeppre.errors import UsageError
 from deeppre.estimators.gradient import GradientEstimator
 from deeppre.inference.forward import ForwardPass
-from deeppre.inference.scores import ReconstructionError, variance_kept
+from deeppre.inference.scores import AnomalyScore, ReconstructionError, variance_kept
 from deeppre.threads import thread_count
 from deeppre.training.task import FitCall, TrainingSet
 
@@ -61,7 +61,7 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
         With `per_feature` it has the shape (samples, features), and each row adds up to its score.
         """
         with self._conformed(X) as dataset:
-            errors = self._error_pass(bool(per_feature))(dataset)
+            errors = self._anomaly_pass(bool(per_feature))(dataset)
         return errors if per_feature else errors[:, 0].astype(np.float64)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -94,9 +94,13 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
     def _decoding_pass(self) -> ForwardPass:
         return self._cached_pass("decoding", lambda: ForwardPass.decoding(self._layers(), self))
 
-    def _error_pass(self, per_feature: bool = False) -> ReconstructionError:
-        purpose = "feature errors" if per_feature else "errors"
-        return self._cached_pass(purpose, lambda: ReconstructionError(self._layers(), self, per_feature))
+    def _error_pass(self) -> ReconstructionError:
+        return self._cached_pass("errors", lambda: ReconstructionError(self._layers(), self))
+
+    def _anomaly_pass(self, per_feature: bool = False) -> AnomalyScore:
+        purpose = "feature scores" if per_feature else "scores"
+        groups = self.encoding_.one_hot_groups if self.encoding_ else []
+        return self._cached_pass(purpose, lambda: AnomalyScore(self._layers(), self, per_feature, groups))
 
     def _unprepared(self, rows: np.ndarray) -> np.ndarray:
         """Undo the patches' preparation, in place where the rows' type allows it."""

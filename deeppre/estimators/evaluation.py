@@ -29,13 +29,8 @@ def evaluation(
     if hasattr(model, "predict"):
         if training is not None or normal is not None:
             raise UsageError("--train and --normal are for models that reconstruct their input. Leave them out.")
-        accuracy = model.score(dataset)
-        return {
-            "samples": len(dataset),
-            "accuracy": accuracy,
-            "errors": round((1 - accuracy) * len(dataset)),
-            "notes": [],
-        }
+        accuracy, count = model.score(dataset), len(model._labelled(dataset, None)[0])
+        return {"samples": count, "accuracy": accuracy, "errors": round((1 - accuracy) * count), "notes": []}
     widest = max(max(layer.weights.shape) for layer in model._layers())
     notes: list[str] = []
     rows = _in_memory(dataset, MAX_VALUES // widest, seed, notes)

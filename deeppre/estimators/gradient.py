@@ -15,7 +15,7 @@ from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sessions import SessionCache
 from deeppre.inference.state import HistoryRecord, TrainingState
 from deeppre.interrupts import termination_raised
-from deeppre.models.optimizers import optimizer_of, unused_options
+from deeppre.models.optimizers import optimizer_of, reason_for_sgd, unused_options
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import require_same_data
 from deeppre.parallel.ranks import Ranks
@@ -53,6 +53,10 @@ class GradientEstimator(TrainingOptions, Estimator):
         return self._state.seed
 
     @property
+    def settings_(self) -> Any:
+        return dict(self._state.settings)
+
+    @property
     def history_(self) -> list[HistoryRecord]:
         return [record.copy() for record in self._state.history]
 
@@ -77,14 +81,23 @@ class GradientEstimator(TrainingOptions, Estimator):
 
     def _partial_fit_call(self, seed: int, data: TrainingSet) -> FitCall:
         require_same_data(data.dataset, Ranks(self.comm))
+        if not self._is_fitted:
+            self._remark_on_optimizer()
         return FitCall(seed, is_partial=True)
+
+    def _remark_on_optimizer(self) -> None:
+        if not Ranks(self.comm).is_root:
+            return
+        if reason := reason_for_sgd(self):
+            logger.warning("The optimizer is sgd and not adam, because %s. Name it to choose for yourself.", reason)
+        if unused := unused_options(self):
+            logger.warning("The optimizer is %s, which does not use %s.", optimizer_of(self).name, " or ".join(unused))
 
     @contextmanager
     def _fit_call(self, seed: int, data: TrainingSet, start: Sequence[TrainedLayer] = ()) -> Iterator[FitCall]:
         """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
         ranks = Ranks(self.comm)
-        if unused := unused_options(self):
-            logger.warning("The optimizer is %s, which does not use %s.", optimizer_of(self).name, " or ".join(unused))
+        self._remark_on_optimizer()
 
         def open_file() -> AbstractContextManager[Checkpointer]:
             inputs = self._origin["inputs"] if self._origin else identity_of(data.dataset, data.labels, start)

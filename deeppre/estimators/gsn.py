@@ -49,8 +49,8 @@ class GSNClassifier(GSNOptions, Classifier):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Teach blank pyramids each row of `X` once. Without `y`, the labels are those of `X`."""
         with self._fitting(X, is_new=True) as dataset:
-            classes, labels = self._numbered(dataset, y)
-            self._adopt(self._learned(None, dataset, labels, len(classes)), classes, labels, 0, None)
+            rows, classes, labels = self._numbered(dataset, y)
+            self._adopt(self._learned(None, rows, labels, len(classes)), classes, labels, 0, None)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
@@ -61,15 +61,15 @@ class GSNClassifier(GSNOptions, Classifier):
         """
         is_new = not self._is_fitted
         with self._fitting(X, is_new) as dataset:
-            classes, labels = self._numbered(dataset, y, classes if is_new else self.classes_)
+            rows, classes, labels = self._numbered(dataset, y, classes if is_new else self.classes_)
             pyramids, seen = (None, 0) if is_new else (self.pyramids_, self.class_count_)
             early = EarlyRows.none(dataset, len(classes)) if is_new else self._early
             if early is not None:
-                early = early.joined_by(dataset, labels)
+                early = early.joined_by(rows, labels)
                 if early.have_doubled and not is_new:
                     pyramids = self._learned(None, as_dataset(early.rows), early.labels, len(classes))
                 early = early.after_use()
-            self._adopt(self._learned(pyramids, dataset, labels, len(classes)), classes, labels, seen, early)
+            self._adopt(self._learned(pyramids, rows, labels, len(classes)), classes, labels, seen, early)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

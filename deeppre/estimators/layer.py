@@ -1,7 +1,7 @@
 """The estimator of one layer, whichever its model."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -15,12 +15,15 @@ from deeppre.estimators.encoder import Encoder
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sessions import SessionCache
 from deeppre.models import MODELS
+from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
 from deeppre.store.model_file import SavedModel
 from deeppre.training.checkpoints import Timing
+from deeppre.training.first_release import as_in_first_release
 from deeppre.training.fitting import train
 from deeppre.training.memory import MemoryNeed, require_room_for
-from deeppre.training.pretraining import continued_layer, layer_task, new_layer
+from deeppre.training.outliers import measured
+from deeppre.training.pretraining import continued_layer, layer_task, new_layer, with_fit_defaults
 from deeppre.training.task import FitCall, TrainingSet
 
 
@@ -79,24 +82,28 @@ class LayerEstimator(Encoder):
 
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall, depth: int = 0, whitened: bool = False) -> None:
         """In a stack, a layer has `depth` others below it, of which the first may take `whitened` patches."""
-        model = self._model
+        model, options = self._model, cast(TrainingOptions, self)
+        if call.checkpointer.began_in_first_release:
+            model, options = as_in_first_release(model, options)
         model.require_trainable(self)
         if is_new:
             require_room_for([self._memory_need(dataset.shape)])
             scaling = self._scaling_to_binarize(dataset, model.binarize)
             if scaling:
                 dataset = BinaryDataset(dataset, scaling, model.binarize)
-            data, sessions = TrainingSet(dataset).split(self, call), SessionCache()
-            layer = new_layer(model, self, data.dataset, scaling, depth, whitened, self._layer_seed(call))
+            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, depth)
+            layer, sessions = new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), SessionCache()
         else:
-            data, sessions = TrainingSet(dataset).split(self, call), self._sessions
-            layer = continued_layer(model, self, dataset, self._layer)
+            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth)
+            layer, sessions = continued_layer(model, self, raw, self._layer), self._sessions
+        if is_new and not call.is_partial:
+            layer, options = with_fit_defaults(layer, options)
 
         def adopt(trained: TrainedLayer, timing: Timing) -> None:
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
             self._timing, self._sessions = timing, sessions
 
-        train(layer_task(layer, self, len(data.dataset), is_new), self, data, call, sessions, adopt)
+        train(layer_task(layer, options, len(data.dataset), is_new), options, data, call, sessions, adopt)
 
     def _layer_seed(self, call: FitCall) -> int:
         """A stack gives each layer a seed of its own, but holds out the same rows from all."""

@@ -47,7 +47,7 @@ class NetworkClassifier(Classifier, GradientEstimator):
         return self._trained_layers
 
     def _training_set(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, TrainingSet]:
-        classes, numbers = self._numbered(dataset, y, classes)
+        dataset, classes, numbers = self._numbered(dataset, y, classes)
         return classes, TrainingSet(dataset, numbers.astype(np.float32)[:, None], len(classes))
 
     def _adopt(self, layers: tuple[TrainedLayer, ...], network: TrainingState, classes: np.ndarray) -> None:

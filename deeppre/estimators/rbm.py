@@ -35,6 +35,7 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
     intercept_hidden_, intercept_visible_ : the biases
     h_samples_ : with `persistent`, the chains' hidden states
     engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+    settings_ : the value that training used for each option, defaults included
 
     Examples
     --------

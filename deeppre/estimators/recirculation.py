@@ -31,6 +31,7 @@ class RecirculationNetwork(Encoder, model=Recirculation):
     ----------
     components_, decoder_ : the hidden and the output layer's weights, each (hidden, visible), for the scaled data
     engine_, precision_, seed_, n_steps_, history_ : what training really used and did
+    settings_ : the value that training used for each option, defaults included
 
     Examples
     --------
@@ -61,17 +62,19 @@ class RecirculationNetwork(Encoder, model=Recirculation):
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
         model, data = self._model, TrainingSet(dataset).split(self, call)
         if is_new:
-            network = new_network(model, self, data, call.seed)
+            network, data = new_network(model, self, data, call)
         else:
             layers = unrolled(self._layers())
             model.require_same_layers(layers)
-            network = network_from(layers, self._layer.scaling, model, self, data, call.seed, self._network)
+            network, data = network_from(layers, self._layer.scaling, model, self, data, call, self._network)
         train(network_task(network, model, self, data), self, data, call, self._sessions, self._adopt)
 
     def _adopt(self, network: NetworkState, timing: Timing) -> None:
         hidden, output = network.trained_layers()
         variables = {**hidden.variables, "decoder": output.weights, "visible_bias": output.variables["hidden_bias"]}
-        self._layer = replace(hidden, kind="recirculation", variables=variables, history=network.history)
+        self._layer = replace(
+            hidden, kind="recirculation", variables=variables, history=network.history, settings=network.settings
+        )
         self._network, self._timing = network, timing
         self._mark_fitted()
 

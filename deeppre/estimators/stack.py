@@ -55,7 +55,8 @@ class Stack(StackOptions, Encoder):
     layers_ : the fitted layers, bottom first
     engine_, precision_ : what the layers ended in; where they differ, their names joined by "+"
     n_steps_, history_ : of all the layers together
-    finetuning_ : after `finetune`, a dictionary of its "engine", "precision", "steps", "epochs", "seed" and "history"
+    settings_ : for each layer, the value that its training used for each option
+    finetuning_ : after `finetune`, its "settings", "engine", "precision", "steps", "epochs", "seed" and "history"
 
     Examples
     --------
@@ -78,6 +79,10 @@ class Stack(StackOptions, Encoder):
     @property
     def n_steps_(self) -> int:
         return sum(layer.steps for layer in self._layers())
+
+    @property
+    def settings_(self) -> list[dict[str, Any]]:
+        return [dict(layer.settings) for layer in self._layers()]
 
     @property
     def history_(self) -> list[Any]:
@@ -117,7 +122,7 @@ class Stack(StackOptions, Encoder):
 
         with tuning._conformed(X) as dataset, tuning._fit_call(seed, TrainingSet(dataset), layers) as call:
             data = TrainingSet(dataset).split(tuning, call)
-            network = network_from(unrolled(layers), layers[0].scaling, model, tuning, data, seed)
+            network, data = network_from(unrolled(layers), layers[0].scaling, model, tuning, data, call)
             train(network_task(network, model, tuning, data), tuning, data, call, SessionCache(), adopt)
         return self
 

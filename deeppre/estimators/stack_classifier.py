@@ -40,6 +40,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
     classes_ : the labels, sorted
     coefs_, intercepts_ : each layer's weights (inputs, units) and biases, the softmax's last
     engine_, precision_, seed_, n_steps_, history_ : what fine-tuning really used and did
+    settings_ : the value that training used for each option, defaults included
 
     Examples
     --------
@@ -54,8 +55,9 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         seed, given = self._choose_seed(), self._fitted_stack
         with self._fitting(X, True, seed) as dataset:
             classes, data = self._training_set(dataset, y)
-            with self._fit_call(seed, data, given._layers() if given else ()) as call:
-                layers = given._layers() if given else self._pretrain(data.split(self, call).dataset, call)
+            with self._fit_call(seed, replace(data, dataset=dataset), given._layers() if given else ()) as call:
+                every_row = TrainingSet(dataset)  # pretraining needs no labels
+                layers = given._layers() if given else self._pretrain(every_row.split(self, call).dataset, call)
                 self._finetune(layers, data, classes, call)
         return self
 
@@ -136,5 +138,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
             else:
                 trained, scaling = [*encoders(layers), head], layers[0].scaling
             data = data.split(self, call)
-            network = network_from(trained, scaling, model, self, data, call.seed, self._network if softmax else None)
+            network, data = network_from(
+                trained, scaling, model, self, data, call, self._network if softmax else None, len(frozen)
+            )
             train(network_task(network, model, self, data), self, data, call, self._sessions, adopt)

@@ -21,7 +21,7 @@ def describe_layer(layer: TrainedLayer) -> dict[str, Any]:
     facts = {"layer": layer.depth + 1, "model": layer.kind, "visible": visible, "hidden": hidden}
     facts |= {name: getattr(layer, name) for name in ("engine", "precision", "steps", "epochs", "seed")}
     facts |= {"hidden_units": layer.encoder.units.name, "top_k": int(layer.encoder.top_k), "finetuned": layer.finetuned}
-    return facts | {"notes": [record["note"] for record in layer.history if record["note"]]}
+    return facts | {"settings": layer.settings, "notes": [record["note"] for record in layer.history if record["note"]]}
 
 
 def layer_rows(model: Any) -> list[list[Any]]:
@@ -49,6 +49,16 @@ def histories(model: Any) -> dict[str, tuple[HistoryRecord, ...]]:
     return {name: history for name, history in found.items() if history}
 
 
+def settings_table(model: Any) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows: the value that each stage of training used for each option."""
+    stages = {f"layer {layer.depth + 1}": layer.settings for layer in model._layers()}
+    stages["whole network"] = (whole_training(model) or {}).get("settings", {})
+    stages = {stage: settings for stage, settings in stages.items() if settings}
+    names = dict.fromkeys(name for settings in stages.values() for name in settings)
+    rows = [[name, *(_in_words(settings.get(name, "-")) for settings in stages.values())] for name in names]
+    return ["setting", *stages], rows
+
+
 def notes(model: Any) -> list[str]:
     return [
         f"{name.capitalize()}: {x['note']}" for name, history in histories(model).items() for x in history if x["note"]
@@ -73,7 +83,7 @@ def model_facts(model: Any) -> dict[str, Any]:
 
 
 def facts_in_words(model: Any) -> dict[str, str]:
-    facts = {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in model_facts(model).items()}
+    facts = {name: _in_words(value) for name, value in model_facts(model).items()}
     if hasattr(model, "classes_"):
         more = f" and {len(model.classes_) - MAX_LISTED:,} more" if len(model.classes_) > MAX_LISTED else ""
         facts["classes"] = ", ".join(map(str, model.classes_[:MAX_LISTED].tolist())) + more
@@ -108,6 +118,10 @@ def scaling_in_words(scaling: Scaling) -> str:
     if not scaling.offset.any() and (scaling.factor == scaling.factor[0]).all():
         return f"divided by {1 / scaling.factor[0]:g}"
     return "scaled to the units' range column by column"
+
+
+def _in_words(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _chosen(description: dict[str, Any]) -> dict[str, Any]:

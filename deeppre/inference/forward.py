@@ -28,6 +28,7 @@ from deeppre.threads import thread_count
 ROWS_PER_THREAD = 256
 PIECE_VALUES_PER_THREAD = 2**23  # of the widest layer in one call, which bounds buffers and the wait for Ctrl-C
 PIECE_BYTES = 2**28  # of results, however many threads there are
+IN_NUMPY = TrainingOptions(engine="reference", n_jobs=1)
 
 
 class ForwardPass:
@@ -158,4 +159,4 @@ class ForwardPass:
 
 def forward_in_numpy(layers: Sequence[Dense], rows: np.ndarray) -> np.ndarray:
     """For a few scaled rows, on the engine that has nothing to compile."""
-    return ForwardPass(layers, TrainingOptions(engine="reference", n_jobs=1)).on_rows(rows)
+    return ForwardPass(layers, IN_NUMPY).on_rows(rows)

@@ -24,6 +24,7 @@ class TrainedLayer(TrainingState):
     centre: np.ndarray  # subtracted before the encoder
     depth: int = 0  # how many layers lie below it
     whitened: bool = False  # whether the bottom layer's input is
+    on_patches: bool = False  # whether this layer is being trained on prepared patches
     threshold: float | None = None  # at which its scaled input is cut to 0 and 1 before it comes here
     finetuned: bool = False  # it has been trained with its stack, and is no longer a model of its own input
 

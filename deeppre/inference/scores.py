@@ -15,6 +15,8 @@ from deeppre.models.scores import error_plan, free_energy_plan, pseudo_likelihoo
 from deeppre.options import TrainingOptions
 from deeppre.plan.stages import Plan
 
+ALWAYS = 0.99  # of the training rows had a category, or else to have none is nothing new
+
 
 class ReconstructionError(ForwardPass):
     """The squared error of each scaled row; or `per_feature`, (rows, features)."""
@@ -36,6 +38,30 @@ class ReconstructionError(ForwardPass):
 
     def _plan(self) -> Plan:
         return error_plan(self.architecture, self.precision, self.per_feature)
+
+
+class AnomalyScore(ReconstructionError):
+    """A category that training never saw is encoded as zeros, which are easy to reconstruct. So it costs extra.
+
+    That is the squared distance between two of its column's categories: the error of a model that guesses wrongly.
+    """
+
+    def __init__(
+        self, layers: Sequence[TrainedLayer], options: TrainingOptions, per_feature: bool, one_hot: Sequence[slice]
+    ) -> None:
+        super().__init__(layers, options, per_feature)
+        means = self.input_scaling.invert(layers[0].statistics.mean)
+        self.one_hot = [group for group in one_hot if means[group].sum() > ALWAYS]
+
+    def on_rows(self, rows: np.ndarray, out: np.ndarray | None = None, seed: int = 0) -> np.ndarray:
+        errors = super().on_rows(rows, out, seed)
+        for group in self.one_hot:
+            is_unseen, cost = ~rows[:, group].any(1), 2 * np.mean(self.input_scaling.factor[group] ** 2)
+            if self.per_feature:
+                errors[is_unseen, group] += cost / (group.stop - group.start)
+            else:
+                errors[is_unseen] += cost
+        return errors
 
 
 def variance_kept(squared_error: float, variance: float) -> float:

@@ -1,8 +1,8 @@
 """What training has made of any model so far."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import NotRequired, Self, TypedDict
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class TrainingState:
     epochs: int = 0
     history: tuple[HistoryRecord, ...] = ()
     note: str = ""  # for the next record
+    settings: dict[str, Any] = field(default_factory=dict)  # the options as the last call settled them
     optimizer: str = ""  # whose state `variables` holds
     optimizer_start: int = 0  # the step at which that state was zero
 
@@ -41,7 +42,7 @@ class TrainingState:
 
     def advanced_to(self, other: "TrainingState") -> Self:
         """This model, trained as far as `other`."""
-        return replace(self, **{field.name: getattr(other, field.name) for field in fields(TrainingState)})
+        return replace(self, **{each.name: getattr(other, each.name) for each in fields(TrainingState)})
 
     def with_record(self, record: HistoryRecord) -> Self:
         """A history that has grown too long, as under `partial_fit`, loses every other plain record."""

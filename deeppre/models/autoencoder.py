@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -13,12 +14,28 @@ from deeppre.models.defaults import FAINTEST
 from deeppre.models.dense import Dense
 from deeppre.models.graph import Gradients
 from deeppre.models.initialization import transposed
-from deeppre.models.layer import HIDDEN, LINEAR_DEVIATION, TIED, UNTIED, VISIBLE, LayerContext, LayerModel, Values
+from deeppre.models.layer import (
+    HIDDEN,
+    LARGE_PATCH,
+    LINEAR_DEVIATION,
+    TIED,
+    UNTIED,
+    VISIBLE,
+    LayerContext,
+    LayerModel,
+    Values,
+)
 from deeppre.models.optimizers import optimizer_of
-from deeppre.models.sparsity import MEAN_ACTIVATION, SparsityOptions, kl_gradient, kl_penalty, mean_activation
-from deeppre.models.units import RELU, SIGMOID, UNITS, Unit
+from deeppre.models.sparsity import (
+    MEAN_ACTIVATION,
+    SparsityOptions,
+    kl_gradient,
+    kl_penalty,
+    mean_activation,
+)
+from deeppre.models.units import LINEAR, RELU, SIGMOID, Unit
 from deeppre.options import TrainingOptions
-from deeppre.options.rules import COUNT, FRACTION, SWITCH, Rule, declare, is_whole, one_of, with_defaults
+from deeppre.options.rules import COUNT, FRACTION, SIZE, SWITCH, Rule, declare, is_whole, one_of, with_defaults
 from deeppre.options.training import declare_loss
 from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, uniform, variable
 
@@ -26,6 +43,7 @@ if TYPE_CHECKING:
     from deeppre.data import Scaling
     from deeppre.models.raw_input import RawInput
 
+OUTPUT_UNITS = {"auto": SIGMOID, "sigmoid": SIGMOID, "linear": LINEAR}
 INPUT_DEVIATION = 0.125  # Adam trains the encoder as if its input's columns had this deviation, on average
 TIED_DEVIATION = 0.25  # weights that encode and decode suit only data about as bold as their codes
 ACTIVE_UNITS = 16  # how many sigmoid units are on at a time, within the shares below
@@ -41,12 +59,16 @@ SILENCE = variable("silence", (None, HIDDEN))  # for how many rows each unit has
 class Autoencoder(SparsityOptions, LayerModel):
     loss: str = declare_loss()
     decoder: str = declare(
-        "sigmoid",
-        one_of("sigmoid", "linear"),
+        "auto",
+        one_of(*OUTPUT_UNITS),
         "decoder",
-        "An autoencoder's output units. linear suits data without bounds. In a stack it is the bottom layer's.",
+        "An autoencoder's output units; in a stack, the bottom layer's. auto is linear for a table of measurements, "
+        "and sigmoid for pixels and fractions, and under sgd.",
     )
     tied: bool = declare(False, SWITCH, "tied", "An autoencoder decodes with the transpose of its encoder.")
+    decoder_decay: float | None = declare(
+        None, SIZE, "decoder-decay", "More weight decay, on an autoencoder's decoder alone. By default only on patches."
+    )
     corruption: float = declare(
         0.0, FRACTION, "corruption", "The share of an autoencoder's inputs that are blanked at random in training."
     )
@@ -70,7 +92,7 @@ class Autoencoder(SparsityOptions, LayerModel):
         return Dense(p.weights, p.hidden_bias, SIGMOID)
 
     def decode(self, p: Values) -> Dense:
-        return Dense(p.weights.T if self.tied else p.decoder, p.visible_bias, UNITS[self.decoder])
+        return Dense(p.weights.T if self.tied else p.decoder, p.visible_bias, OUTPUT_UNITS[self.decoder])
 
     def gradients(self, p: Values, x: Node) -> Gradients:
         seen = x
@@ -93,6 +115,9 @@ class Autoencoder(SparsityOptions, LayerModel):
         else:
             gradients = {p.weights: hidden.input.T @ hidden_error / BATCH_ROWS}
             gradients[p.decoder] = codes.T @ output_error / BATCH_ROWS
+            if self.decoder_decay:
+                gradients[p.decoder] += p.decoder_decay * p.decoder
+                loss_terms.append((p.decoder * p.decoder).sum(0) * (p.decoder_decay / 2))
         gradients[p.hidden_bias] = hidden_error.mean()
         gradients[p.visible_bias] = output_error.mean()
 
@@ -137,10 +162,22 @@ class Autoencoder(SparsityOptions, LayerModel):
             return options | {"decoder": "sigmoid"}
         return options | {"decoder": "linear", "loss": "squared"}
 
+    def with_visible_units(self, data: RawInput, options: TrainingOptions) -> Self:
+        """Scaled into [0, 1], a measurement's usual values are squeezed by its rare ones, and new extremes cut off."""
+        if self.decoder != "auto":
+            return self
+        may_be_linear = optimizer_of(options).preconditioned and data.mode == "auto" and self.loss == "squared"
+        is_table = self.binarize is None and not (data.has_one_scale or data.is_patches)
+        return replace(self, decoder="linear" if may_be_linear and is_table else "sigmoid")
+
+    def with_visible_units_of(self, trained: LayerModel) -> Self:
+        return replace(self, decoder=trained.visible_units.name) if self.decoder == "auto" else self
+
     def choose_scaling(self, data: RawInput) -> Scaling:
         is_linear = self.decoder == "linear"
         if is_linear and (data.mode == "none" or not data.has_one_scale):
-            return data.standardized(TIED_DEVIATION if self.tied else 1)
+            # With equal deviations, columns that are nearly always 0 would take most of the units.
+            return data.standardized(TIED_DEVIATION if self.tied else 1, alike="range")
         return data.unit_interval(stretch_faint=bool(self.tied or is_linear))
 
     def with_defaults(self, context: LayerContext) -> Self:
@@ -151,11 +188,35 @@ class Autoencoder(SparsityOptions, LayerModel):
         least_share, strength = (0.1, 1) if context.depth else (0.02, 10)
         target = float(np.clip(ACTIVE_UNITS / self.n_components, least_share, 0.3))
         weight = strength * context.total_variance / self.n_components
-        return with_defaults(self, sparsity_target=target, sparsity_weight=weight, revive_after=0)
+        model = self
+        if context.on_patches and self.sparsity_weight != 0:
+            model = self._with_patch_defaults(context, target)
+        return with_defaults(model, sparsity_target=target, sparsity_weight=weight, revive_after=0)
+
+    def _with_patch_defaults(self, context: LayerContext, usual_target: float) -> Self:
+        """A given edge lies in few patches, so only a unit that is seldom on becomes one, however few the units are.
+
+        Under a large decoder, though, faint and nearly linear codes meet the target, and any mixture of filters serves.
+        A small decoder needs codes that are fully on, as in sparse coding. Decaying the encoder as much kills units.
+        """
+        if context.whitened:
+            target, decay = 0.01, 2e-4
+        else:  # the usual decay grows with the patch, and takes over
+            target, decay = min(usual_target, 1 / 32), 6e-4 * max(0, 1 - context.n_features / LARGE_PATCH)
+        if context.options.weight_decay is not None:  # one that is given is all the decay
+            decay = 0
+        return with_defaults(self, sparsity_target=target, decoder_decay=decay)
 
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)
-        return rate / 2 if context.depth and context.optimizer.name == "adam" else rate
+        if context.optimizer.name != "adam":
+            return rate
+        if not (context.on_patches and self.decoder_decay):
+            return rate / 2 if context.depth else rate
+        # Codes that are fully on take long filters, and the fewer a filter's weights, the further each has to go.
+        if context.whitened:  # no direction has more variance than another, so only sparsity turns a filter, slowly
+            return 10 * rate
+        return rate * math.sqrt(max(1, LARGE_PATCH / context.n_features))
 
     def learning_rate_scales(self, context: LayerContext) -> dict[str, float]:
         scales: dict[str, float] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from deeppre.models.dense import Dense
 from deeppre.models.initialization import glorot_limit
 from deeppre.models.network import LayerSpec, NetworkFromScratch, random_layer
-from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.optimizers import uses_adam
 from deeppre.models.units import UNITS
 from deeppre.options import TrainingOptions
 from deeppre.options.rules import COUNT, SIZE, declare, one_of
@@ -73,17 +73,17 @@ class Backprop(NetworkFromScratch):
         return [random_layer(spec, glorot_limit(spec.shape), random) for spec in specs]
 
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
-        if optimizer_of(options).name == "adam":
+        if uses_adam(options):
             return min(BATCH_SIZE, math.ceil(n_rows / MIN_BATCHES))
         return n_rows
 
     def default_weight_decay(self, options: TrainingOptions, n_rows: int) -> float:
-        return 1 / max(DECAY_ROWS, n_rows) if optimizer_of(options).name == "adam" else 0.0
+        return 1 / max(DECAY_ROWS, n_rows) if uses_adam(options) else 0.0
 
     def learning_rate_scales(
         self, scales: Sequence[float], layers: Sequence[Dense], statistics: Statistics, options: TrainingOptions
     ) -> Sequence[float]:
-        if not uses_default_adam_rate(options):
+        if not uses_adam(options):
             return scales
         shares = [min(1, math.sqrt(FULL_RATE_INPUTS / len(layer.weights))) for layer in layers]
         return [scale * share for scale, share in zip(scales, shares, strict=True)]

@@ -43,6 +43,7 @@ ADAM_RATE = 0.004
 UNBOUNDED_SGD = 0.5, 3  # over a row's mean squared length, which bounds the curvature; more with sigmoid codes
 WEIGHT_DECAY = 1e-5  # times the input's total variance
 WHITENED_COLUMNS = 32  # or, of whitened input, the variance of this many columns
+LARGE_PATCH = 1024  # values; unwhitened patches this large give edges under the general defaults
 LINEAR_DEVIATION = 0.25  # linear visible units train as if their targets had this deviation
 
 # A model's parameters and numeric options, as attributes: symbolic while a graph is built, and else their values.
@@ -57,6 +58,7 @@ class LayerContext:
     statistics: Statistics  # of the scaled input
     depth: int  # the number of layers below
     whitened: bool  # whether the bottom layer's input is
+    on_patches: bool = False  # whether this layer's input is prepared patches
 
     @property
     def optimizer(self) -> Optimizer:
@@ -163,6 +165,10 @@ class LayerModel(ABC):
     def centres_input(self, optimizer: Optimizer) -> bool:
         """Whether the data's mean is subtracted before the encoder. That changes no loss, and helps Adam greatly."""
         return optimizer.preconditioned
+
+    def with_fit_defaults(self, context: LayerContext) -> tuple[Self, dict[str, Any]]:
+        """Where the length of training is known: this model, and other defaults for training options, by name."""
+        return self, {}
 
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         return default_batch_size(n_rows)

@@ -8,6 +8,7 @@ from deeppre.options import TrainingOptions, given_options
 from deeppre.plan.graph import STEP, Node, exp, inverse_sqrt, setting, sqrt, variable
 
 RATE = setting("learning_rate")
+LARGEST_ADAM_RATE = 0.02
 ADAM_DECAYS = 0.9, 0.999
 ADAM_EPSILON = 1e-12  # far below the usual 1e-8, which would swamp the gradients of faint data
 
@@ -64,22 +65,30 @@ OPTIMIZERS = {
 def optimizer_of(options: TrainingOptions) -> Optimizer:
     name = options.optimizer
     if name == "auto":
-        name = "adam" if options.learning_rate is None else "sgd"
+        name = "sgd" if reason_for_sgd(options) else "adam"
     if name == "sgd" and (options.momentum or options.initial_momentum):
         name = "momentum"
     return OPTIMIZERS[name]
 
 
+def reason_for_sgd(options: TrainingOptions) -> str | None:
+    """Why "auto" does not mean Adam, if it does not."""
+    if options.optimizer != "auto" or options.learning_rate is None:
+        return None
+    if options.learning_rate > LARGEST_ADAM_RATE:
+        return f"a learning rate above {LARGEST_ADAM_RATE} suits only that"
+    return "a learning rate and a momentum are given" if options.momentum or options.initial_momentum else None
+
+
+def ignored_options(optimizer: Optimizer) -> list[str]:
+    names = ["momentum", "initial_momentum", "initial_epochs"] if optimizer.preconditioned else []
+    return [*names, "learning_rate", "rate_schedule", "batch_size", "shuffle"] if optimizer.is_full_batch else names
+
+
 def unused_options(options: TrainingOptions) -> list[str]:
     """Those that were given, and that the optimizer has no use for."""
-    optimizer, names = optimizer_of(options), []
-    if optimizer.preconditioned:
-        names += ["momentum", "initial_momentum"]
-    if optimizer.is_full_batch:
-        names += ["learning_rate", "rate_schedule", "batch_size", "shuffle"]
-    return [name for name in names if name in given_options(options)]
+    return [name for name in ignored_options(optimizer_of(options)) if name in given_options(options)]
 
 
-def uses_default_adam_rate(options: TrainingOptions) -> bool:
-    """A rate that the user gives is used as it is. Adam's default one is shaped by the model, and decays."""
-    return optimizer_of(options).name == "adam" and options.learning_rate is None
+def uses_adam(options: TrainingOptions) -> bool:
+    return optimizer_of(options).name == "adam"

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from deeppre.data import Dataset, InputSchema, Scaling, Statistics, choose_scaling
-from deeppre.data.scaling import scaling_for_unbounded, shares_a_unit, stretching
+from deeppre.data.scaling import (
+    Alike,
+    are_shares,
+    lies_in_unit_interval,
+    scaling_for_unbounded,
+    shares_a_unit,
+    stretching,
+)
 from deeppre.data.split import spread_rows
 from deeppre.models.defaults import FAINTEST
 
@@ -18,6 +25,7 @@ class RawInput:
     statistics: Statistics
     mode: str  # the option `scaling`
     depth: int = 0  # the number of layers below
+    is_patches: bool = False  # that deeppre prepared
 
     @property
     def is_whitened(self) -> bool:
@@ -26,7 +34,16 @@ class RawInput:
     @property
     def has_one_scale(self) -> bool:
         """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
-        return shares_a_unit(self.dataset, self.statistics)
+        return self._are_probabilities or shares_a_unit(self.dataset, self.statistics)
+
+    @property
+    def are_shares(self) -> bool:
+        return not self.depth and are_shares(self.statistics)
+
+    @property
+    def _are_probabilities(self) -> bool:
+        """Codes within [0, 1], however faint."""
+        return self.depth > 0 and lies_in_unit_interval(self.statistics)
 
     def sample(self, count: int) -> np.ndarray:
         """Up to `count` rows, spread over the data."""
@@ -34,15 +51,16 @@ class RawInput:
 
     def unit_interval(self, stretch_faint: bool = False) -> Scaling:
         """Into [0, 1]. With `stretch_faint`, pixels and fractions that fill little of that range are made to."""
-        scaling = choose_scaling(self.dataset, self.statistics, self.mode)
+        scaling = choose_scaling(self.dataset, self.statistics, "none" if self._are_probabilities else self.mode)
         if stretch_faint and self.mode == "auto" and self.has_one_scale:
             deviation = np.sqrt(self.statistics.scaled(scaling).variance.mean())
             if FAINTEST < deviation < FAINT_DEVIATION:
                 return stretching(self.statistics)
         return scaling
 
-    def standardized(self, deviation: float = 1.0) -> Scaling:
-        """To a mean of 0 and this deviation: of each column, or on average for pixels, fractions and codes."""
+    def standardized(self, deviation: float = 1.0, alike: Alike = "deviation") -> Scaling:
+        """To a mean of 0 and, on average, this deviation. Pixels, fractions and codes keep their common unit."""
         if self.mode == "none":
             return Scaling.identity(self.dataset.shape[1])
-        return scaling_for_unbounded(self.dataset, self.statistics, deviation, self.has_one_scale or self.depth > 0)
+        alike = "unit" if self.has_one_scale or self.depth > 0 else alike
+        return scaling_for_unbounded(self.dataset, self.statistics, deviation, alike)

@@ -12,11 +12,11 @@ from deeppre.errors import UsageError
 from deeppre.models.defaults import MAX_BATCH_SIZE
 from deeppre.models.dense import Activations, Bounds, Dense
 from deeppre.models.graph import Gradients
-from deeppre.models.layer import HIDDEN, TIED, LayerContext, LayerModel, Values
-from deeppre.models.optimizers import Optimizer, optimizer_of
+from deeppre.models.layer import HIDDEN, LARGE_PATCH, TIED, LayerContext, LayerModel, Values
+from deeppre.models.optimizers import Optimizer, optimizer_of, reason_for_sgd, uses_adam
 from deeppre.models.sparsity import MEAN_ACTIVATION, SparsityOptions, kl_gradient, mean_activation
 from deeppre.models.units import LINEAR, RELU, SIGMOID, Unit
-from deeppre.options import TrainingOptions
+from deeppre.options import TrainingOptions, given_options
 from deeppre.options.rules import SWITCH, declare, one_of, whole_between, with_defaults
 from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, setting, variable
 
@@ -28,10 +28,15 @@ MAX_GIBBS_STEPS = 100  # each is compiled
 OFFSET_RATE = 0.01  # how fast the hidden offsets follow the data's activations, as in Melchior et al.
 NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's samples may go, in deviations
 ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions; also the default target
-SCIKIT_LEARN_BATCH = 10  # a rate given with no optimizer was most likely tuned for `BernoulliRBM`
+SCIKIT_LEARN_BATCH = 10  # a large rate given with no optimizer was most likely tuned for `BernoulliRBM`
+PERSISTENT_BATCH = 128  # and so many chains: fewer miss modes, however small the data
+PERSISTENT_RATE = 0.2  # of centred sgd
+LOW_VARIANCES = 3, 15  # in total. From the second down to the first, that rate rises to make up for small gradients
+OPTIMIZER_OPTIONS = frozenset({"optimizer", "learning_rate", "momentum", "initial_momentum"})
 # A column's contrast is its variance over that of a Bernoulli unit with its mean.
 TABLE_CONTRAST = 0.25  # measurements with less than this get Gaussian units,
 FRACTION_CONTRAST, FRACTION_SIGNAL = 0.06, 0.12  # and fractions if they fall below both of these
+BINARY_CONTRAST = 0.9  # shares that reach this are one-hot
 MIN_CONTRAST_ROWS, SIGNAL_ROWS = 100, 1024  # the fewest rows on which that is decided, and the most that are looked at
 
 CHAINS = variable("chains", ("chains", HIDDEN))  # the hidden states of the persistent chains
@@ -63,7 +68,11 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         False, SWITCH, "persistent", "An RBM's chains go on from update to update, and do not start at the data."
     )
     centered: bool | None = declare(
-        None, SWITCH, "centered", "Centre both layers of an RBM. By default adam centres the visible one, and sgd none."
+        None,
+        SWITCH,
+        "centered",
+        "Centre both layers of an RBM. By default adam centres the visible one, and sgd none, or both where auto "
+        "chooses it for persistent chains.",
     )
 
     @property
@@ -167,26 +176,63 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return replace(self, visible="gaussian" if trained.visible_units == LINEAR else "bernoulli")
 
     def with_defaults(self, context: LayerContext) -> Self:
-        if not self.asks_for_sparsity:
+        seeks_edges = self._seeks_edges(context)
+        if not (self.asks_for_sparsity or seeks_edges):
             return self
+        target = ACTIVATION
+        if seeks_edges:  # a given edge lies in few patches, so only a unit that is seldom on becomes one
+            target = 0.01 if context.whitened else 0.02
         weight = 0.3  # sgd would swing under a stronger pull
         if context.optimizer.preconditioned:
             weight = 2 * context.n_features / self.n_components
-        return with_defaults(self, sparsity_target=ACTIVATION, sparsity_weight=weight)
+        return with_defaults(self, sparsity_target=target, sparsity_weight=weight)
+
+    def _seeks_edges(self, context: LayerContext) -> bool:
+        """Under Gaussian visible units, half of the hidden ones would be on, with any mixture of filters."""
+        is_gaussian_bernoulli = self.visible_units == LINEAR and self.hidden_units == SIGMOID
+        return context.on_patches and is_gaussian_bernoulli and self.sparsity_weight != 0
 
     def centres_input(self, optimizer: Optimizer) -> bool:
         return super().centres_input(optimizer) if self.centered is None else bool(self.centered)
 
+    def with_fit_defaults(self, context: LayerContext) -> tuple[Self, dict[str, Any]]:
+        """Updates push persistent chains from mode to mode, and the last mode stays far too likely unless they fade.
+
+        On dense, correlated data that is not enough under adam, whose steps outrun binary chains. Centred sgd does
+        better, but only with large batches and a rate that reaches zero, so `partial_fit` keeps to adam.
+        """
+        if not self.persistent or not uses_adam(context.options):
+            return self, {}
+        needs_adam = not self._is_binary or self.asks_for_sparsity  # their defaults are made for it
+        is_chosen = self.centered not in (None, True) or OPTIMIZER_OPTIONS.intersection(given_options(context.options))
+        if needs_adam or is_chosen:
+            return self, {"rate_schedule": "linear"}
+        mean = context.statistics.mean
+        variance = (mean * (1 - mean)).sum()  # that of the chains, which are binary even if the data is not
+        rate = PERSISTENT_RATE * LOW_VARIANCES[1] / float(np.clip(variance, *LOW_VARIANCES))
+        defaults = {
+            "optimizer": "sgd",
+            "learning_rate": rate,
+            "rate_schedule": "linear",
+            "batch_size": PERSISTENT_BATCH,
+        }
+        return replace(self, centered=True), defaults
+
+    @property
+    def _is_binary(self) -> bool:
+        return self.visible_units == self.hidden_units == SIGMOID
+
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
-        if options.optimizer == "auto" and options.learning_rate is not None:
+        if reason_for_sgd(options):
             return SCIKIT_LEARN_BATCH
         return super().default_batch_size(options, n_rows)
 
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)
-        is_binary = self.visible_units == self.hidden_units == SIGMOID
-        if context.optimizer.name == "adam" and self.persistent and not is_binary:
+        if context.optimizer.name == "adam" and self.persistent and not self._is_binary:
             return rate / 4  # such chains mix slowly, and must keep up with the weights
+        if context.optimizer.name == "adam" and self._seeks_edges(context):
+            return 3 * rate  # sparsity turns a filter more slowly than variance does
         return rate
 
     def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]:
@@ -209,7 +255,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
 def _drowns_in_noise(data: RawInput) -> bool:
     """Bernoulli units explain by chance alone any direction in which the data varies much less than they do."""
-    if data.is_whitened:
+    if data.is_whitened or (data.is_patches and data.dataset.shape[1] < LARGE_PATCH):
         return True
     scaling = data.unit_interval()
     scaled = data.statistics.scaled(scaling)
@@ -218,6 +264,8 @@ def _drowns_in_noise(data: RawInput) -> bool:
         return False
     if not data.has_one_scale:
         return bool(variance < TABLE_CONTRAST * noise)
+    if data.are_shares:  # about one unit would be on at a time, which shows nothing of what goes together
+        return bool(variance < BINARY_CONTRAST * noise)
     if variance >= FRACTION_CONTRAST * noise:
         return False
     # The mean squared product of unrelated rows is the sum of the covariance's squared eigenvalues.

@@ -12,7 +12,7 @@ import numpy as np
 from deeppre.models.dense import Dense
 from deeppre.models.initialization import logit
 from deeppre.models.network import LayerSpec, NetworkFromScratch, random_layer
-from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.optimizers import uses_adam
 from deeppre.models.units import SIGMOID
 from deeppre.options import TrainingOptions
 from deeppre.options.rules import COUNT, SIZE, declare, number
@@ -61,20 +61,20 @@ class Recirculation(NetworkFromScratch):
     ) -> list[Dense]:
         random = np.random.default_rng(seed)
         hidden, output = (random_layer(spec, FIRST_WEIGHTS, random) for spec in specs)
-        if uses_default_adam_rate(options):  # hidden units that are half on give the data's mean
+        if uses_adam(options):  # hidden units that are half on give the data's mean
             output = replace(output, weights=output.weights + 2 * logit(statistics.mean) / self.n_components)
         return [hidden, output]
 
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         """One update a pass, or for Adam as few as keep a batch to a size that it gains from."""
-        if optimizer_of(options).name == "adam":
+        if uses_adam(options):
             return math.ceil(n_rows / math.ceil(n_rows / MAX_ADAM_BATCH))
         return n_rows
 
     def learning_rate_scales(
         self, scales: Sequence[float], layers: Sequence[Dense], statistics: Statistics, options: TrainingOptions
     ) -> Sequence[float]:
-        if not uses_default_adam_rate(options):
+        if not uses_adam(options):
             return 1.0, self.output_rate_factor
         # At the whole rate, few rows of many columns would be learned by heart.
         scale = min(1, max(MIN_ROWS, statistics.count) / len(statistics.mean) / ROWS_PER_COLUMN)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from deeppre.engines import ENGINES
@@ -39,23 +39,23 @@ class TrainingOptions(CommonOptions):
         None,
         COUNT,
         "batch-size",
-        "Rows per update. By default 256; fewer on small data, and 10 for an RBM given only a rate.",
+        "Rows per update. By default 256; fewer on small data, and 10 for an RBM given only a large rate.",
     )
     shuffle: bool = declare(True, SWITCH, "shuffle", "Visit the rows in a new order on every pass.")
     optimizer: str = declare(
         "auto",
         one_of("auto", "sgd", "adam", "lbfgs", "cg"),
         "optimizer",
-        "auto is sgd if a learning rate is given, else adam. lbfgs and cg take all the rows at once.",
+        "auto is adam, or sgd for a rate above 0.02 or with a momentum. lbfgs and cg take all the rows at once.",
     )
     learning_rate: float | None = declare(
-        None, SIZE, "learning-rate", "Multiplies the gradient of the batch mean. Adam's default rate decays."
+        None, SIZE, "learning-rate", "The size of the first steps. Under sgd it multiplies the batch's mean gradient."
     )
     rate_schedule: str = declare(
         "auto",
         one_of("auto", "constant", "inverse", "linear", "cosine"),
         "rate-schedule",
-        "How the learning rate falls. Under auto a rate that you give stays constant.",
+        "How the learning rate falls. Under auto adam's falls, and sgd's stays constant.",
     )
     momentum: float = declare(0.0, FRACTION, "momentum", "Of sgd; adam has its own.")
     initial_momentum: float | None = declare(
@@ -128,3 +128,7 @@ class TrainingOptions(CommonOptions):
         "Go on from the checkpoint if there is one, and start if there is none.",
         lasting="call",
     )
+
+    def _changed(self, **changes: Any) -> "TrainingOptions":
+        """A copy of these alone, without a subclass's."""
+        return TrainingOptions(**{each.name: getattr(self, each.name) for each in fields(TrainingOptions)} | changes)

@@ -80,9 +80,10 @@ def plain(value: Any) -> Any:
 
 
 def progress_facts(state: TrainingState) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in PROGRESS}
+    return {name: getattr(state, name) for name in (*PROGRESS, "settings")}
 
 
 def progress_from(facts: dict[str, Any]) -> dict[str, Any]:
-    """Keywords for `TrainingState`."""
-    return {name: facts[name] for name in PROGRESS} | {"history": tuple(facts["history"])}
+    """Keywords for `TrainingState`. The first release recorded no settings."""
+    found = {name: facts[name] for name in PROGRESS}
+    return found | {"history": tuple(facts["history"]), "settings": facts.get("settings", {})}

@@ -37,6 +37,7 @@ from deeppre.training.trainer import SIGNEDNESS
 logger = logging.getLogger("deeppre")
 
 FORMAT = 1
+FIRST_RELEASE = "0.1.0"
 ROLES = {"final": "final", "live": "live", "sound": "verified", "best": "best"}  # in the file, and in `TaskProgress`
 RESUMING = ("note", "optimizer", "optimizer_start")  # what a checkpoint holds of a state, and a model file does not
 
@@ -48,13 +49,15 @@ class CheckpointContents:
     origin: Identity | None  # what a command says of itself, to know its files again
     tasks: list[TaskProgress]
     finished: bool = False
-    release: str = deeppre.__version__
+    release: str = deeppre.__version__  # that wrote it
+    began_in: str = deeppre.__version__
 
 
 class CheckpointFile(Checkpointer):
     def __init__(self, path: Path, seconds: float, contents: CheckpointContents) -> None:
         self.path, self.seconds, self.contents = path, seconds, contents
         self.task, self.written = -1, time.monotonic()
+        self.began_in_first_release = contents.began_in == FIRST_RELEASE
 
     def next_task(self) -> TaskProgress:
         self.task += 1
@@ -92,7 +95,7 @@ class CheckpointFile(Checkpointer):
                     arrays |= into(f"task{n}/{role}", state.variables)
             tasks.append({"roles": roles, **asdict(progress.timing)})
         about = {"identity": contents.identity, "seed": contents.seed, "origin": contents.origin, "tasks": tasks}
-        write_file(self.path, {MARK: FORMAT}, about, arrays, flags=["finished"])
+        write_file(self.path, {MARK: FORMAT}, about | {"began_in": contents.began_in}, arrays, flags=["finished"])
 
 
 def _without_optimizer(state: TrainingState) -> TrainingState:
@@ -125,6 +128,7 @@ def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> C
             arrays = read_arrays(file, about) if with_arrays else {}
             tasks = [_progress(task, out_of(f"task{n}", arrays)) for n, task in enumerate(about["tasks"], 1)]
             facts = {name: about[name] for name in ("identity", "seed", "origin", "release")}
+            facts["began_in"] = about.get("began_in", FIRST_RELEASE)
             return CheckpointContents(**facts, tasks=tasks, finished=bool(file["finished"][()]))
     except UsageError:
         raise
@@ -168,11 +172,9 @@ def open_checkpoint(
                     f"{path} is from another run: {'; '.join(changes)}. "
                     "Give what that run had, or delete it to start again."
                 )
-            new.tasks[:] = old.tasks
+            new = replace(new, tasks=list(old.tasks), began_in=old.began_in)
             if old.release != new.release:
-                logger.warning(
-                    "%s is from deeppre %s. The run goes on with the defaults of %s.", path, old.release, new.release
-                )
+                logger.warning("%s is from deeppre %s, and goes on in %s.", path, old.release, new.release)
                 new.tasks[:] = map(_from_other_release, old.tasks)
         checkpoint = CheckpointFile(real_path(path), seconds, new)
         yield checkpoint

@@ -18,7 +18,12 @@ Identity = dict[str, Any]
 
 def differences(before: Identity, now: Identity) -> list[str]:
     """What only one of them has, such as an option of a later release, is passed over."""
-    return [f"{name} was {was} and is now {now[name]}" for name, was in before.items() if now.get(name, was) != was]
+    changed = (name for name, was in before.items() if now.get(name, was) != was)
+    return [
+        f"{name} was {before[name]} and is now {now[name]}"
+        for name in changed
+        if not (name.endswith("decoder") and (before[name], now[name]) == ("sigmoid", "auto"))  # the default, in turn
+    ]
 
 
 def identity_of(dataset: Dataset, labels: np.ndarray | None, start: Sequence[TrainedLayer]) -> Identity:
@@ -64,4 +69,6 @@ def _data_identity(dataset: Dataset) -> Identity:
     whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
     blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
     sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
-    return {"the data's shape": f"{n_rows} x {width}", "the checksum of the data": _checksum(sums)}
+    # Release 0.1 rounded patches otherwise. Under another name, its checksum of them is not compared.
+    subject = "patches" if dataset.preparation else "data"
+    return {"the data's shape": f"{n_rows} x {width}", f"the checksum of the {subject}": _checksum(sums)}

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from deeppre.data.images import has_image_suffix
+from deeppre.data.listing import folder_files
 from deeppre.errors import UsageError
 from deeppre.store.atomic import require_writable
 
@@ -35,8 +37,10 @@ def require_no_input(path: Path, inputs: Iterable[str | None], flag: str) -> Non
 
 
 def _is_read_from(source: Path, path: Path) -> bool:
-    """A folder of data stands for the files in it."""
-    return path.samefile(source) or (source.is_dir() and path.resolve().is_relative_to(source.resolve()))
+    """A folder of data stands for the files in it, but a folder of images only for those."""
+    if not (source.is_dir() and path.resolve().is_relative_to(source.resolve())):
+        return path.samefile(source)
+    return has_image_suffix(path) or not folder_files(source)[1]
 
 
 def require_free(path: Path, force: bool) -> None:

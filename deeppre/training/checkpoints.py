@@ -36,6 +36,8 @@ class TaskProgress:
 class Checkpointer:
     """This one keeps nothing."""
 
+    began_in_first_release = False  # the run that is resumed
+
     def next_task(self) -> TaskProgress:
         """Go on to the call's next task, and give what an earlier run left of it."""
         return TaskProgress()
@@ -77,8 +79,9 @@ def shared_checkpointer(
     shared = SharedCheckpointer(ranks)
     with ExitStack() as opened:
 
-        def open_own() -> None:
+        def open_own() -> bool:
             shared.own = opened.enter_context(opening())
+            return shared.own.began_in_first_release
 
-        ranks.broadcast(open_own)
+        shared.began_in_first_release = ranks.broadcast(open_own)
         yield shared

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from deeppre.inference.sessions import SessionCache
@@ -14,6 +15,7 @@ from deeppre.training.full_batch import FullBatchLoop
 from deeppre.training.health import matches_its_history, warn_if_useless
 from deeppre.training.loop import TrainingLoop
 from deeppre.training.minibatch import MinibatchLoop
+from deeppre.training.settings import settings_used
 from deeppre.training.task import FitCall, Task, TrainingSet
 
 logger = logging.getLogger("deeppre")
@@ -27,6 +29,12 @@ def train(
 
     After `partial_fit` the session stays in `cache`, for the next call.
     """
+
+    def adopt_state(state: TrainingState, timing: Timing) -> TrainingState:
+        result = replace(task.start.advanced_to(state), settings=settings_used(task, options, call, state))
+        adopt(result, timing)
+        return result
+
     resumed = _resumable(task, options, data, call)
     if resumed.final:
         state, timing = resumed.final, resumed.timing
@@ -35,7 +43,7 @@ def train(
         with cache:
             loop = loop_class(task, options, data, call, cache, resumed)
             try:
-                state = _run(loop, adopt)
+                state = _run(loop, adopt_state)
             except BaseException:
                 cache.clear()
                 raise
@@ -45,10 +53,9 @@ def train(
                 cache.clear()
         loop.wait_seconds += loop.trainer.session.wait_seconds  # which is complete once the session is closed
         timing = loop.timing()
-    result = task.start.advanced_to(state)
-    adopt(result, timing)
+    result = adopt_state(state, timing)
     if not call.is_partial and Ranks(options.comm).is_root:
-        warn_if_useless(task, result, data)
+        warn_if_useless(task, result, data, options)
 
 
 def _resumable(task: Task, options: TrainingOptions, data: TrainingSet, call: FitCall) -> TaskProgress:
@@ -64,7 +71,7 @@ def _resumable(task: Task, options: TrainingOptions, data: TrainingSet, call: Fi
     return TaskProgress()
 
 
-def _run(loop: TrainingLoop, adopt: Adopt) -> TrainingState:
+def _run(loop: TrainingLoop, adopt: Callable[[TrainingState, Timing], object]) -> TrainingState:
     state = None
     try:
         with loop.ranks.signals_agreed():
@@ -75,6 +82,6 @@ def _run(loop: TrainingLoop, adopt: Adopt) -> TrainingState:
         if not loop.call.is_partial and (state or loop.ranks.all_met(stop)):
             with signals_held():
                 if so_far := state or loop.salvage():
-                    adopt(loop.task.start.advanced_to(so_far), loop.timing())
+                    adopt(so_far, loop.timing())
         raise
     return state

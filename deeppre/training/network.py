@@ -15,15 +15,14 @@ from deeppre.models.defaults import FAINTEST, SGD_RATE, total_steps
 from deeppre.models.dense import Dense
 from deeppre.models.feedforward import architecture_of, layer_axes
 from deeppre.models.network import LABEL, NetworkFromScratch, NetworkModel
-from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.plain import PlainLayer
-from deeppre.models.raw_input import RawInput
 from deeppre.models.steps import TrainingStep
 from deeppre.models.units import SIGMOID, SOFTMAX
-from deeppre.options import TrainingOptions
-from deeppre.parallel.data import statistics_of
+from deeppre.options import TrainingOptions, values_of
 from deeppre.training.memory import MemoryNeed, require_room_for
-from deeppre.training.task import Task, TrainingSet
+from deeppre.training.outliers import measured
+from deeppre.training.task import FitCall, Task, TrainingSet
 
 SAMPLE_ROWS = 1024  # from which the centre and the deviation of each layer's input are taken
 INPUT_DEVIATION = 0.3  # Adam trains as if the columns of every layer's input had this deviation, on average
@@ -65,14 +64,17 @@ class NetworkState(TrainingState):
         return tuple(trained)
 
 
-def new_network(model: NetworkFromScratch, options: TrainingOptions, data: TrainingSet, seed: int) -> NetworkState:
+def new_network(
+    model: NetworkFromScratch, options: TrainingOptions, data: TrainingSet, call: FitCall
+) -> tuple[NetworkState, TrainingSet]:
+    """Also the data as it is to be trained on."""
     specs = model.layer_specs(data.dataset.shape[1], data.n_classes)
     _require_memory([spec.shape for spec in specs], model, options, data)
-    raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling)
+    data, raw = measured(data, options, call)
     scaling = model.choose_scaling(raw)
     statistics = raw.statistics.scaled(scaling)
-    layers = model.initial_layers(specs, statistics, options, seed)
-    return _preconditioned(layers, scaling, statistics, model, options, data, seed)
+    layers = model.initial_layers(specs, statistics, options, call.seed)
+    return _preconditioned(layers, scaling, statistics, model, options, data, call.seed), data
 
 
 def network_from(
@@ -81,21 +83,26 @@ def network_from(
     model: NetworkModel,
     options: TrainingOptions,
     data: TrainingSet,
-    seed: int,
+    call: FitCall,
     previous: TrainingState | None = None,
-) -> NetworkState:
-    """One that starts as `layers`, which take scaled rows. `previous` is the training that it continues, if any."""
-    statistics = statistics_of(data.dataset, options).scaled(scaling)
+    depth: int = 0,
+) -> tuple[NetworkState, TrainingSet]:
+    """The same for one that starts as `layers`, which take scaled rows, or the codes of `depth` frozen layers.
+
+    `previous` is the training that it continues, if any.
+    """
+    data, raw = measured(data, options, call, depth)
+    statistics = raw.statistics.scaled(scaling)
     if isinstance(previous, NetworkState):
         has_same_layers = len(previous.first_layers) == len(layers)
         if has_same_layers and previous.optimizer == optimizer_of(options).name:
-            return replace(previous, statistics=previous.statistics.merge(statistics))
+            return replace(previous, statistics=previous.statistics.merge(statistics)), data
     _require_memory([layer.weights.shape for layer in layers], model, options, data)
-    network = _preconditioned(layers, scaling, statistics, model, options, data, seed)
+    network = _preconditioned(layers, scaling, statistics, model, options, data, call.seed)
     if previous is None:
-        return network
+        return network, data
     restarted = replace(previous, variables=network.variables, optimizer=network.optimizer)
-    return network.advanced_to(replace(restarted, optimizer_start=previous.steps))
+    return network.advanced_to(replace(restarted, optimizer_start=previous.steps)), data
 
 
 def _preconditioned(
@@ -170,7 +177,8 @@ def network_task(network: NetworkState, model: NetworkModel, options: TrainingOp
         statistics=network.statistics,
         constants={"classes": np.arange(widths[-1]), **{f"centre{n}": each.centre for n, each in enumerate(layers)}},
         settings=settings,
-        default_schedule="cosine" if uses_default_adam_rate(options) else "constant",
+        model_options={name: value for name, value in values_of(model).items() if name != "stack"},
+        default_schedule="cosine" if uses_adam(options) else "constant",
         batch_size=batch_size,
         n_steps=total_steps(options, math.ceil(n_rows / batch_size), model.min_steps, model.max_epochs),
         target_error=model.target_error,

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from deeppre.data import Dataset, Scaling, Statistics
+from deeppre.data import Scaling, Statistics
 from deeppre.errors import UsageError
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.numeric import on_arrays
 from deeppre.models import MODELS
 from deeppre.models.defaults import total_steps
 from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
-from deeppre.models.optimizers import optimizer_of, uses_default_adam_rate
+from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.raw_input import RawInput
 from deeppre.models.steps import TrainingStep
-from deeppre.options import TrainingOptions
-from deeppre.parallel.data import statistics_of
+from deeppre.options import TrainingOptions, given_options, values_of
 from deeppre.training.task import Task
 
 logger = logging.getLogger("deeppre")
@@ -26,9 +25,8 @@ MIN_STEPS = 4000
 def new_layer(
     model: LayerModel,
     options: TrainingOptions,
-    dataset: Dataset,
+    data: RawInput,
     scaling: Scaling | None,
-    depth: int,
     whitened: bool,
     seed: int,
 ) -> TrainedLayer:
@@ -36,10 +34,11 @@ def new_layer(
     kinds = {model_class: kind for kind, model_class in MODELS.items()}
     if type(model) not in kinds:
         raise TypeError(f"{type(model).__name__} must be listed in deeppre.models.MODELS, or it could not be saved")
-    data = RawInput(dataset, statistics_of(dataset, options), options.scaling, depth)
     model = model.with_visible_units(data, options)
     scaling = scaling or model.choose_scaling(data)
-    context = LayerContext(options, data.statistics.scaled(scaling), depth, whitened or data.is_whitened)
+    context = LayerContext(
+        options, data.statistics.scaled(scaling), data.depth, whitened or data.is_whitened, data.is_patches
+    )
     model = model.with_defaults(context)
 
     parameters = model.initial_parameters(context, seed)
@@ -54,15 +53,29 @@ def new_layer(
         scaling=scaling,
         statistics=context.statistics,
         centre=centre.astype(dtype),
-        depth=depth,
+        depth=data.depth,
         whitened=context.whitened,
+        on_patches=context.on_patches,
         threshold=model.binarize,
         seed=seed,
         optimizer=context.optimizer.name,
     )
 
 
-def continued_layer(model: LayerModel, options: TrainingOptions, dataset: Dataset, layer: TrainedLayer) -> TrainedLayer:
+def context_of(layer: TrainedLayer, options: TrainingOptions) -> LayerContext:
+    return LayerContext(options, layer.statistics, layer.depth, layer.whitened, layer.on_patches)
+
+
+def with_fit_defaults(layer: TrainedLayer, options: TrainingOptions) -> tuple[TrainedLayer, TrainingOptions]:
+    """A new layer and its options, with those defaults of its model that `partial_fit` cannot have."""
+    assert isinstance(layer.model, LayerModel)
+    model, defaults = layer.model.with_fit_defaults(context_of(layer, options))
+    given = given_options(options)
+    options = options._changed(**{name: value for name, value in defaults.items() if name not in given})
+    return replace(layer, model=model, optimizer=optimizer_of(options).name), options
+
+
+def continued_layer(model: LayerModel, options: TrainingOptions, data: RawInput, layer: TrainedLayer) -> TrainedLayer:
     """`layer`, made ready to train further on this data, with these options."""
     if not isinstance(layer.model, LayerModel):
         raise UsageError(
@@ -72,7 +85,6 @@ def continued_layer(model: LayerModel, options: TrainingOptions, dataset: Datase
     model = model.with_visible_units_of(layer.model)
     _require_same_architecture(model, layer)
 
-    data = RawInput(dataset, statistics_of(dataset, options), options.scaling, layer.depth)
     seen = layer.statistics.merge(data.statistics.scaled(layer.scaling))
     if model.visible_units.bounds:
         data.unit_interval()  # under scaling="none" it refuses rows out of range
@@ -83,8 +95,8 @@ def continued_layer(model: LayerModel, options: TrainingOptions, dataset: Datase
                 seen.low.min(),
                 seen.high.max(),
             )
-    context = LayerContext(options, seen, layer.depth, layer.whitened)
-    layer = replace(layer, model=model.with_defaults(context), statistics=seen)
+    context = LayerContext(options, seen, layer.depth, layer.whitened, data.is_patches)
+    layer = replace(layer, model=model.with_defaults(context), statistics=seen, on_patches=context.on_patches)
 
     centres = model.centres_input(context.optimizer)
     if layer.optimizer == context.optimizer.name and (centres or not layer.centre.any()):
@@ -97,7 +109,7 @@ def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_ne
     """`layer` is from one of the two functions above."""
     model, optimizer = layer.model, optimizer_of(options)
     assert isinstance(model, LayerModel)
-    context = LayerContext(options, layer.statistics, layer.depth, layer.whitened)
+    context = context_of(layer, options)
     graph = model.step_graph(model.centres_input(optimizer), optimizer.is_full_batch)
     if resized := model.resized_state(layer.variables, options, n_rows):
         layer = replace(layer, variables={**layer.variables, **resized})
@@ -117,7 +129,8 @@ def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_ne
         statistics=layer.statistics,
         constants={"centre": layer.centre, **model.initial_state(context)},
         settings=sizes | layer_settings(model, context),
-        default_schedule="inverse" if uses_default_adam_rate(options) else "constant",
+        model_options=values_of(model),
+        default_schedule="inverse" if uses_adam(options) else "constant",
         batch_size=batch_size,
         n_steps=total_steps(options, -(-n_rows // batch_size), MIN_STEPS),
     )

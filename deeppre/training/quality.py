@@ -12,13 +12,13 @@ from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.scores import ReconstructionError, variance_kept
 from deeppre.inference.sessions import write_known
-from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
+from deeppre.models.layer import HIDDEN, VISIBLE, LayerModel
 from deeppre.options import TrainingOptions
 from deeppre.plan.graph import variable
 from deeppre.plan.precision import with_precision
 from deeppre.plan.stages import cut
 from deeppre.plan.sums import in_passes
-from deeppre.training.pretraining import layer_settings
+from deeppre.training.pretraining import context_of, layer_settings
 
 LOSS_ROWS = 1024  # at a time
 DEAD_RANGE = 1e-3  # a unit is dead if its activation varies by less than this share of the liveliest unit's range
@@ -61,7 +61,7 @@ def _loss(layer: TrainedLayer, model: LayerModel, options: TrainingOptions, data
     session = ReferenceSession(Job(plans, dict.fromkeys(plans, LOSS_ROWS), sizes, "float32", 1))
     write_known(session, {"factor": 1.0, "centre": layer.centre, **layer.parameters})
 
-    context = LayerContext(options, layer.statistics, layer.depth, layer.whitened)
+    context = context_of(layer, options)
     steps = Steps(settings={**layer_settings(model.with_defaults(context), context), "all_rows": len(dataset)})
     for plan in adding:
         for first in range(0, len(dataset), LOSS_ROWS):

@@ -10,6 +10,13 @@ from deeppre.training.task import Task
 
 DECAY_STEPS = 1500  # under "inverse" the rate is about level for this long, and then falls as 1 / step
 WARM_UP_SHARE, MOST_WARM_UP_STEPS = 0.05, 500  # "cosine" begins by rising, which spares pretrained weights
+NEED_THE_LENGTH = ("linear", "cosine")
+
+
+def schedule_of(task: Task, options: TrainingOptions, is_partial: bool) -> str:
+    if options.rate_schedule != "auto":
+        return options.rate_schedule
+    return "inverse" if is_partial and task.default_schedule in NEED_THE_LENGTH else task.default_schedule
 
 
 @dataclass(frozen=True)
@@ -22,10 +29,8 @@ class RateSchedule:
 
     @classmethod
     def of(cls, task: Task, options: TrainingOptions, steps_per_epoch: int, is_partial: bool) -> "RateSchedule":
-        kind = options.rate_schedule
-        if kind == "auto":
-            kind = "inverse" if is_partial and task.default_schedule == "cosine" else task.default_schedule
-        if is_partial and kind in ("linear", "cosine"):
+        kind = schedule_of(task, options, is_partial)
+        if is_partial and kind in NEED_THE_LENGTH:
             raise UsageError(
                 f"The {kind} schedule needs the length of training, which partial_fit cannot know. Use inverse, or fit."
             )

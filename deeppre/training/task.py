@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -23,6 +23,12 @@ Inputs = dict[str, np.ndarray]  # of a plan: "data", and for a classifier "label
 
 def plan_inputs(rows: np.ndarray, labels: np.ndarray | None) -> Inputs:
     return {"data": rows} if labels is None else {"data": rows, "labels": labels}
+
+
+def validation_fraction(options: TrainingOptions) -> float:
+    if options.validation_fraction is None:
+        return EARLY_STOPPING_FRACTION if options.early_stopping else 0.0
+    return options.validation_fraction
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,7 @@ class TrainingSet:
 
     def split(self, options: TrainingOptions, call: FitCall) -> Self:
         """Set the validation rows apart, the same ones for every task of a call. `partial_fit` holds none out."""
-        fraction = options.validation_fraction
-        if fraction is None:
-            fraction = EARLY_STOPPING_FRACTION if options.early_stopping else 0
+        fraction = validation_fraction(options)
         if options.early_stopping and not fraction:
             raise UsageError("Early stopping needs validation rows. Give a validation fraction above 0, or none.")
         if not fraction or call.is_partial:
@@ -76,6 +80,7 @@ class Task:
     statistics: Statistics  # of the scaled rows
     constants: Mapping[str, np.ndarray | float]  # variables that `start` lacks: fixed ones, and first values of state
     settings: Mapping[str, float]  # the rate and the momentum as they are before any schedule
+    model_options: Mapping[str, Any]  # each with its value settled
     default_schedule: str  # of the rate
     batch_size: int
     n_steps: int  # of `fit`; iterations, for a full-batch optimizer

@@ -66,6 +66,7 @@ def save_report(
         measured=measured,
         sections=sections,
         options=summary.options_in_words(model),
+        settings=summary.settings_table(model),
         features=feature_names(model) or [],
         most_features=MAX_FEATURES,
         version=deeppre.__version__,

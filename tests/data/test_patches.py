@@ -165,7 +165,7 @@ def test_the_preparation_is_stored_applied_and_undone(tmp_path, options):
 
 def test_patches_cut_on_the_fly_train_like_the_array(small_pieces):
     dataset = deeppre.patches(CAMERA, 4, 200, random_state=0)
-    model = deeppre.SparseAutoencoder(3, n_iter=2, batch_size=10, engine="reference", random_state=0)
+    model = deeppre.SparseAutoencoder(3, n_iter=2, batch_size=10, sparsity_weight=0, engine="reference", random_state=0)
     weights = model.fit(dataset).components_.copy()
     assert model.engine_ == "reference"
     np.testing.assert_allclose(model.fit(np.asarray(dataset)).components_, weights)

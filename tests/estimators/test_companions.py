@@ -20,7 +20,9 @@ DIGITS, LABELS = load_digits(return_X_y=True)
 
 @pytest.mark.parametrize(("precision", "engine"), [("float32", "native"), ("float64", "reference")])
 def test_an_epoch_is_the_papers_update_with_a_rate_for_each_layer(precision, engine):
-    model = RecirculationNetwork(4, learning_rate=0, n_iter=1, precision=precision, random_state=0).fit(X)
+    model = RecirculationNetwork(
+        4, optimizer="sgd", learning_rate=0, n_iter=1, precision=precision, random_state=0
+    ).fit(X)
     first, second = model.components_.T, model.decoder_
     assert 0.09 < max(np.abs(first).max(), np.abs(second).max()) < 0.1
     hidden = expit(X @ first)
@@ -106,7 +108,12 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
-    [([0.5, 1], "continuous"), ([np.nan, 1], "NaN"), (["a", None], "none missing"), ([[0, 1], [1, 0]], "shape")],
+    [
+        ([0.5, 1], "continuous"),
+        ([np.inf, 1], "continuous"),
+        (np.array(["a", 1], object), "numbers or words"),
+        ([[0, 1], [1, 0]], "shape"),
+    ],
 )
 def test_labels_that_are_no_classes_are_refused(labels, cause):
     with pytest.raises(UsageError, match=f"not one class for each row.*{cause}"):

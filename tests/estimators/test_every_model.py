@@ -101,7 +101,7 @@ def test_the_forward_pass_of_training_is_that_of_transform(model, optimizer):
         assert model.history_[-1]["error"] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", [kind for kind, model in MODELS.items() if model.has_loss])
+@pytest.mark.parametrize("kind", [kind for kind, model in MODELS.items() if model().has_loss])
 def test_the_gradients_are_those_of_the_loss(kind):
     step, random = step_of(kind, "lbfgs", centred=True), np.random.default_rng(0)
     plans, sizes = gradient_plans(step, "float64", False), {"visible": 9, "hidden": 6}

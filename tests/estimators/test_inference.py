@@ -47,7 +47,7 @@ def test_a_rows_code_does_not_depend_on_its_neighbours_or_on_other_threads(stack
 def test_an_offset_costs_no_accuracy(offset, dtype):
     moved = (offset + 5 * X.astype(float)).astype(dtype)
     unit = (moved.astype(float) - moved.min(0)) / np.ptp(moved.astype(float), axis=0)
-    model, plain = (Stack([21, 8], precision="float32", **QUICK).fit(rows) for rows in (moved, unit))
+    model, plain = (Stack([21, 8], decoder="sigmoid", precision="float32", **QUICK).fit(rows) for rows in (moved, unit))
     codes = model.transform(moved)
     np.testing.assert_allclose(codes, plain.transform(unit), atol=2e-4)
     rebuilt = (model.inverse_transform(codes) - moved.min(0).astype(float)) / np.ptp(moved, axis=0)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 from contextlib import chdir
@@ -16,6 +17,7 @@ import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.cli import main
 from deeppre.data import Scaling, as_dataset
+from deeppre.data.patches.photos import PHOTOS
 from deeppre.engines import engine_class
 from deeppre.models.autoencoder import Autoencoder
 from deeppre.store import checkpoint
@@ -320,7 +322,7 @@ def test_a_checkpoint_of_format_1_still_resumes(path):
     resumed = fixture_run(path, records.append)
     assert_alike(resumed, deeppre.load(FORMAT_1_RESULT))
     assert len(records) == 2 and resumed.layers_[0]._timing == first.timing  # the rest came from the file
-    assert old.identity.items() <= read_checkpoint(path).identity.items()  # so each is still compared
+    assert old.identity.keys() <= read_checkpoint(path).identity.keys()  # so each is still compared
 
 
 def test_so_does_a_commands(tmp_path):
@@ -330,6 +332,21 @@ def test_so_does_a_commands(tmp_path):
     assert_alike(deeppre.load(tmp_path / "stack.h5"), deeppre.load(COMMANDS_FORMAT_1_RESULT))
     old, new = read_checkpoint(COMMANDS_FORMAT_1).origin, checkpoint.origin_in(tmp_path / "stack.h5")
     assert old["command"].items() <= new["command"].items() and old["inputs"] == new["inputs"]
+
+
+def test_a_run_on_patches_of_format_1_keeps_its_whitening_optimizer_and_penalties(tmp_path):
+    command = "pretrain camera.png --layers 16,4 --whiten --patches 2000 --steps 200000 --learning-rate 0.01"
+    command += " --precision float32 --no-pictures --threads 1 --resume"
+    saved = Path(__file__).with_name("format-1-patches.checkpoint")
+    with chdir(tmp_path):
+        shutil.copy(Path(PHOTOS) / "camera.png", ".")
+        shutil.copy(saved, "stack.h5.checkpoint")
+        result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    (layer,), begun = deeppre.load(tmp_path / "stack.h5").layers_, read_checkpoint(saved).tasks[0].live
+    assert (layer.settings_["optimizer"], layer.settings_["sparsity_target"]) == ("sgd", 0.3)
+    assert layer.history_[: len(begun.history)] == list(begun.history)
+    assert layer.history_[-1]["error"] == pytest.approx(begun.history[-1]["error"], rel=0.05)
 
 
 def test_large_data_has_the_checksums_of_format_1():

@@ -34,7 +34,11 @@ def test_the_defaults_raise_no_alarm(load, model):
 @pytest.mark.parametrize(
     ("model", "rows", "message"),
     [
-        (RBM(8, learning_rate=1e-7, weight_decay=1e7, n_iter=1), X, "same for every row.*weight decay"),
+        (
+            RBM(8, optimizer="sgd", learning_rate=1e-7, weight_decay=1e7, n_iter=1),
+            X,
+            "same for every row.*weight decay",
+        ),
         (RBM(8, max_steps=1), X, r"no better than the mean.*steps \(now 1\)"),
         (RBM(8, n_iter=1), np.ones((9, 4)), "its input does not vary"),
     ],

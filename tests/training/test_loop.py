@@ -105,7 +105,7 @@ def test_data_that_does_not_vary_is_learned(rows):
 
 
 def test_first_weights_do_not_depend_on_the_threads_and_the_decoder_is_their_transpose():
-    options = {"learning_rate": 0, "max_steps": 1, "precision": "float32", "random_state": 0}
+    options = {"optimizer": "sgd", "learning_rate": 0, "max_steps": 1, "precision": "float32", "random_state": 0}
     one, three = (SparseAutoencoder(4096, n_jobs=n, **options).fit(make_rows(9, 800)) for n in (1, 3))
     np.testing.assert_array_equal(one.components_, three.components_)
     np.testing.assert_array_equal(one.components_, one.decoder_)

@@ -5,7 +5,8 @@ import pytest
 from engine_jobs import make_rows
 from scipy.special import expit
 
-from deeppre import RBM, SparseAutoencoder, UsageError
+from deeppre import RBM, SparseAutoencoder, UsageError, patches
+from deeppre.data.patches.photos import PHOTOS
 from deeppre.training import full_batch
 
 X = make_rows(203, 13)
@@ -89,7 +90,16 @@ def test_a_callback_can_end_training(optimizer):
 
 
 def test_options_that_the_optimizer_does_not_use_are_pointed_out(caplog):
-    SparseAutoencoder(2, momentum=0.9, learning_rate=0.1, n_iter=1).fit(X)
+    SparseAutoencoder(2, optimizer="sgd", momentum=0.9, learning_rate=0.1, n_iter=1).fit(X)
     assert not caplog.records
     SparseAutoencoder(2, momentum=0.9, n_iter=1).fit(X)
     assert "adam, which does not use momentum" in caplog.text
+
+
+def test_lbfgs_gets_on_where_the_first_steps_gain_less_than_float32_rounds_off():
+    """On whitened patches under a strict target, the first iterations lower the cost by a few millionths."""
+    penalties = {"sparsity_target": 0.01, "sparsity_weight": 3, "weight_decay": 1e-5}
+    model = SparseAutoencoder(25, optimizer="lbfgs", n_iter=100, n_jobs=1, random_state=0, **penalties)
+    with patches(PHOTOS, 8, 10_000, whiten=True, epsilon=1e-3, random_state=0) as rows:
+        assert model.fit(rows).n_steps_ == 100
+        assert model.score(rows) > 0.15

@@ -86,7 +86,7 @@ def test_each_reconstruction_lies_below_its_sample(stack, ax):
     picture = visual.plot_reconstructions(stack, X[:12], ax).images[0].get_array()[..., 0]
     rebuilt = stack.inverse_transform(stack.transform(X[11:12])).reshape(8, 8)
     np.testing.assert_allclose(16 * picture[18:26, 9:17], X[11].reshape(8, 8), atol=1e-4)
-    np.testing.assert_allclose(16 * picture[27:, 9:17], rebuilt, atol=1e-3)
+    np.testing.assert_allclose(16 * picture[27:, 9:17], rebuilt.clip(0, 16), atol=1e-3)
 
 
 def test_whitened_patches_are_shown_as_they_were_cut(ax):

@@ -68,6 +68,7 @@ def patches_for_layer(
     spare: int = 0,
     color: bool = False,
     whiten: bool = False,
+    epsilon: float | None = None,
     key: str | None = None,
     samples: str | None = None,
 ) -> Dataset:
@@ -83,7 +84,7 @@ def patches_for_layer(
             color=color,
             remove_mean=True,
             squash=True,
-            epsilon=WHITENING_EPSILON if whiten else None,
+            epsilon=(epsilon or WHITENING_EPSILON * channels * side**2) if whiten else None,
             dtype="float32",
             seed=seed,
             threads=threads,

@@ -1,5 +1,6 @@
 """How a table's columns become features, kept so that later tables become the same ones."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -46,6 +47,13 @@ class TableEncoding:
             name = (self.names and self.names[position]) or f"x{position}"
             names += [f"{name}={c}" for c in self.categories[position]] if position in self.categories else [name]
         return names
+
+    @property
+    def one_hot_groups(self) -> list[slice]:
+        """The features of each column of categories."""
+        widths = [len(self.categories[position]) if position in self.categories else 1 for position in self.features]
+        ends = zip(self.features, widths, itertools.accumulate(widths), strict=True)
+        return [slice(end - width, end) for position, width, end in ends if position in self.categories]
 
     @property
     def changes_nothing(self) -> bool:

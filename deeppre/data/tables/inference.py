@@ -44,9 +44,11 @@ def infer_encoding(source: TableSource, cells: Cells, label: int | None, kept: s
         )
     if categories:
         source.notes.append(f"One-hot encoded: column {source.listing(*categories)}.")
-    ends = {features[0], features[-1]} if label is None and len(features) > 1 else set()
+    ends = {features[0], features[-1]} if len(features) > 1 else set()
     if ends and features[-2] in categories and features[-1] not in categories:  # A weight may follow the label.
         ends.add(features[-2])
+    if label is not None:  # then only its neighbour may be the real one
+        ends &= {label - 1} & categories.keys()
     if suspects := [position for position in sorted(ends - kept) if _may_be_classes(samples[position])]:
         source.notes.append(
             f"Used as a feature, but may be a label: column {source.listing(*suspects)}. "

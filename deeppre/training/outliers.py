@@ -1,0 +1,92 @@
+"""Measure training data, and keep a few extreme values from setting its scale or swamping its gradients."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from deeppre.data import Dataset
+from deeppre.data.dataset import DatasetView
+from deeppre.models.raw_input import RawInput
+from deeppre.options import TrainingOptions
+from deeppre.parallel.data import statistics_of
+from deeppre.parallel.ranks import Ranks
+from deeppre.training.task import FitCall, TrainingSet
+
+logger = logging.getLogger("deeppre")
+
+TAIL = 0.01  # the bulk of a column is all but this share at each end, and at least its least and greatest value
+FENCE = 4  # an extreme value lies this many of the bulk's widths outside it: about 20 deviations of normal data
+NORMAL_GROWTH, MOST_GROWTH = 1.8, 30  # of the distance from the median, between the outer tenth and hundredth
+SUSPECT = 4  # a column with no value this many deviations from its mean has none, as they would inflate its deviation
+MIN_ROWS, SAMPLE_ROWS, SAMPLE_VALUES = 30, 4096, 2**23
+SCAN_VALUES, NAMED_ROWS = 2**20, 5
+
+
+class TamedDataset(DatasetView):
+    """Each extreme value is replaced by the nearer end of its column's bulk."""
+
+    def __init__(self, source: Dataset, sample: np.ndarray) -> None:
+        super().__init__(source, (len(source), *source.sample_shape), source.row_dtype)
+        sample = np.sort(sample.astype(float), axis=0)
+        trimmed, tenth = max(1, int(TAIL * len(sample))), len(sample) // 10
+        self.low, self.high, median = sample[trimmed], sample[-1 - trimmed], sample[len(sample) // 2]
+        # A column that is nearly constant, such as that of a rare category, has no bulk to measure by.
+        margin = np.where(self.high > self.low, FENCE * (self.high - self.low), np.inf)
+        self.lowest = self.low - margin * _heaviness(median - sample[tenth], median - self.low)
+        self.highest = self.high + margin * _heaviness(sample[-1 - tenth] - median, self.high - median)
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        self.source.read_into(out, start)
+        np.copyto(out, self.low, "unsafe", where=out < self.lowest)
+        np.copyto(out, self.high, "unsafe", where=out > self.highest)
+
+    def first_extreme_rows(self) -> list[int]:
+        """As the user numbers them. It stops looking once it has more than a message names."""
+        found: list[int] = []
+        step = max(1, SCAN_VALUES // self.shape[1])
+        for start in range(0, len(self), step):
+            rows = self.source.read(start, start + step)
+            extreme = np.flatnonzero(((rows < self.lowest) | (rows > self.highest)).any(1))
+            found += [self.source_row(start + int(row)) for row in extreme[: NAMED_ROWS + 1]]
+            if len(found) > NAMED_ROWS:
+                break
+        return found
+
+
+def _heaviness(to_tenth: np.ndarray, to_hundredth: np.ndarray) -> np.ndarray:
+    """How much further than a normal one a tail reaches, if it grows as it has for two more decades. Counts do."""
+    growth = to_hundredth / np.maximum(to_tenth, to_hundredth / MOST_GROWTH).clip(np.finfo(float).tiny)
+    return np.asarray(np.maximum(1, growth / NORMAL_GROWTH) ** 2)
+
+
+def measured(
+    data: TrainingSet, options: TrainingOptions, call: FitCall, depth: int = 0
+) -> tuple[TrainingSet, RawInput]:
+    """The data to train on, and the same with its exact statistics. At a `depth` it is codes, which get no note."""
+    # A run that the first release began has weights which today's penalties for patches would ruin.
+    is_patches = data.dataset.preparation is not None and not call.checkpointer.began_in_first_release
+    raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling, depth, is_patches)
+    if (tamed := _tamed(raw)) is None:
+        return data, raw
+    if not depth and not call.is_partial and Ranks(options.comm).is_root:
+        rows = tamed.first_extreme_rows()
+        logger.warning(
+            "%s has extreme values in %s %s (counted from 0). Training takes the nearest usual value in place of "
+            "each; scores and codes are of the rows as they are.",
+            tamed.name,
+            "row" if len(rows) == 1 else "rows",
+            ", ".join(map(str, rows[:NAMED_ROWS])) + (" and more" if len(rows) > NAMED_ROWS else ""),
+        )
+    return replace(data, dataset=tamed), replace(raw, dataset=tamed, statistics=statistics_of(tamed, options))
+
+
+def _tamed(raw: RawInput) -> TamedDataset | None:
+    """None if there is nothing to tame."""
+    dataset, statistics = raw.dataset, raw.statistics
+    reach = np.maximum(statistics.high - statistics.mean, statistics.mean - statistics.low)
+    is_suspect = (reach > SUSPECT * np.sqrt(statistics.variance)).any()
+    if raw.mode == "none" or len(dataset) < MIN_ROWS or not is_suspect or raw.has_one_scale:
+        return None
+    tamed = TamedDataset(dataset, raw.sample(int(np.clip(SAMPLE_VALUES // dataset.shape[1], 2 / TAIL, SAMPLE_ROWS))))
+    return tamed if (statistics.low < tamed.lowest).any() or (statistics.high > tamed.highest).any() else None
