@@ -147,6 +147,8 @@ class Autoencoder(SparsityOptions, LayerModel):
             raise UsageError(
                 "The cross-entropy loss needs outputs from 0 to 1. Use the squared loss or a sigmoid decoder."
             )
+        if self.tied and self.decoder_decay:
+            raise UsageError("Tied weights have no decoder of their own. Give weight_decay, not decoder_decay.")
         if self.top_k and self.asks_for_sparsity:
             raise UsageError("top_k takes the place of the KL penalty. Leave out sparsity_target and sparsity_weight.")
         if self.top_k and self.top_k > self.n_components:
@@ -203,7 +205,7 @@ class Autoencoder(SparsityOptions, LayerModel):
             target, decay = 0.01, 2e-4
         else:  # the usual decay grows with the patch, and takes over
             target, decay = min(usual_target, 1 / 32), 6e-4 * max(0, 1 - context.n_features / LARGE_PATCH)
-        if context.options.weight_decay is not None:  # one that is given is all the decay
+        if self.tied or context.options.weight_decay is not None:  # one that is given is all the decay
             decay = 0
         return with_defaults(self, sparsity_target=target, decoder_decay=decay)
 

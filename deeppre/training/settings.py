@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from deeppre.inference.state import TrainingState
 from deeppre.models.optimizers import ignored_options
 from deeppre.options import TrainingOptions
-from deeppre.store.arrays import plain
 from deeppre.training.schedules import schedule_of
 from deeppre.training.task import FitCall, Task, validation_fraction
 
@@ -33,4 +34,5 @@ def settings_used(task: Task, options: TrainingOptions, call: FitCall, result: T
         settings |= {"validation_fraction": fraction, "early_stopping": options.early_stopping}
         settings["n_iter_no_change"] = options.n_iter_no_change if options.early_stopping else None
     ignored = ignored_options(optimizer)
-    return dict(plain({name: value for name, value in settings.items() if value is not None and name not in ignored}))
+    used = {name: value for name, value in settings.items() if value is not None and name not in ignored}
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in used.items()}

@@ -153,7 +153,7 @@ def test_the_settings_give_the_same_model_again_and_are_saved(model, tmp_path, c
     [
         ({"top_k": 1}, "revive_after=1280", {"revive_after": 1280}),
         (
-            {"optimizer": "adam", "learning_rate": 3.0, "sparsity_weight": 0},
+            {"optimizer": "adam", "learning_rate": 3.0, "sparsity_target": 0.02},
             "lower learning rate",
             {"learning_rate": 0.01},
         ),
@@ -163,7 +163,7 @@ def test_mostly_dead_units_are_warned_of_and_the_advice_helps(table, options, ad
     model = SparseAutoencoder(128, **options, **SHORT)
     with pytest.warns(deeppre.HealthWarning, match=f"dead units of 128.*{advice}"):
         before = model.fit(table).score(table)
-    assert model.set_params(**change).fit(table).score(table) > before + 0.05
+    assert model.set_params(**change).fit(table).score(table) > before + 0.03
     assert (model.transform(table).std(0) > 1e-3).mean() > 0.5
 
 

@@ -70,7 +70,9 @@ def test_patches_are_prepared_exactly_once(tmp_path, step):
 
 
 def test_reconstructions_are_in_the_images_units():
-    stack = Stack([16, 32], max_steps=1500, random_state=0).fit(deeppre.patches(IMAGE, 4, 1000, whiten=True))
+    stack = Stack([16, 32], sparsity_weight=0, max_steps=1500, random_state=0).fit(
+        deeppre.patches(IMAGE, 4, 1000, whiten=True)
+    )
     detail = (RAW - RAW.mean((1, 2), keepdims=True)).reshape(30, 16)
     assert (stack.inverse_transform(stack.transform(RAW)) - detail).std() < detail.std() / 2
 

@@ -160,7 +160,7 @@ def test_patches_are_prepared_unless_they_have_been(exported, offset, how):
     image = image if offset else image.astype(np.uint8)
     patches = deeppre.patches(image, 5, 300, random_state=0, **how)
     raw = np.array([image[n : n + 5, n : n + 5].ravel() for n in range(90)], float if offset else np.float32)
-    model = SparseAutoencoder(6, **QUICK).fit(patches)
+    model = SparseAutoencoder(6, sparsity_weight=0, **QUICK).fit(patches)
     assert_same(model.set_params(patch_input="raw").transform(raw), exported(model.set_params(patch_input="auto"), raw))
     assert_same(model.transform(patches), exported(model.set_params(patch_input="prepared"), patches))
 
