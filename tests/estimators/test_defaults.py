@@ -152,11 +152,7 @@ def test_the_settings_give_the_same_model_again_and_are_saved(model, tmp_path, c
     ("options", "advice", "change"),
     [
         ({"top_k": 1}, "revive_after=1280", {"revive_after": 1280}),
-        (
-            {"optimizer": "adam", "learning_rate": 3.0, "sparsity_target": 0.02},
-            "lower learning rate",
-            {"learning_rate": 0.01},
-        ),
+        ({"top_k": 1, "revive_after": 1000, "weight_decay": 0.3}, "lower.*weight decay", {"weight_decay": 1e-3}),
     ],
 )
 def test_mostly_dead_units_are_warned_of_and_the_advice_helps(table, options, advice, change):
