@@ -5,8 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from deeppre.data.images import has_image_suffix
-from deeppre.data.listing import folder_files
 from deeppre.errors import UsageError
 from deeppre.store.atomic import require_writable
 
@@ -40,6 +38,9 @@ def _is_read_from(source: Path, path: Path) -> bool:
     """A folder of data stands for the files in it, but a folder of images only for those."""
     if not (source.is_dir() and path.resolve().is_relative_to(source.resolve())):
         return path.samefile(source)
+    from deeppre.data.images import has_image_suffix  # `--help` imports this file, and must not wait for the readers
+    from deeppre.data.listing import folder_files
+
     return has_image_suffix(path) or not folder_files(source)[1]
 
 

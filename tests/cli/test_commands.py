@@ -200,10 +200,11 @@ def test_force_replaces_a_model():
     assert deeppre.load("m.h5").model == "rbm"
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "deeppre", "pretrain", "--help"]
+@pytest.mark.parametrize("words", [["--help"], ["pretrain", "--help"]])
+def test_help_imports_nothing_heavy(words):
+    command = [sys.executable, "-X", "importtime", "-m", "deeppre", *words]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--layers" in result.stdout
+    assert "pretrain" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in imported and not imported & {"sklearn", "scipy", "h5py", "pyarrow", "llvmlite", "joblib", "rich"}
 
