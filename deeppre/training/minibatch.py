@@ -1,6 +1,7 @@
 """Training by minibatches. An engine takes a slice of steps at a time, and the host looks at it between slices."""
 
 import math
+import weakref
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -51,7 +52,8 @@ class MinibatchLoop(TrainingLoop):
         self.batches = BatchFeed(self.loader, self.n_rows, task.batch_size, task.start, self.n_steps)
         self.schedule = RateSchedule.of(task, options, steps_per_epoch, self.call.is_partial)
         self.fallback = PrecisionFallback(self.engine, options, task, self.state, self.resumed.verified or task.start)
-        self.recovery = Recovery(self._read_progress)
+        loop = weakref.proxy(self)  # a cycle would keep the session's memory until the garbage collector runs
+        self.recovery = Recovery(lambda: loop._read_progress())
         self.record_gap = self._choose_record_gap(steps_per_epoch)
 
     def run(self) -> TrainingState:

@@ -164,7 +164,7 @@ def test_data_that_does_not_fit_is_streamed(monkeypatch):
 def test_rates_and_row_counts_compile_nothing():
     kernels_so_far = []
     for n_rows, rate in ((8, 0.1), (13, 0.02)):
-        model = deeppre.RBM(n_components=5, batch_size=8, n_iter=1, learning_rate=rate, engine="cuda")
+        model = deeppre.RBM(n_components=5, batch_size=8, n_iter=1, optimizer="sgd", learning_rate=rate, engine="cuda")
         model.fit(make_rows(n_rows, 11))
         kernels_so_far.append({name for name in linecache.cache if name.startswith("<deeppre kernel")})
     assert kernels_so_far[0] and kernels_so_far[0] == kernels_so_far[1]
