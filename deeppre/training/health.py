@@ -11,7 +11,6 @@ from typing import cast
 import numpy as np
 
 from deeppre.data import Scaling, Statistics, as_dataset, measure
-from deeppre.data.split import spread_rows
 from deeppre.errors import HealthWarning
 from deeppre.inference.forward import IN_NUMPY, ForwardPass, forward_in_numpy
 from deeppre.inference.layer import TrainedLayer
@@ -94,7 +93,7 @@ def _of_units(task: Task, layer: TrainedLayer, data: TrainingSet, options: Train
         return None
     if count * layer.weights.size <= SAMPLE_PRODUCTS:
         options = IN_NUMPY
-    sample = data.dataset.take(spread_rows(len(data.dataset), count, layer.seed))
+    sample = data.sample(count, layer.seed)["data"]
     pieces = ForwardPass.encoding([layer], options).stream(as_dataset(sample))
     dead = dead_units(reduce(Statistics.merge, (measure(as_dataset(codes)) for _, _, codes in pieces)))
     if dead <= MOSTLY * n_units:
