@@ -86,6 +86,11 @@ class Loader:
         chunks = self._from_storage(epochs) if self._streams else self._from_memory(epochs)
         return self._stream.enter_context(closing(chunks))
 
+    def joined(self, first_epoch: int, n_epochs: int) -> Chunk:
+        """These epochs as one chunk, once `chunks` has shown that all rows stay in memory. Any thread may call it."""
+        parts = list(self._from_memory(range(first_epoch, first_epoch + n_epochs)))
+        return parts[-1]._replace(order=np.concatenate([part.order for part in parts]))
+
     def close(self) -> None:
         with self._files:
             self._stream.close()

@@ -69,15 +69,10 @@ class BatchFeed:
             previous = chunk.rows
         ends_in_short_batch = self.n_rows % self.batch_size > 0
         together = 1 if ends_in_short_batch else min(JOINED_EPOCHS, math.ceil(JOINED_ROWS / self.n_rows))
-
-        def joined(epoch: int) -> Chunk:
-            parts = list(self.loader.chunks(epoch, min(together, end - epoch)))
-            return parts[-1]._replace(order=np.concatenate([part.order for part in parts]))
-
         with ThreadPoolExecutor(SHUFFLING_THREADS, "deeppre-shuffler") as threads:
             ahead: deque[Future[Chunk]] = deque()
             for epoch in range(chunk.epoch + 1, end, together):
-                ahead.append(threads.submit(joined, epoch))
+                ahead.append(threads.submit(self.loader.joined, epoch, min(together, end - epoch)))
                 if len(ahead) > SHUFFLING_THREADS:
                     yield ahead.popleft().result()
             while ahead:
