@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from deeppre.cpus import available_cpus
 from deeppre.data import Dataset, Scaling, blocks
@@ -75,6 +76,12 @@ class ForwardPass:
         buffer = np.empty((min(len(dataset), self._piece_rows), self.n_outputs), self.dtype)
         for start, rows in self._pieces(dataset):
             yield start, rows, self._fill_or_refuse(buffer[: len(rows)], rows, dataset, start)
+
+    def stream_sparse(self, dataset: Dataset) -> Generator[tuple[int, csr_array], None, None]:
+        """The codes of a top-k layer a piece at a time, each after its first row's number. The caller may keep them."""
+        with closing(self.stream(dataset)) as pieces:
+            for start, _, codes in pieces:
+                yield start, csr_array(codes)
 
     def store(self, dataset: Dataset, codes: Spool) -> None:
         for start, rows in self._pieces(dataset):
