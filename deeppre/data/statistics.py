@@ -8,16 +8,12 @@ import numpy as np
 
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
+from deeppre.data.scan import scan
 from deeppre.parts import WHOLE, Part
-from deeppre.threads import map_ahead
 
 if TYPE_CHECKING:
     from deeppre.data.scaling import Scaling
 
-# A block stays in the cache for all of NumPy's passes over it, and a thread takes a few blocks at a time.
-# Both sizes follow from the shape alone, so the sums do not depend on the thread count or the storage.
-BLOCK_VALUES, MIN_BLOCK_ROWS = 2**17, 128
-BLOCKS_PER_TASK = 8
 NARROW = 64  # Below this width NumPy is faster down a column than along a row.
 FLOAT32_SPANS = (1e-15, 1e15)  # ranges whose squares float32 can sum without overflow or underflow
 
@@ -55,23 +51,10 @@ def measure(dataset: Dataset, threads: int = 1) -> Statistics:
 
 def measure_part(dataset: Dataset, threads: int, part: Part) -> Statistics | None:
     """Of about that part of the rows, or None if that is too few to be worth reading. All parts merge to the whole."""
-    block_rows = min(len(dataset), max(MIN_BLOCK_ROWS, BLOCK_VALUES // dataset.shape[1]))
-    starts = range(0, len(dataset), block_rows)
-    tasks = [starts[first : first + BLOCKS_PER_TASK] for first in range(0, len(starts), BLOCKS_PER_TASK)]
-    if not (tasks := tasks[part.of(len(tasks))]):
-        return None
-
-    def measure_task(starts: range) -> Statistics:
-        buffer = dataset.empty_rows(block_rows)
-        blocks = (_measure_block(dataset, start, dataset.read(start, start + block_rows, buffer)) for start in starts)
-        return functools.reduce(Statistics.merge, blocks)
-
-    # Threads would each decode the same stored rows again.
-    threads = 1 if dataset.rows_stored_together > block_rows else threads
-    return functools.reduce(Statistics.merge, map_ahead(measure_task, tasks, threads))
+    return scan(dataset, functools.partial(measure_block, dataset), Statistics.merge, threads, part)
 
 
-def _measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:
+def measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:
     is_narrow = rows.shape[1] < NARROW
     if is_narrow:
         rows = np.asfortranarray(rows)

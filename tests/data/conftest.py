@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from deeppre.data import as_dataset, loader, order, statistics
+from deeppre.data import as_dataset, loader, order, scan
 
 
 def _npy(array, path):
@@ -55,5 +55,5 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(order, "BLOCK_VALUES", 8)
     monkeypatch.setattr(order, "BLOCKS_PER_WINDOW", 12)
     monkeypatch.setattr(loader, "PIECE_VALUES", 40)
-    monkeypatch.setattr(statistics, "BLOCK_VALUES", 16)
-    monkeypatch.setattr(statistics, "MIN_BLOCK_ROWS", 4)
+    monkeypatch.setattr(scan, "BLOCK_VALUES", 16)
+    monkeypatch.setattr(scan, "MIN_BLOCK_ROWS", 4)

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier
-from deeppre.data import Dataset, order, statistics
+from deeppre.data import Dataset, order, scan
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.inference.forward import ForwardPass
 from deeppre.parallel.ranks import Ranks
@@ -24,7 +24,7 @@ y = np.sort(random.integers(3, size=203))  # two batches of 100 and one of 3, or
 X = (random.uniform(0, 9, (3, 11))[y] + random.normal(0, 1, (203, 11))).astype(np.float32)
 # Small data then has several windows, several tasks of statistics and several parts for L-BFGS.
 order.WINDOW_VALUES, order.BLOCKS_PER_WINDOW, full_batch.PART_ROWS = 11 * 40, 16, 16
-statistics.BLOCK_VALUES, statistics.MIN_BLOCK_ROWS = 11, 2
+scan.BLOCK_VALUES, scan.MIN_BLOCK_ROWS = 11, 2
 warnings.simplefilter("ignore", HealthWarning)
 
 
