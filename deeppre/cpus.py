@@ -1,9 +1,11 @@
 """How many CPUs this process may really use, beside any other ranks on its host."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
+
+from deeppre.affinity import affinity
+from deeppre.cgroups import cpu_quotas
 
 MAX_PYTHON_THREADS = 16  # for work in NumPy or Pillow; more only queue for the interpreter's lock
 
@@ -32,14 +34,9 @@ def sharing_host(share: HostShare) -> Iterator[None]:
         _shares.remove(share)
 
 
-def affinity() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
 def available_cpus() -> int:
-    """This process's share of the logical CPUs within its affinity and its container's CPU quota."""
-    import joblib  # not for `--help`
-
-    usable, share = joblib.cpu_count(), host_share()
-    is_quota = usable < len(affinity())  # a quota is for all the host's ranks together
-    return max(1, usable // (share.local_ranks if is_quota else share.ranks_sharing_cpus))
+    """This process's share of the logical CPUs within its affinity and its CPU quota."""
+    share = host_share()
+    within_affinity = len(affinity()) // share.ranks_sharing_cpus
+    within_quotas = [quota // share.local_ranks for quota in cpu_quotas()]  # one is for all the host's ranks together
+    return max(1, min([within_affinity, *within_quotas]))

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from operator import length_hint
 from typing import TypeVar
 
+from deeppre.affinity import undo_openmp_binding
 from deeppre.cpus import MAX_PYTHON_THREADS, available_cpus
 
 BLOCK_VALUES = 2**17  # a block stays in the cache from one NumPy call to the next
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 def thread_count(n_jobs: int | None) -> int:
     """Negative numbers count back from all the CPUs, as in scikit-learn."""
+    undo_openmp_binding()  # or the threads would all inherit one core
     if n_jobs is None:
         return available_cpus()
     return int(n_jobs) if n_jobs > 0 else max(1, available_cpus() + 1 + int(n_jobs))

@@ -15,7 +15,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from deeppre.cpus import HostShare, affinity, sharing_host
+from deeppre.affinity import affinity
+from deeppre.cpus import HostShare, sharing_host
 from deeppre.errors import UsageError
 from deeppre.interrupts import Terminated
 from deeppre.parts import Part

@@ -4,7 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from deeppre.data import as_dataset, code_budget, memory, spool
+from deeppre.data import as_dataset, spool
 from deeppre.errors import UsageError
 
 
@@ -35,18 +35,3 @@ def test_rows_keep_to_a_budget_and_their_file_has_no_name(budget, in_memory, tmp
         np.testing.assert_array_equal(np.asarray(copy), rows, strict=True)
         assert (copy.in_place() is not None) == in_memory
         assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(("line", "controller"), [("0::/job/step", ""), ("5:memory:/job/step", "memory")])
-def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch, line, controller):
-    limit, used, prefix = memory.CGROUP_NAMES[controller]
-    for group, value in ("job", "10000"), ("job/step", "max"):
-        folder = tmp_path / controller / group
-        folder.mkdir(parents=True)
-        (folder / limit).write_text(f"{value}\n")
-        (folder / used).write_text("9000\n")
-        (folder / "memory.stat").write_text(f"anon 6000\n{prefix}inactive_file 2000\n{prefix}active_file 1000\n")
-    (tmp_path / "membership").write_text(f"3:cpu:/other\n{line}\n")
-    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
-    assert code_budget(as_dataset(np.ones((25, 4)))) == (10_000 - 9000 + 3000) // 4
