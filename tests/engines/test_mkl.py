@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from shutil import which
 
 import numpy as np
 import pytest
@@ -133,3 +134,20 @@ def test_other_openmp_users_and_forks_get_right_results_and_the_same_environment
     script = SCRIPT.format_map({"before": "", "after": "", when: NEIGHBOURS[neighbour]})
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KMP_")}
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=environment, check=True)
+
+
+@pytest.mark.skipif(not which("valgrind"), reason="valgrind's CPU has no VNNI, so MKL loads its AVX2 kernels there")
+def test_an_8_bit_product_that_saturates_is_found():
+    script = """
+import numpy as np
+from deeppre.engines.mkl.library import has_exact_int8, load
+print(load().multiply_int8(np.full((1, 64), 255, np.uint8), np.full((64, 1), 127, np.int8)).item(), has_exact_int8())
+"""
+    command = ["valgrind", "--quiet", "--tool=none", sys.executable, "-c", script]
+    assert subprocess.check_output(command, text=True).split() == ["1048544", "False"]
+
+
+def test_the_8_bit_product_is_numpys_for_values_too_small_to_saturate():
+    random = np.random.default_rng(0)
+    left, right = random.integers(128, size=(5, 70), dtype=np.uint8), random.integers(-127, 128, (9, 70), np.int8).T
+    np.testing.assert_array_equal(library.load().multiply_int8(left, right), left.astype(int) @ right)

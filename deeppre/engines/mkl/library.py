@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deeppre.affinity import affinity_kept
 from deeppre.errors import UsageError
 
 BFLOAT16 = np.dtype(np.int16)  # NumPy has no such type, so arrays hold the bits
@@ -20,8 +21,10 @@ GEMMS = {
     BFLOAT16: ("cblas_gemm_bf16bf16f32_64", ctypes.c_float),
 }
 ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
+ONE_OFFSET = 173  # CBLAS's flag for one offset on all of an integer result
 # mkl-service and Intel's OpenMP set these behind `os.environ`. Inherited, the first stops programs that use GNU's.
 SET_ON_LOADING = ("MKL_THREADING_LAYER", "MEMKIND_HEAP_MANAGER")
+PROBE_SHAPES = ((1, 64, 1), (8, 64, 8), (128, 256, 128))  # small products have kernels of their own
 FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
@@ -46,11 +49,15 @@ class Mkl:
 
         self.service, self.library = mkl, ctypes.CDLL(path)
         self.gemms = {}
+        matrix, sizes = (ctypes.c_void_p, ctypes.c_int64), [ctypes.c_int64] * 3
         for dtype, (name, number) in GEMMS.items():
             gemm = self.gemms[dtype] = getattr(self.library, name)
-            matrix = (ctypes.c_void_p, ctypes.c_int64)
-            gemm.argtypes = (*[ctypes.c_int] * 3, *[ctypes.c_int64] * 3, number, *matrix, *matrix, number, *matrix)
+            gemm.argtypes = (*[ctypes.c_int] * 3, *sizes, number, *matrix, *matrix, number, *matrix)
             gemm.restype = None
+        self.int8_gemm = self.library.cblas_gemm_s8u8s32_64
+        operand, result = (*matrix, ctypes.c_int8), (ctypes.c_float, *matrix, ctypes.c_void_p)  # each has an offset
+        self.int8_gemm.argtypes = (*[ctypes.c_int] * 4, *sizes, ctypes.c_float, *operand, *operand, *result)
+        self.int8_gemm.restype = None
         mkl.get_max_threads()  # starts OpenMP, which then has no more use for the variables
         for name in SET_ON_LOADING:
             if name in os.environ:
@@ -69,7 +76,8 @@ class Mkl:
         """Applies to the calling thread alone."""
         before = self.service.set_num_threads_local(self.usable_threads(count))
         try:
-            yield
+            with affinity_kept():
+                yield
         finally:
             self.service.set_num_threads_local(before)
 
@@ -79,8 +87,35 @@ class Mkl:
         sizes = (*out.shape, left.shape[1])
         self.gemms[left.dtype](ROW_MAJOR, left_flag, right_flag, *sizes, 1, *a, *b, add, *_layout(out)[1:])
 
+    def multiply_int8(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """uint8 times int8, in int32. The native engine's kernels call the same function by its address."""
+        (left_flag, *a), (right_flag, *b) = _layout(left), _layout(right)
+        out, no_offset = np.empty((len(left), right.shape[1]), np.int32), ctypes.byref(ctypes.c_int32(0))
+        flags, sizes = (ROW_MAJOR, left_flag, right_flag, ONE_OFFSET), (*out.shape, left.shape[1])
+        self.int8_gemm(*flags, *sizes, 1, *a, 0, *b, 0, 0, *_layout(out)[1:], no_offset)
+        return out
+
 
 load = cache(Mkl)
+
+
+@cache
+def has_exact_int8() -> bool:
+    """Whether MKL is installed and its 8-bit product can be trusted.
+
+    Its kernels without VNNI add pairs of products in 16 bits, which saturate. The CPU's features do not tell which it
+    runs: `MKL_CBWR` and `MKL_ENABLE_INSTRUCTIONS` choose too.
+    """
+    try:
+        mkl = load()
+    except UsageError:
+        return False
+    with mkl.threads(1):
+        for rows, depth, columns in PROBE_SHAPES:
+            product = mkl.multiply_int8(np.full((rows, depth), 255, np.uint8), np.full((depth, columns), 127, np.int8))
+            if (product != depth * 255 * 127).any():
+                return False
+    return True
 
 
 def _layout(matrix: np.ndarray) -> tuple[int, int, int]:

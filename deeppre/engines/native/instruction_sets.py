@@ -9,7 +9,7 @@ from functools import cache
 import llvmlite.binding as llvm
 from numpy._core._multiarray_umath import __cpu_features__
 
-from deeppre.engines.mkl.library import locate
+from deeppre.engines.mkl.library import has_exact_int8
 from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Type, Value
 from deeppre.errors import UsageError
 
@@ -123,16 +123,10 @@ def host_features() -> frozenset[str]:
     return frozenset(name for name, present in features.items() if present)
 
 
-@cache
-def _has_mkl() -> bool:
-    try:
-        return bool(locate())
-    except UsageError:
-        return False
-
-
 def can_run(isa: InstructionSet) -> bool:
-    return isa.architecture == _HOST and host_features() >= {*isa.features} and (isa is not AVX512_MKL or _has_mkl())
+    if isa.architecture != _HOST or not host_features() >= {*isa.features}:
+        return False
+    return isa is not AVX512_MKL or has_exact_int8()
 
 
 def chosen(batch_size: int = 0) -> InstructionSet:

@@ -68,8 +68,8 @@ def affinity_functions() -> dict[str, int]:
 @cache
 def library_functions() -> dict[str, int]:
     """The addresses of what `write_library_product` calls."""
-    library = mkl.load().library
-    return {"gemm": _address(library.cblas_gemm_s8u8s32_64), "set_threads": _address(library.MKL_Set_Num_Threads_Local)}
+    loaded = mkl.load()
+    return {"gemm": _address(loaded.int8_gemm), "set_threads": _address(loaded.library.MKL_Set_Num_Threads_Local)}
 
 
 def _address(function: Any) -> int:

@@ -89,6 +89,15 @@ def test_mkl_multiplies_only_large_8_bit_batches_with_amx(pretend, amx, batch_si
     assert start(NativeSession, AUTOENCODER, precision, make_rows(50, 9), 5, batch_size).isa.name == expected
 
 
+def test_an_mkl_whose_8_bit_product_saturates_is_not_used(pretend, monkeypatch):
+    pretend(*AVX512_MKL.features, "amx-int8")
+    monkeypatch.setattr(instruction_sets, "has_exact_int8", lambda: False)
+    assert chosen(1000).name != AVX512_MKL.name
+    monkeypatch.setenv("DEEPPRE_ISA", AVX512_MKL.name)
+    with pytest.raises(UsageError, match="cannot run"):
+        chosen(1000)
+
+
 @pytest.mark.parametrize("name", [*(isa.name for isa in INSTRUCTION_SETS if isa.features), "sse9"])
 def test_an_instruction_set_that_the_cpu_lacks_is_refused(pretend, monkeypatch, name):
     pretend()

@@ -1,13 +1,12 @@
 """8-bit products through MKL, which has AMX's tile instructions. Each thread calls it alone, for its own block."""
 
-from deeppre.engines.mkl.library import PLAIN, ROW_MAJOR, TRANSPOSED
+from deeppre.engines.mkl.library import ONE_OFFSET, PLAIN, ROW_MAJOR, TRANSPOSED
 from deeppre.engines.native.codegen.builder import F32, I8, I32, POINTER, Code, Module
 from deeppre.engines.native.codegen.products import PRODUCT_PARAMETERS
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.table import PRODUCT
 
 LIBRARY_BLOCK = 384  # the most rows and columns in one call; MKL packs its operands anew in each, so they are many
-_ONE_OFFSET = 173  # CBLAS's flag for one offset on all of the result
 
 
 def write_library_product(module: Module, isa: InstructionSet) -> None:
@@ -27,7 +26,7 @@ def write_library_product(module: Module, isa: InstructionSet) -> None:
         with code.loop(0, field["terms"]) as term:
             a, b = (record.word(term * 2 + len(PRODUCT) + n, POINTER) for n in (0, 1))
             turns = (transposed * (TRANSPOSED - PLAIN) + PLAIN for transposed in (left_transposed, right_transposed))
-            flags = (code.value(ROW_MAJOR), *turns, code.value(_ONE_OFFSET))
+            flags = (code.value(ROW_MAJOR), *turns, code.value(ONE_OFFSET))
             code.call(
                 field["gemm"],
                 *(flag.convert("trunc", I32) for flag in flags),
