@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
-.PHONY: run test test-arm lint
+.PHONY: run test test-arm test-lowest lint
 
 run: .venv/installed
 	$(BIN)/deeppre pretrain --layers 1024,512,256,128
@@ -11,6 +12,9 @@ test: .venv/installed
 
 test-arm: .venv/installed
 	tests/engines/native/on_arm.sh
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -23,3 +27,10 @@ lint: .venv/installed
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
+
+# The oldest release that pyproject.toml allows of each package that it names. Made anew, since uv keeps what it finds.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[cuda,dev]"
+	touch $@
