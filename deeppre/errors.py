@@ -13,9 +13,5 @@ class UnknownKeywordError(UsageError, TypeError):
     """A call was given an option that it does not have."""
 
 
-class InUseError(UsageError):
-    """A run that is still going has the file."""
-
-
 class HealthWarning(UserWarning):
     """Training ended, but its result is of no use: a layer learned nothing, or fine-tuning made things worse."""

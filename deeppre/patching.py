@@ -13,8 +13,7 @@ import numpy as np
 from deeppre.errors import UsageError
 from deeppre.options import COUNT, WHITENING_EPSILON, CommonOptions, options_of
 from deeppre.seeds import choose_seed
-from deeppre.store.atomic import replacing
-from deeppre.store.names import choose_output
+from deeppre.store.outputs import Output, choose_output, writing
 from deeppre.threads import thread_count
 
 if TYPE_CHECKING:
@@ -72,9 +71,10 @@ def patches(
     with ExitStack() as files:
         pictures = list(find_pictures(images, files, key, samples))
         if out is not None:
-            out = choose_output(os.fspath(out), "", force, {str(picture.path or "") for picture in pictures})
+            chosen = choose_output(os.fspath(out), "", force, {str(picture.path or "") for picture in pictures})
+            out = out if isinstance(out, Output) else chosen  # a command's own, which must learn of any new name
             needed = count * width * np.dtype(dtype).itemsize
-            if needed > (free := shutil.disk_usage(out.parent).free):
+            if needed > (free := shutil.disk_usage(chosen.path.parent).free):
                 raise UsageError(
                     f"{out} would take {needed / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB are free. "
                     "Cut fewer patches, or write to a larger disk."
@@ -93,7 +93,7 @@ def patches(
         )
     if out is None:
         return dataset
-    with dataset, replacing(out) as file:
+    with dataset, writing(out) as file:
         write_patches(file, dataset)
     return open_data(out)
 

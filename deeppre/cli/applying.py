@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from deeppre.cli import flags
-from deeppre.cli.output import remark
+from deeppre.cli.output import command_output, remark
 from deeppre.data import Dataset
 from deeppre.data.inputs import conform
 from deeppre.data.patches.for_layer import tile_grids
 from deeppre.errors import UsageError
 from deeppre.estimators.loading import load
-from deeppre.store.names import choose_output
+from deeppre.store.outputs import Output
 from deeppre.store.results import require_ending
 from deeppre.threads import thread_count
 
@@ -67,10 +66,10 @@ def applied(
     out: str | None,
     force: bool,
     **options: Any,
-) -> Iterator[tuple[Any, Dataset, Path, dict[str, Any]]]:
+) -> Iterator[tuple[Any, Dataset, Output, dict[str, Any]]]:
     """The model, its data, the path to write, and what the JSON says of the rows."""
     require_ending(out or default_out)
-    path = choose_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
+    path = command_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
     estimator = loaded(model, method, options)
     with opened_for(estimator, data, reading) as dataset:
         facts: dict[str, Any] = {"samples": len(dataset)}

@@ -4,20 +4,19 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich.console import Console
 
-from deeppre.cli.output import print_json, remark
+from deeppre.cli.output import command_output, print_json, remark
 from deeppre.experiments import save
 from deeppre.experiments.conditions import Result
 from deeppre.experiments.files import format_of
-from deeppre.store.names import choose_output
+from deeppre.store.outputs import Output
 
 
-def output_paths(names: Iterable[str], force: bool, inputs: Iterable[str] = ()) -> list[Path]:
+def output_paths(names: Iterable[str], force: bool, inputs: Iterable[str] = ()) -> list[Output]:
     """Checked before anything is measured."""
-    return [choose_output(name, name, force, inputs) for name in names if format_of(name)]
+    return [command_output(name, name, force, inputs) for name in names if format_of(name)]
 
 
 @contextmanager
@@ -30,7 +29,7 @@ def progress() -> Iterator[Callable[[str], object]]:
         yield functools.cache(remark)
 
 
-def deliver(result: Result, paths: list[Path], as_json: bool, print_tables: Callable[[Result], None]) -> None:
+def deliver(result: Result, paths: list[Output], as_json: bool, print_tables: Callable[[Result], None]) -> None:
     """Printing comes first, so that a full disk does not lose the measurements."""
     if as_json:
         print_json(result)

@@ -5,8 +5,7 @@ import os
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_saved, remark
-from deeppre.store.names import choose_output
+from deeppre.cli.output import command_output, print_saved, remark
 
 INPUTS = {
     "raw_patches": "It takes flat patches in the images' units, and prepares them itself. "
@@ -34,7 +33,7 @@ def export(model: str, out: str | None, patch_input: str | None, dtype: str | No
     from deeppre.estimators.loading import load
     from deeppre.store.export import export_model
 
-    path, estimator = choose_output(out, "model.onnx", force, [model]), load(model)
+    path, estimator = command_output(out, "model.onnx", force, [model]), load(model)
     about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype)
     if about["input"] in INPUTS:
         remark(INPUTS[about["input"]])

@@ -52,7 +52,7 @@ def fit_and_save(
         measure = "accuracy" if classifies else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model._is_fitted else {}
         began = time.perf_counter()
-        model = run.fitted(model, training, fit or model.fit, start and start[1])
+        model = run.fitted(model, training, shown, fit or model.fit, start and start[1])
         seconds = run.spent + time.perf_counter() - began if run.trained else 0.0
         ran = whole_training(model) or (progress_facts(model._state) if model._layers() else {})
         facts: dict[str, Any] = {name: ran[name] for name in ("engine", "precision", "steps") if name in ran}

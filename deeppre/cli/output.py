@@ -1,11 +1,13 @@
-"""Where results go: tables and JSON to standard output, remarks to standard error."""
+"""Where results go: files to --out, tables and JSON to standard output, remarks to standard error."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
+
+from deeppre.errors import UsageError
+from deeppre.store.outputs import Output, choose_output
 
 
 def remark(text: str) -> None:
@@ -27,7 +29,25 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     print_table([], ((name.replace("_", " "), f"{v:.6g}" if isinstance(v, float) else v) for name, v in facts.items()))
 
 
-def print_saved(path: Path, as_json: bool, facts: Mapping[str, Any], in_words: str) -> None:
+def command_output(
+    out: str | None, default: str, force: bool, inputs: Iterable[str | None], is_folder: bool = False
+) -> Output:
+    """`choose_output` for the present command."""
+    return failing_if_moved(choose_output(out, default, force, inputs, is_folder))
+
+
+def failing_if_moved(output: Output) -> Output:
+    """A script would go on to read another's file at --out. So the command does all its work, and then fails."""
+
+    def check() -> None:
+        if output.instead_of:
+            raise UsageError(f"The result is in {output}, and not in {output.instead_of}, which is another's.")
+
+    click.get_current_context().call_on_close(check)
+    return output
+
+
+def print_saved(path: Output, as_json: bool, facts: Mapping[str, Any], in_words: str) -> None:
     if as_json:
         print_json({"out": str(path), **facts})
     else:

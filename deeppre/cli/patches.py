@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_saved
+from deeppre.cli.output import command_output, print_saved
 from deeppre.patching import DTYPES, patches
-from deeppre.store.names import choose_output
 
 
 def _option(flag: str, help: str, **settings: Any) -> flags.Decorator:
@@ -44,7 +43,7 @@ def patches_command(images: tuple[str, ...], out: str | None, as_json: bool, **o
     """
     from deeppre.seeds import choose_seed
 
-    path = choose_output(out, "patches.h5", options["force"], images)
+    path = command_output(out, "patches.h5", options["force"], images)
     seed = options["random_state"] = choose_seed(options["random_state"])
     with patches(images, out=path, **options) as dataset:
         n_rows, width = dataset.shape

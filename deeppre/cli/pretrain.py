@@ -11,7 +11,6 @@ from deeppre.cli.output import print_json, print_table
 from deeppre.engines import choose_engine
 
 OUT = "stack.h5"
-FORMER_EPSILON = 1e-3
 MIN_JUDGED_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
@@ -66,17 +65,17 @@ def pretrain(
     from deeppre.cli.fitting import layer_results, run_facts
     from deeppre.cli.rows import hold_out, pretraining_rows
     from deeppre.cli.runs import training_run
+    from deeppre.training import first_release
 
     with training_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
-        if whiten and "--epsilon" not in run.command:  # the run began before there was such a flag
-            epsilon = FORMER_EPSILON
+        epsilon = first_release.epsilon_of(run.command, epsilon)
         source, holdout = pretraining_rows(data, reading, patches, color, whiten, epsilon, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
             stack = deeppre.Stack(**options)
-            stack = run.fitted(stack, training, stack.fit)
+            stack = run.fitted(stack, training, shown, stack.fit)
             layers = layer_results(stack, shown.read(0, len(shown)))
     drawn = (
         [str(path) for path in deeppre.visual.save_pictures(stack, run.path)] if pictures and run.ranks.is_root else []

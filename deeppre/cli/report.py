@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_json, remark
+from deeppre.cli.output import command_output, print_json, remark
 from deeppre.errors import UsageError
-from deeppre.store.names import choose_output
 
 
 def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
@@ -52,7 +51,7 @@ def report(
         raise UsageError(f"A report is a page or a picture, so {out} cannot be one. End --out with .html or .png.")
     if ending == ".png" and data:
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
-    path = choose_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
+    path = command_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
     estimator = load(model)
     estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
     with source_for(estimator, data, reading, sample=True) if data else nullcontext() as dataset:

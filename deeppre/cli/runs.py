@@ -1,29 +1,31 @@
 """A training command's files, from the choice of their names until the model is saved and the checkpoint gone."""
 
+import itertools
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from deeppre.cli.flags import Declared
-from deeppre.cli.output import remark
+from deeppre.cli.output import failing_if_moved, remark
 from deeppre.cli.ranks import command_ranks
 from deeppre.data import Dataset
-from deeppre.errors import DivergenceError, HealthWarning, InUseError, UsageError
+from deeppre.errors import DivergenceError, HealthWarning, UsageError
 from deeppre.estimators.loading import load
 from deeppre.parallel.ranks import ALONE, Ranks
 from deeppre.seeds import choose_seed
 from deeppre.store.arrays import plain
 from deeppre.store.checkpoint import origin_in, read_checkpoint
-from deeppre.store.identity import Identity, differences, identity_of
-from deeppre.store.locks import claimed, real_path
-from deeppre.store.names import names_like, require_free, require_no_input
+from deeppre.store.drafts import has_ended, is_ours
+from deeppre.store.identity import FitInputs, Identity, differences
+from deeppre.store.outputs import Output, names_like, real_path, require_free, require_no_input, require_writable
 
 SUFFIX = ".checkpoint"
 # The seed is compared by itself, since it may be left out.
@@ -32,54 +34,66 @@ UNDECISIVE = ("out", "pictures", "force", "as_json", "random_state")
 
 @dataclass
 class TrainingRun:
-    path: Path
-    checkpoint: Path | None  # None for a model that has none
+    path: Output
+    checkpoint: Output | None  # None for a model that has none
     seed: int
     command: Identity
     resume: bool
-    force: bool
     earlier: Identity | None = None  # the origin of the model at `path`, if this very command seems to have saved it
     spent: float = 0.0  # seconds of training that the checkpoint holds already
     trained: bool = True  # and not found finished
     warnings: list[str] = field(default_factory=list)
-    ranks: Ranks = ALONE  # only the first has claimed the files, and writes them
+    ranks: Ranks = ALONE  # only the first reads and writes the files
 
-    def fitted(self, model: Any, training: Dataset, fit: Callable[[Dataset], Any], start: Any = None) -> Any:
+    def fitted(
+        self, model: Any, training: Dataset, held_out: Dataset, fit: Callable[[Dataset], Any], start: Any = None
+    ) -> Any:
         """`model`, trained by `fit` from the model `start` and saved; or the one that an earlier attempt saved."""
         model.set_params(random_state=self.seed, comm=self.ranks.comm)
         if self.checkpoint:
             model.set_params(checkpoint=self.checkpoint)
-        if (finished := self.ranks.broadcast(lambda: self._finished_model(model, training, start))) is not None:
-            return finished
+            model._origin = {"command": self.command, "seed": self.seed}
+            model._inputs = FitInputs(training, training.labels, start._layers() if start else (), model, held_out)
+            if self.earlier and (finished := self._finished_model(model._inputs, self.earlier)) is not None:
+                return finished
+            self.ranks.broadcast(partial(self._begin, self.checkpoint))
         if self.ranks.size > 1:
             remark(f"{self.ranks.size} MPI ranks train together.")
         model.set_params(verbose=sys.stderr.isatty())
         with self._noting_health():
             fit(training)
+        if self.checkpoint:
+            model._origin["inputs"] = model._inputs.identity
         if self.ranks.is_root:
             model.set_params(verbose=0).save(self.path)
             if self.checkpoint:
-                self.checkpoint.unlink(missing_ok=True)
+                self.checkpoint.remove()
         return model
 
-    def _finished_model(self, model: Any, training: Dataset, start: Any) -> Any:
-        """The model that this command has saved already. If there is none, `model` is made ready to train."""
-        if not self.checkpoint:
-            return None
-        inputs = identity_of(training, training.labels, start._layers() if start else ())
-        model._origin = {"command": self.command, "seed": self.seed, "inputs": inputs}
-        if self.earlier and not (changes := differences(self.earlier["inputs"], inputs)):
+    def _finished_model(self, inputs: FitInputs, earlier: Identity) -> Any:
+        """The model that this command has saved already, if that was from the same inputs."""
+
+        def load_if_same() -> Any:
+            if changes := inputs.differences_from(earlier["inputs"]):
+                if self.path.replaces:
+                    return None
+                raise _another_run(self.path.path, changes)
             remark(f"{self.path} is the finished result of this command, so nothing is trained.")
-            self.checkpoint.unlink(missing_ok=True)
-            self.trained = False
-            return load(self.path)
-        if self.earlier and not self.force:
-            raise _another_run(self.path, changes)
+            if self.checkpoint:
+                self.checkpoint.remove()
+            return load(self.path.path)
+
+        inputs.identity  # noqa: B018 (every rank hashes its share)
+        finished = self.ranks.broadcast(load_if_same)
+        self.trained = finished is None
+        return finished
+
+    def _begin(self, checkpoint: Output) -> None:
         if not self.resume:
-            self.checkpoint.unlink(missing_ok=True)
-        elif self.checkpoint.exists():
-            remark(f"Going on from {self.checkpoint}, which holds {self.spent:.1f} s of training.")
-        return None
+            checkpoint.remove()
+            checkpoint.replaces = False
+        elif checkpoint.replaces:
+            remark(f"Going on from {checkpoint}, which holds {self.spent:.1f} s of training.")
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
@@ -104,43 +118,22 @@ def training_run(
 ) -> Iterator[TrainingRun]:
     """Everything that could stop the result from being saved is found here, before any data is read."""
     ranks = command_ranks()
-    with ExitStack() as claims:
-        run = ranks.broadcast(lambda: claims.enter_context(_claimed_run(options, out, default, force, inputs)))
-        yield replace(run, ranks=ranks)
+    run = replace(ranks.broadcast(lambda: _planned_run(options, out, default, force, list(inputs))), ranks=ranks)
+    failing_if_moved(run.path)
+    try:
+        yield run
+    except (KeyboardInterrupt, UsageError) as stop:
+        if run.checkpoint and run.checkpoint.path.exists() and run.checkpoint.may_replace(run.checkpoint.path):
+            _advise(stop, run.checkpoint)
+        raise
 
 
-@contextmanager
-def _claimed_run(
-    options: dict[str, Any], out: str | None, default: str, force: bool, inputs: Iterable[str | None]
-) -> Iterator[TrainingRun]:
-    command, inputs = _command(), list(inputs)
-    for path, must in [(Path(out).expanduser(), True)] if out else _candidates(default, command, options, force):
-        checkpoint = _checkpoint_of(path, options)
-        with ExitStack() as claims:
-            try:
-                claims.enter_context(claimed(path))
-            except InUseError:
-                if must:
-                    raise
-                continue
-            if checkpoint:
-                claims.enter_context(claimed(checkpoint))
-            run = _prepared(path, checkpoint, command, options, force, inputs)
-            try:
-                yield run
-            except (KeyboardInterrupt, UsageError) as stop:
-                if checkpoint and checkpoint.exists() and (advice := _advice(stop, checkpoint)):
-                    stop.add_note(advice)
-                raise
-            return
-
-
-def _advice(stop: BaseException, checkpoint: Path) -> str | None:
+def _advise(stop: BaseException, checkpoint: Output) -> None:
     if isinstance(stop, KeyboardInterrupt):
-        return f"Progress is kept in {checkpoint}. To go on, run the same command with --resume."
+        flags = f"--resume --checkpoint {checkpoint}" if checkpoint.instead_of else "--resume"
+        stop.add_note(f"Progress is kept in {checkpoint}. To go on, run the same command with {flags}.")
     if isinstance(stop, DivergenceError):
-        return f"The last sound state is kept in {checkpoint}; --force starts again without it."
-    return None
+        stop.add_note(f"The last sound state is kept in {checkpoint}; --force starts again without it.")
 
 
 def _command() -> Identity:
@@ -155,31 +148,42 @@ def _command() -> Identity:
     return dict(plain(found))
 
 
-def _checkpoint_of(path: Path, options: dict[str, Any]) -> Path | None:
-    if "checkpoint" not in options:
-        return None
-    return Path(os.path.expanduser(options["checkpoint"] or f"{path}{SUFFIX}"))
+def _default_names(default: str, command: Identity, options: dict[str, Any]) -> tuple[Path, Path]:
+    """For a model without --out and for its checkpoint: those that this command has left, or else free ones."""
+    if options.get("resume"):
+        models = _own_files(default, "", command, options)
+        for checkpoint, origin in _own_files(default, SUFFIX, command, options).items():
+            saved = [model for model in models if models[model]["seed"] == origin["seed"]]
+            names = itertools.chain([Path(checkpoint.stem)], names_like(default))
+            return saved[0] if saved else next(itertools.filterfalse(os.path.lexists, names)), checkpoint
+        for model in models:
+            return model, next(itertools.filterfalse(os.path.lexists, names_like(f"{model}{SUFFIX}")))
+    for path in itertools.filterfalse(os.path.lexists, names_like(default)):
+        if not os.path.lexists(checkpoint := Path(f"{path}{SUFFIX}")):
+            break
+        if options.get("resume") and not _may_be_in_use(checkpoint):
+            break  # It may be this run's, with its data moved; and a mistyped flag should not start all over.
+        if "resume" in options:
+            remark(
+                f"{checkpoint} holds an unfinished run, and is left as it is. --resume --out {path} goes on from it."
+            )
+    return path, checkpoint
 
 
-def _candidates(default: str, command: Identity, options: dict[str, Any], force: bool) -> Iterator[tuple[Path, bool]]:
-    """Names for a model without --out, best first, and whether it must be that one although another run has it."""
-    first, resume = Path(default), options.get("resume")
-    if force:
-        yield first, True
-    if resume:
-        pattern = f"{first.stem}-[0-9]*{first.suffix}"
-        files = [file for name in (default, pattern) for end in (SUFFIX, "") for file in Path().glob(name + end)]
-        files = [file for file in files if file.is_file()]
-        for file in sorted(files, key=lambda file: (file.suffix == SUFFIX, file.stat().st_mtime), reverse=True):
+def _own_files(default: str, ending: str, command: Identity, options: dict[str, Any]) -> dict[Path, Identity]:
+    """The origins of this command's files with names like `default` and this ending, newest first."""
+    first, found = Path(default), []
+    for pattern in default, f"{first.stem}-[0-9]*{first.suffix}":
+        for file in filter(Path.is_file, Path().glob(pattern + ending)):
             if (origin := origin_in(file)) and not _changes(origin, command, options):
-                yield Path(str(file).removesuffix(SUFFIX)), True
-    for path in names_like(default):
-        if os.path.lexists(path):
-            continue
-        if resume or not os.path.lexists(f"{path}{SUFFIX}"):
-            yield path, False
-        elif "resume" in options:
-            remark(f"{path}{SUFFIX} holds an unfinished run, and is left as it is. --resume would go on from it.")
+                with suppress(FileNotFoundError):  # its run has just ended
+                    found.append((file.stat().st_mtime, file, origin))
+    return {file: origin for _, file, origin in sorted(found, reverse=True)}
+
+
+def _may_be_in_use(checkpoint: Path) -> bool:
+    saved = read_checkpoint(checkpoint, with_arrays=False)
+    return saved is None or (bool(saved.writer) and not has_ended(saved.writer) and not is_ours(saved.writer))
 
 
 def _changes(origin: Identity, command: Identity, options: dict[str, Any]) -> list[str]:
@@ -187,29 +191,37 @@ def _changes(origin: Identity, command: Identity, options: dict[str, Any]) -> li
     return differences(origin["command"] | {"--seed": origin["seed"]}, command | seed)
 
 
-def _prepared(
-    path: Path,
-    checkpoint: Path | None,
-    command: Identity,
-    options: dict[str, Any],
-    force: bool,
-    inputs: list[str | None],
+def _planned_run(
+    options: dict[str, Any], out: str | None, default: str, force: bool, inputs: list[str | None]
 ) -> TrainingRun:
-
+    command = _command()
+    if out or force:
+        path = Path(out or default).expanduser()
+        beside = Path(f"{path}{SUFFIX}")
+    else:
+        path, beside = _default_names(default, command, options)
+    output, checkpoint = Output(path, force, None if out else default), None
+    if options.get("checkpoint"):
+        checkpoint = Output(Path(options["checkpoint"]).expanduser())
+    elif "checkpoint" in options:
+        checkpoint = Output(beside, default=output.default and output.default + SUFFIX)
     resume, seed, saved, earlier = bool(options.get("resume")), options["random_state"], None, None
+    require_writable(path)
     require_no_input(path, inputs, "--out")
     if checkpoint:
-        require_no_input(checkpoint, inputs, "--checkpoint")
+        require_writable(checkpoint.path)
+        require_no_input(checkpoint.path, inputs, "--checkpoint")
         if real_path(checkpoint) == real_path(path):
             raise UsageError(f"{path} cannot be both the model and the checkpoint. Give another --checkpoint.")
         discards = force and not resume and not options["checkpoint"]  # so it may be damaged
         with suppress(UsageError) if discards else nullcontext():
             saved = read_checkpoint(checkpoint, with_arrays=False)
+        checkpoint.replaces = bool(saved) or discards  # one that appears later is another run's
     if resume and (not saved or saved.finished) and (origin := origin_in(path)):
         changes = _changes(origin, command, options)
         if changes and not force:
             raise _another_run(path, changes)
-        earlier = origin if not changes and (not saved or saved.origin == origin) else None
+        earlier = origin if not changes and (not saved or saved.seed == origin["seed"]) else None
     require_free(path, force or bool(earlier))
     if saved and not (resume or force):
         raise UsageError(f"{checkpoint} holds an unfinished run. Go on with --resume, or start again with --force.")
@@ -219,7 +231,7 @@ def _prepared(
     if resume and begun and not _changes(begun, command, options):
         command = begun["command"]  # which lacks any flag of a later release
     spent = sum(task.timing.seconds for task in saved.tasks) if saved and resume else 0.0
-    return TrainingRun(path, checkpoint, choose_seed(seed), command, resume, force, earlier, spent)
+    return TrainingRun(output, checkpoint, choose_seed(seed), command, resume, earlier, spent)
 
 
 def _another_run(path: Path, changes: list[str]) -> UsageError:

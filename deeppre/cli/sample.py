@@ -7,12 +7,11 @@ import click
 import numpy as np
 
 from deeppre.cli import flags
-from deeppre.cli.output import print_saved
+from deeppre.cli.output import command_output, print_saved
 from deeppre.errors import UsageError
 from deeppre.options import SAMPLING_STEPS
 from deeppre.seeds import choose_seed
-from deeppre.store.atomic import replacing
-from deeppre.store.names import choose_output
+from deeppre.store.outputs import writing
 
 
 @click.command()
@@ -42,13 +41,13 @@ def sample(
     seed = choose_seed(options.pop("random_state"))
     estimator = loaded(model, "sample", options)
     shape = shape_of(estimator)
-    path = choose_output(out, "samples.png" if is_image(shape) else "samples.npy", force, [model])
-    picture = path.suffix.lower() == ".png"
+    path = command_output(out, "samples.png" if is_image(shape) else "samples.npy", force, [model])
+    picture = Path(path).suffix.lower() == ".png"
     rows = estimator.sample(count, n_steps=steps, means=picture if means is None else means, random_state=seed)
     if picture:
         save_mosaic(rows, shape, path)
     else:
-        with replacing(path) as file:
+        with writing(path) as file:
             np.save(file, rows)
     facts = {"samples": count, "features": rows.shape[1], "steps": steps, "seed": seed}
     print_saved(path, as_json, facts, f"{count} samples after {steps} Gibbs steps; seed {seed}")

@@ -1,7 +1,6 @@
 """`deeppre score`: each row's reconstruction error, and the features that it comes from."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ import numpy as np
 
 from deeppre.cli import flags
 from deeppre.cli.output import print_saved
+from deeppre.store.outputs import Output
 
 
 @click.command()
@@ -25,7 +25,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
 
     totals, largest = [], []
 
-    def blocks(errors: Iterator[Any], path: Path) -> Iterator[np.ndarray]:
+    def blocks(errors: Iterator[Any], path: Output) -> Iterator[np.ndarray]:
         for _, _, block in errors:
             scores = block.sum(1, np.float64)
             totals.append(scores.sum())

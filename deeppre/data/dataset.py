@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
+from deeppre.parts import Part
 
 if TYPE_CHECKING:
     import pyarrow
@@ -53,6 +54,7 @@ class Dataset(ABC):
     source_row : gives the number by which the user knows a row
     rows_stored_together : how many rows have to be decoded in order to read one
     is_computed : whether each reading makes the rows anew, as with patches, so that a copy in memory saves time
+    row_hashes : None, or a dictionary in which the pass for the statistics leaves the hash of each part that it reads
     """
 
     def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
@@ -69,6 +71,7 @@ class Dataset(ABC):
         self.source_row: Callable[[int], int] = int
         self.is_computed = False
         self.rows_stored_together = 1
+        self.row_hashes: dict[Part, int] | None = None
         self.on_close: Callable[[], object] | None = None
 
     @abstractmethod

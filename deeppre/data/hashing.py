@@ -9,7 +9,7 @@ import xxhash
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.prepared import PreparedDataset
-from deeppre.data.scan import scan
+from deeppre.data.scan import hash_block, scan
 from deeppre.data.schema import InputSchema
 from deeppre.data.split import SomeRows
 from deeppre.parts import WHOLE, Part
@@ -17,14 +17,15 @@ from deeppre.parts import WHOLE, Part
 
 def hash_rows(dataset: Dataset, threads: int = 1, part: Part = WHOLE) -> int:
     """Of every value in about that part of the rows. The hashes of all parts, joined by `^`, are that of the whole."""
+    if dataset.row_hashes and part in dataset.row_hashes:
+        return dataset.row_hashes[part]
     return scan(before_whitening(dataset), hash_block, operator.xor, threads, part) or 0
 
 
-def hash_block(start: int, rows: np.ndarray) -> int:
-    """The start goes into it, so that blocks can be joined in any order and still not change places unnoticed."""
-    state = xxhash.xxh3_128(f"{start} {rows.dtype.str} {rows.shape}".encode())
-    state.update(np.ascontiguousarray(rows).data)  # which lets other threads run
-    return int(state.intdigest())
+def hash_when_measured(dataset: Dataset) -> None:
+    """Spare `hash_rows` a pass of its own, if the statistics come first. The rows must not change from now on."""
+    if dataset.row_hashes is None and before_whitening(dataset) is dataset:
+        dataset.row_hashes = {}
 
 
 def hash_arrays(arrays: Iterable[np.ndarray | None]) -> int:

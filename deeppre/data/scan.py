@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+import xxhash
 
 from deeppre.data.dataset import Dataset
 from deeppre.parts import Part
@@ -41,3 +42,10 @@ def scan(
     # Threads would each decode the same stored rows again.
     threads = 1 if dataset.rows_stored_together > block_rows else threads
     return functools.reduce(merge, map_ahead(run_task, tasks, threads))
+
+
+def hash_block(start: int, rows: np.ndarray) -> int:
+    """The start goes into it, so that blocks can be joined in any order and still not change places unnoticed."""
+    state = xxhash.xxh3_128(f"{start} {rows.dtype.str} {rows.shape}".encode())
+    state.update(np.ascontiguousarray(rows).data)  # which lets other threads run
+    return int(state.intdigest())

@@ -94,7 +94,9 @@ def copied(source: Dataset, budget: int | None = None, dtype: np.dtype | None = 
         step = piece_rows(source.shape, dtype) * (MAX_PYTHON_THREADS if source.is_computed else 1)
         for start in range(0, len(source), step):
             source.read_into(spool.extend(min(step, len(source) - start)).reshape(-1, source.shape[1]), start)
-        return spool.dataset().described_as(source)
+        copy = spool.dataset().described_as(source)
+    copy.row_hashes = source.row_hashes if dtype == source.dtype else None
+    return copy
 
 
 def copied_if_it_pays(dataset: Dataset, memory: int | None) -> Dataset:

@@ -8,7 +8,7 @@ import numpy as np
 
 from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.dataset import Dataset
-from deeppre.data.scan import scan
+from deeppre.data.scan import hash_block, scan
 from deeppre.parts import WHOLE, Part
 
 if TYPE_CHECKING:
@@ -51,10 +51,20 @@ def measure(dataset: Dataset, threads: int = 1) -> Statistics:
 
 def measure_part(dataset: Dataset, threads: int, part: Part) -> Statistics | None:
     """Of about that part of the rows, or None if that is too few to be worth reading. All parts merge to the whole."""
-    return scan(dataset, functools.partial(measure_block, dataset), Statistics.merge, threads, part)
+    if dataset.row_hashes is None:
+        return scan(dataset, functools.partial(_measure_block, dataset), Statistics.merge, threads, part)
+
+    def summarise(start: int, rows: np.ndarray) -> tuple[Statistics, int]:
+        return _measure_block(dataset, start, rows), hash_block(start, rows)
+
+    def merge(one: tuple[Statistics, int], other: tuple[Statistics, int]) -> tuple[Statistics, int]:
+        return one[0].merge(other[0]), one[1] ^ other[1]
+
+    statistics, dataset.row_hashes[part] = scan(dataset, summarise, merge, threads, part) or (None, 0)
+    return statistics
 
 
-def measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:
+def _measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:
     is_narrow = rows.shape[1] < NARROW
     if is_narrow:
         rows = np.asfortranarray(rows)

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
 from sklearn.utils.validation import check_is_fitted
@@ -20,8 +20,8 @@ from deeppre.options import TrainingOptions
 from deeppre.parallel.data import require_same_data
 from deeppre.parallel.ranks import Ranks
 from deeppre.store.checkpoint import open_checkpoint, seed_of_run
-from deeppre.store.identity import Identity, identity_of, options_identity
-from deeppre.training.checkpoints import Checkpointer, Timing, shared_checkpointer
+from deeppre.store.identity import FitInputs, Identity
+from deeppre.training.checkpoints import Timing, shared_checkpointer
 from deeppre.training.task import FitCall, TrainingSet
 
 logger = logging.getLogger("deeppre")
@@ -30,6 +30,7 @@ Pass = TypeVar("Pass", bound=ForwardPass)
 
 class GradientEstimator(TrainingOptions, Estimator):
     _origin: Identity | None = None  # set by a command, which knows its checkpoint and its model file again by it
+    _inputs: FitInputs | None = None  # likewise
     _timing = Timing()  # of the last call that trained
 
     @property
@@ -98,16 +99,15 @@ class GradientEstimator(TrainingOptions, Estimator):
         """A call that trains to the end, from new weights or from `start`, with the checkpoint that is asked for."""
         ranks = Ranks(self.comm)
         self._remark_on_optimizer()
-
-        def open_file() -> AbstractContextManager[Checkpointer]:
-            inputs = self._origin["inputs"] if self._origin else identity_of(data.dataset, data.labels, start)
-            path, identity = cast(str, self.checkpoint), options_identity(self) | inputs
-            return open_checkpoint(path, self.checkpoint_seconds, bool(self.resume), identity, seed, self._origin)
-
         with ranks.together():
             require_same_data(data.dataset, ranks)
             if ranks.broadcast(lambda: self.checkpoint is not None):
-                with termination_raised(then_die=True), shared_checkpointer(ranks, open_file) as checkpointer:
+                inputs = self._inputs or FitInputs(data.dataset, data.labels, start, self)
+                opening = partial(open_checkpoint, self, seed, inputs, self._origin)
+                with (
+                    termination_raised(then_die=True),
+                    shared_checkpointer(ranks, opening, lambda: inputs.identity) as checkpointer,
+                ):
                     yield FitCall(seed, checkpointer=checkpointer)
             elif self.resume:
                 raise UsageError("resume needs a file to go on from. Give its path as checkpoint.")

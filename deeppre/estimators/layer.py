@@ -18,8 +18,8 @@ from deeppre.models import MODELS
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
 from deeppre.store.model_file import SavedModel
+from deeppre.training import first_release
 from deeppre.training.checkpoints import Timing
-from deeppre.training.first_release import as_in_first_release
 from deeppre.training.fitting import train
 from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.outliers import measured
@@ -84,7 +84,7 @@ class LayerEstimator(Encoder):
         """In a stack, a layer has `depth` others below it, of which the first may take `whitened` patches."""
         model, options = self._model, cast(TrainingOptions, self)
         if call.checkpointer.began_in_first_release:
-            model, options = as_in_first_release(model, options)
+            model, options = first_release.model_and_options(model, options)
         model.require_trainable(self)
         if is_new:
             require_room_for([self._memory_need(dataset.shape)])
@@ -92,6 +92,8 @@ class LayerEstimator(Encoder):
             if scaling:
                 dataset = BinaryDataset(dataset, scaling, model.binarize)
             data, raw = measured(TrainingSet(dataset).split(self, call), self, call, depth)
+            if call.checkpointer.began_in_first_release:
+                raw = first_release.layer_input(raw)
             layer, sessions = new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), SessionCache()
         else:
             data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth)

@@ -12,7 +12,7 @@ from deeppre.experiments.ablation import tables_of
 from deeppre.experiments.charts import figure_of
 from deeppre.experiments.conditions import Result
 from deeppre.experiments.sweeps import AXES
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 FORMATS = ("json", "csv", "png", "svg", "pdf")
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -45,7 +45,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     """Write JSON, CSV or a chart, as the name's ending says. A file at `path` is replaced, atomically."""
     kind = format_of(path)
-    with replacing(path) as file:
+    with writing(path) as file:
         if kind == "json":
             file.write(json.dumps(result, indent=2).encode() + b"\n")
         elif kind == "csv":

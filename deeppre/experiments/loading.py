@@ -16,7 +16,7 @@ from deeppre.errors import UsageError
 from deeppre.experiments.conditions import Result
 from deeppre.experiments.trial import Contender, Trial
 from deeppre.experiments.workload import Rows, Start
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 FILE_CHUNKS = 4  # the length of the file that is made, in the loader's chunks
 MAX_CHUNKS = 12  # that are read of a user's file
@@ -44,7 +44,7 @@ def _scratch_file(rows: Rows) -> Iterator[tuple[Dataset, Rows]]:
     values = rows.scaling.apply(rows.values[: n_rows // FILE_CHUNKS]).astype(np.float32)
     values = np.resize(values, (n_rows // FILE_CHUNKS, values.shape[1]))
     with TemporaryDirectory(prefix="deeppre-") as folder:
-        with replacing(path := Path(folder) / "patches.h5") as file, h5py.File(file, "w") as root:
+        with writing(path := Path(folder) / "patches.h5") as file, h5py.File(file, "w") as root:
             array = root.create_dataset("patches", (n_rows, values.shape[1]), np.float32)
             for first in range(0, n_rows, len(values)):
                 array[first : first + len(values)] = values

@@ -15,7 +15,7 @@ import numpy as np
 from deeppre.cpus import available_cpus
 from deeppre.errors import UsageError
 from deeppre.experiments.workload import RATES, Start
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 # The command's time includes compiling on a first run, so one shorter than this is made twice.
 SHORT_SECONDS = 20
@@ -51,7 +51,7 @@ def seconds_on_ranks(start: Start, precision: str, ranks: int) -> float:
     }
     with TemporaryDirectory(prefix="deeppre-") as folder:
         data, model = Path(folder) / "patches.npy", Path(folder) / "stack.h5"
-        with replacing(data) as file:
+        with writing(data) as file:
             np.save(file, start.rows.values)
         command = [launcher, "-n", str(ranks), sys.executable, "-m", "deeppre", "pretrain", str(data)]
         command += ["--json", "--no-pictures", "--samples=first", "--force", f"--out={model}"]

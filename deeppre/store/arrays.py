@@ -12,7 +12,7 @@ import numpy as np
 
 import deeppre
 from deeppre.inference.state import TrainingState
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 UNREADABLE = (OSError, KeyError, RuntimeError, TypeError, ValueError)  # what reading a damaged file raises
 PROGRESS = ("seed", "engine", "precision", "steps", "epochs", "history")
@@ -21,7 +21,7 @@ HDF5_FORMAT = "v108"  # the oldest in which names, shapes and types have checksu
 
 def write_file(
     path: str | os.PathLike[str],
-    marks: Mapping[str, int],
+    marks: Mapping[str, int | str],
     about: dict[str, Any],
     arrays: Mapping[str, np.ndarray],
     flags: Sequence[str] = (),
@@ -33,7 +33,7 @@ def write_file(
     arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
     checksums = {name: zlib.crc32(values.data) for name, values in arrays.items()}
     text = as_json({"release": deeppre.__version__, **about, "crc32": checksums}).encode()
-    with replacing(path) as draft, h5py.File(draft, "w", libver=(HDF5_FORMAT, HDF5_FORMAT)) as file:
+    with writing(path) as draft, h5py.File(draft, "w", libver=(HDF5_FORMAT, HDF5_FORMAT)) as file:
         file.attrs.update({**marks, "about_crc32": zlib.crc32(text)})
         for name, values in {"about": np.array(text), **dict.fromkeys(flags, np.zeros((), np.uint8)), **arrays}.items():
             file.create_dataset(name, data=values, track_times=False)  # the same content gives the same bytes

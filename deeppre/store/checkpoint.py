@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 import deeppre
@@ -28,16 +29,16 @@ from deeppre.store.arrays import (
     read_arrays,
     write_file,
 )
-from deeppre.store.atomic import require_writable
-from deeppre.store.identity import Identity, differences
-from deeppre.store.locks import claimed, real_path
+from deeppre.store.drafts import new_tag
+from deeppre.store.identity import FitInputs, Identity, differences, options_identity
+from deeppre.store.outputs import Output, real_path, require_writable
+from deeppre.training import first_release
 from deeppre.training.checkpoints import Checkpointer, TaskProgress, Timing
 from deeppre.training.trainer import SIGNEDNESS
 
 logger = logging.getLogger("deeppre")
 
-FORMAT = 1
-FIRST_RELEASE = "0.1.0"
+FORMAT = 2  # Format 1 has checksums in place of hashes, and no writer.
 ROLES = {"final": "final", "live": "live", "sound": "verified", "best": "best"}  # in the file, and in `TaskProgress`
 RESUMING = ("note", "optimizer", "optimizer_start")  # what a checkpoint holds of a state, and a model file does not
 
@@ -51,15 +52,25 @@ class CheckpointContents:
     finished: bool = False
     release: str = deeppre.__version__  # that wrote it
     began_in: str = deeppre.__version__
+    writer: str = ""  # a tag of the call that wrote it
 
 
 class CheckpointFile(Checkpointer):
-    def __init__(self, path: Path, seconds: float, contents: CheckpointContents) -> None:
-        self.path, self.seconds, self.contents = path, seconds, contents
+    """It replaces only its own file, or the one that it began with. If another run has the name, it takes the next."""
+
+    def __init__(
+        self, output: Output, seconds: float, new: CheckpointContents, old: CheckpointContents | None, inputs: FitInputs
+    ) -> None:
+        self.output, self.seconds, self.contents, self.inputs = output, seconds, new, inputs
+        self.writers = {each.writer for each in (new, old) if each}
+        self.resumed = old.identity if old and new.tasks else {}
         self.task, self.written = -1, time.monotonic()
-        self.began_in_first_release = contents.began_in == FIRST_RELEASE
+        self.began_in_first_release = new.began_in == first_release.VERSION
+        output.replaces = self.is_own
 
     def next_task(self) -> TaskProgress:
+        if self.task < 0:  # The data has been read by now.
+            _require_none(self.inputs.differences_from(self.resumed), self.output)
         self.task += 1
         return self.contents.tasks[self.task] if self.task < len(self.contents.tasks) else TaskProgress()
 
@@ -82,8 +93,14 @@ class CheckpointFile(Checkpointer):
 
     def close(self) -> None:
         """The call has ended, so a new run may take the file. One byte says so, which spares writing it all again."""
-        with suppress(*UNREADABLE), opened(self.path) as file, self.path.open("r+b") as raw:  # a write may be skipped
-            os.pwrite(raw.fileno(), b"\1", file["finished"].id.get_offset())
+        with suppress(*UNREADABLE), self.output.path.open("r+b") as raw, h5py.File(raw, "r") as file:
+            if _writer_of(file) in self.writers:
+                os.pwrite(raw.fileno(), b"\1", file["finished"].id.get_offset())
+
+    def is_own(self, path: Path) -> bool:
+        with suppress(*UNREADABLE), opened(path) as file:
+            return MARK in file.attrs and _writer_of(file) in self.writers
+        return False
 
     def _write(self) -> None:
         contents, tasks, arrays = self.contents, [], dict[str, np.ndarray]()
@@ -94,8 +111,14 @@ class CheckpointFile(Checkpointer):
                     roles[role] = progress_facts(state) | {name: getattr(state, name) for name in RESUMING}
                     arrays |= into(f"task{n}/{role}", state.variables)
             tasks.append({"roles": roles, **asdict(progress.timing)})
-        about = {"identity": contents.identity, "seed": contents.seed, "origin": contents.origin, "tasks": tasks}
-        write_file(self.path, {MARK: FORMAT}, about | {"began_in": contents.began_in}, arrays, flags=["finished"])
+        identity = contents.identity | self.inputs.identity
+        about = {"identity": identity, "seed": contents.seed, "origin": contents.origin, "tasks": tasks}
+        about["began_in"] = contents.began_in
+        write_file(self.output, {MARK: FORMAT, "writer": contents.writer}, about, arrays, flags=["finished"])
+
+
+def _writer_of(file: h5py.File) -> str:
+    return str(file.attrs.get("writer", ""))
 
 
 def _without_optimizer(state: TrainingState) -> TrainingState:
@@ -128,7 +151,8 @@ def read_checkpoint(path: str | os.PathLike[str], with_arrays: bool = True) -> C
             arrays = read_arrays(file, about) if with_arrays else {}
             tasks = [_progress(task, out_of(f"task{n}", arrays)) for n, task in enumerate(about["tasks"], 1)]
             facts = {name: about[name] for name in ("identity", "seed", "origin", "release")}
-            facts["began_in"] = about.get("began_in", FIRST_RELEASE)
+            facts["began_in"] = about.get("began_in", first_release.VERSION)
+            facts["writer"] = _writer_of(file)
             return CheckpointContents(**facts, tasks=tasks, finished=bool(file["finished"][()]))
     except UsageError:
         raise
@@ -157,28 +181,32 @@ def origin_in(path: Path) -> Identity | None:
 
 
 @contextmanager
-def open_checkpoint(
-    path: str | os.PathLike[str], seconds: float, resume: bool, identity: Identity, seed: int, origin: Identity | None
-) -> Iterator[CheckpointFile]:
-    """No other run can open it until the block ends, and it counts as finished if that ends well."""
+def open_checkpoint(estimator: Any, seed: int, inputs: FitInputs, origin: Identity | None) -> Iterator[CheckpointFile]:
+    """The file that the estimator's options name. It counts as finished if the block ends well."""
+    path, resume = estimator.checkpoint, estimator.resume
     require_writable(path)
-    with claimed(path):
-        old, new = read_checkpoint(path, with_arrays=resume), CheckpointContents(plain(identity), seed, origin, [])
-        if old and not resume and not old.finished:
-            raise UsageError(f"{path} holds an unfinished run. Give resume=True, or delete that file to start again.")
-        if old and resume:
-            if changes := differences(old.identity | {"the seed": old.seed}, new.identity | {"the seed": seed}):
-                raise UsageError(
-                    f"{path} is from another run: {'; '.join(changes)}. "
-                    "Give what that run had, or delete it to start again."
-                )
-            new = replace(new, tasks=list(old.tasks), began_in=old.began_in)
-            if old.release != new.release:
-                logger.warning("%s is from deeppre %s, and goes on in %s.", path, old.release, new.release)
-                new.tasks[:] = map(_from_other_release, old.tasks)
-        checkpoint = CheckpointFile(real_path(path), seconds, new)
-        yield checkpoint
-        checkpoint.close()
+    output = path if isinstance(path, Output) else Output(real_path(path), replaces=True)
+    old = read_checkpoint(path, with_arrays=resume) if output.may_replace(output.path) else None
+    identity = plain(options_identity(estimator)) | inputs.shape
+    new = CheckpointContents(identity, seed, origin, [], writer=new_tag())
+    if old and not resume and not old.finished:
+        raise UsageError(f"{path} holds an unfinished run. Give resume=True, or delete that file to start again.")
+    if old and resume:
+        _require_none(differences(old.identity | {"the seed": old.seed}, identity | {"the seed": seed}), path)
+        new = replace(new, tasks=list(old.tasks), began_in=old.began_in)
+        if old.release != new.release:
+            logger.warning("%s is from deeppre %s, and goes on in %s.", path, old.release, new.release)
+            new.tasks[:] = map(_from_other_release, old.tasks)
+    checkpoint = CheckpointFile(output, estimator.checkpoint_seconds, new, old, inputs)
+    yield checkpoint
+    checkpoint.close()
+
+
+def _require_none(changes: list[str], path: str | os.PathLike[str]) -> None:
+    if changes:
+        raise UsageError(
+            f"{path} is from another run: {'; '.join(changes)}. Give what that run had, or delete it to start again."
+        )
 
 
 def seed_of_run(random_state: Any, resumed: str | os.PathLike[str] | None) -> int:

@@ -1,16 +1,23 @@
 """What a call was given, in few words, so that a checkpoint or a model file is known as that call's."""
 
-import zlib
-from collections.abc import Iterable, Sequence
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from deeppre.data import Dataset
+from deeppre.data.hashing import hash_arrays, hash_rows, hash_schema, hash_when_measured
 from deeppre.inference.layer import TrainedLayer
-from deeppre.options import options_of
+from deeppre.options import CommonOptions, options_of
+from deeppre.parallel.ranks import Ranks
+from deeppre.threads import thread_count
+from deeppre.training import first_release
 
-BLOCK_VALUES, MAX_BLOCKS = 2**18, 256  # larger data is known by this many blocks, spread evenly
+WHITENING, WHITENING_TOLERANCE = "the whitening's gain", 1e-4  # its last digits depend on the CPU
 
 # What decides the result. Messages show its names, but they belong to the format: one that is reworded is not compared.
 Identity = dict[str, Any]
@@ -18,21 +25,62 @@ Identity = dict[str, Any]
 
 def differences(before: Identity, now: Identity) -> list[str]:
     """What only one of them has, such as an option of a later release, is passed over."""
-    changed = (name for name, was in before.items() if now.get(name, was) != was)
-    return [
-        f"{name} was {before[name]} and is now {now[name]}"
-        for name in changed
-        if not (name.endswith("decoder") and (before[name], now[name]) == ("sigmoid", "auto"))  # the default, in turn
-    ]
+    changed = (name for name, was in before.items() if not _is_same(name, was, now.get(name, was)))
+    return [f"{name} was {before[name]} and is now {now[name]}" for name in changed]
 
 
-def identity_of(dataset: Dataset, labels: np.ndarray | None, start: Sequence[TrainedLayer]) -> Identity:
-    """Of what a call is given."""
-    marks = [] if labels is None else [labels.astype(str) if labels.dtype == object else labels]
-    return _data_identity(dataset) | {
-        "the checksum of the labels": _checksum(marks),
-        "the checksum of the first weights": _checksum(layer.weights for layer in start),
-    }
+def _is_same(name: str, was: Any, now: Any) -> bool:
+    if name == WHITENING:
+        return math.isclose(was, now, rel_tol=WHITENING_TOLERANCE)
+    return was == now or first_release.is_same_default(name, was, now)
+
+
+@dataclass
+class FitInputs:
+    """What a call trains on, and from. The rows are hashed as their statistics are measured, if that comes first."""
+
+    dataset: Dataset
+    labels: np.ndarray | None
+    start: Sequence[TrainedLayer]
+    options: CommonOptions
+    held_out: Dataset | None = None  # a command's rows for its closing figures
+
+    def __post_init__(self) -> None:
+        hash_when_measured(self.dataset)
+
+    @property
+    def shape(self) -> Identity:
+        """What is known before any row is read."""
+        return {"the data's shape": "{} x {}".format(*self.dataset.shape)}
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        """All ranks must first ask for it together, since each hashes its share of the rows."""
+        dataset, ranks = self.dataset, Ranks(self.options.comm)
+        shares = ranks.on_each(lambda: hash_rows(dataset, thread_count(self.options.n_jobs), ranks.part))
+        hashes = {
+            "data": functools.reduce(operator.xor, shares),
+            "data's names and layout": hash_schema(dataset),
+            "labels": hash_arrays([self.labels]),
+            "first weights": hash_arrays(values for layer in self.start for values in _arrays_of(layer)),
+        }
+        if self.held_out is not None:
+            hashes["held-out data"] = hash_rows(self.held_out) ^ hash_arrays([self.held_out.labels])
+        found = self.shape | {f"the hash of the {name}": f"{value:032x}" for name, value in hashes.items()}
+        if (patches := dataset.preparation) and patches.whitening is not None:
+            found[WHITENING] = float(np.linalg.norm(patches.whitening.astype(float))) * patches.gain
+        return found
+
+    def differences_from(self, before: Identity) -> list[str]:
+        now = self.identity
+        if first_release.DATA_CHECKSUM in before:
+            now = now | first_release.checksums(self.dataset, self.labels, self.start)
+        return differences(before, now)
+
+
+def _arrays_of(layer: TrainedLayer) -> list[np.ndarray]:
+    parameters = [layer.parameters[name] for name in sorted(layer.parameters)]
+    return [*parameters, layer.centre, layer.scaling.factor, layer.scaling.offset]
 
 
 def options_identity(estimator: Any, prefix: str = "") -> Identity:
@@ -51,24 +99,3 @@ def options_identity(estimator: Any, prefix: str = "") -> Identity:
         else:
             identity[prefix + name] = parts if np.ndim(value) else value
     return identity
-
-
-def _checksum(arrays: Iterable[np.ndarray]) -> str:
-    total = 0
-    for values in arrays:
-        total = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
-    return f"{total:08x}"
-
-
-def _data_identity(dataset: Dataset) -> Identity:
-    """Rows are added up as whole numbers first, which is many times faster than a checksum of every byte."""
-    n_rows, width = dataset.shape
-    height = max(1, BLOCK_VALUES // width)
-    starts = np.arange(0, n_rows, height)
-    starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), MAX_BLOCKS)).round().astype(int)]
-    whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
-    blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
-    sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
-    # Release 0.1 rounded patches otherwise. Under another name, its checksum of them is not compared.
-    subject = "patches" if dataset.preparation else "data"
-    return {"the data's shape": f"{n_rows} x {width}", f"the checksum of the {subject}": _checksum(sums)}

@@ -14,7 +14,7 @@ from pyarrow import csv, parquet
 from deeppre.data import Dataset
 from deeppre.data.tables.values import holds_numbers, holds_objects
 from deeppre.errors import UsageError
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 ENDINGS = (".npy", ".csv", ".parquet")
 OTHER_FORMATS = (".arff", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".tsv", ".txt", ".xlsx")
@@ -42,7 +42,7 @@ def write_results(
     """
     ending = require_ending(path)
     blocks = _counted(blocks, len(dataset))
-    with replacing(path) as file:
+    with writing(path) as file:
         if ending == ".npy":
             _write_array(file, blocks, len(dataset))
         elif ending == ".csv":

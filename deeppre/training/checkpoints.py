@@ -55,10 +55,11 @@ class Checkpointer:
 class SharedCheckpointer(Checkpointer):
     """One for all ranks. They hold the same state, so the first alone reads and writes it."""
 
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks, self.own = ranks, Checkpointer()
+    def __init__(self, ranks: Ranks, hash_inputs: Callable[[], object]) -> None:
+        self.ranks, self.hash_inputs, self.own = ranks, hash_inputs, Checkpointer()
 
     def next_task(self) -> TaskProgress:
+        self.hash_inputs()  # which takes every rank, the first time
         return self.ranks.broadcast(self.own.next_task)
 
     def discard_rest(self) -> None:
@@ -74,9 +75,9 @@ class SharedCheckpointer(Checkpointer):
 
 @contextmanager
 def shared_checkpointer(
-    ranks: Ranks, opening: Callable[[], AbstractContextManager[Checkpointer]]
+    ranks: Ranks, opening: Callable[[], AbstractContextManager[Checkpointer]], hash_inputs: Callable[[], object]
 ) -> Iterator[Checkpointer]:
-    shared = SharedCheckpointer(ranks)
+    shared = SharedCheckpointer(ranks, hash_inputs)
     with ExitStack() as opened:
 
         def open_own() -> bool:

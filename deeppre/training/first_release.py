@@ -1,14 +1,27 @@
-"""A run that release 0.1 began goes on with that release's optimizer and decoder, whose state it holds."""
+"""All that it takes to go on with a run that release 0.1 began, under the defaults to which its state belongs."""
 
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from deeppre.data import Dataset
+from deeppre.inference.layer import TrainedLayer
 from deeppre.models.autoencoder import Autoencoder
 from deeppre.models.layer import LayerModel
+from deeppre.models.raw_input import RawInput
 from deeppre.models.rbm import SCIKIT_LEARN_BATCH, BoltzmannMachine
 from deeppre.options import TrainingOptions
 
+VERSION = "0.1.0"
+WHITENING_EPSILON = 1e-3
+DATA_CHECKSUM = "the checksum of the data"
+BLOCK_VALUES, MAX_BLOCKS = 2**18, 256  # it knew larger data by this many blocks, spread evenly
 
-def as_in_first_release(model: LayerModel, options: TrainingOptions) -> tuple[LayerModel, TrainingOptions]:
+
+def model_and_options(model: LayerModel, options: TrainingOptions) -> tuple[LayerModel, TrainingOptions]:
     if isinstance(model, Autoencoder) and model.decoder == "auto":
         model = replace(model, decoder="sigmoid")
     is_rate_given = options.learning_rate is not None
@@ -20,3 +33,44 @@ def as_in_first_release(model: LayerModel, options: TrainingOptions) -> tuple[La
         if is_rate_given and isinstance(model, BoltzmannMachine):
             former["batch_size"] = options.batch_size or SCIKIT_LEARN_BATCH
     return model, options._changed(**former)
+
+
+def layer_input(raw: RawInput) -> RawInput:
+    """It treated patches as any other data, and today's penalties for them would ruin its weights."""
+    return replace(raw, is_patches=False)
+
+
+def epsilon_of(command: Mapping[str, Any], given: float | None) -> float | None:
+    """The whitening of a command with these flags. Only that release's commands lack --epsilon."""
+    return WHITENING_EPSILON if command["--whiten"] and "--epsilon" not in command else given
+
+
+def is_same_default(name: str, was: Any, now: Any) -> bool:
+    """Whether an option differs only because its default has been renamed."""
+    return name.endswith("decoder") and (was, now) == ("sigmoid", "auto")
+
+
+def checksums(dataset: Dataset, labels: np.ndarray | None, start: Sequence[TrainedLayer]) -> dict[str, str]:
+    """What its checkpoints and models hold in place of hashes, and so all that they can be compared by."""
+    marks = [] if labels is None else [labels.astype(str) if labels.dtype == object else labels]
+    found = {
+        "the checksum of the labels": _checksum(marks),
+        "the checksum of the first weights": _checksum(layer.weights for layer in start),
+    }
+    if dataset.preparation:  # It rounded patches otherwise.
+        return found
+    n_rows, width = dataset.shape
+    height = max(1, BLOCK_VALUES // width)
+    starts = np.arange(0, n_rows, height)
+    starts = starts[np.linspace(0, len(starts) - 1, min(len(starts), MAX_BLOCKS)).round().astype(int)]
+    whole, buffer = np.dtype(f"u{dataset.row_dtype.itemsize}"), dataset.empty_rows(min(height, n_rows))
+    blocks = (dataset.read(start, start + height, buffer).view(whole) for start in starts.tolist())
+    sums = (block.sum(axis, np.promote_types(whole, np.uint32)) for block in blocks for axis in (0, 1))
+    return {DATA_CHECKSUM: _checksum(sums)} | found
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> str:
+    total = 0
+    for values in arrays:
+        total = zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data, total)
+    return f"{total:08x}"

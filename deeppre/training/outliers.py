@@ -64,8 +64,7 @@ def measured(
     data: TrainingSet, options: TrainingOptions, call: FitCall, depth: int = 0
 ) -> tuple[TrainingSet, RawInput]:
     """The data to train on, and the same with its exact statistics. At a `depth` it is codes, which get no note."""
-    # A run that the first release began has weights which today's penalties for patches would ruin.
-    is_patches = data.dataset.preparation is not None and not call.checkpointer.began_in_first_release
+    is_patches = data.dataset.preparation is not None
     raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling, depth, is_patches)
     if (tamed := _tamed(raw)) is None:
         return data, raw

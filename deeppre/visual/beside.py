@@ -1,12 +1,13 @@
 """A model's pictures as files: those that lie beside its own, and its filters alone."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from deeppre.store.names import names_like
+from deeppre.store.outputs import Output, names_like
 from deeppre.visual.canvas import save_png, sheet
 from deeppre.visual.mosaics import is_image, shape_of
 from deeppre.visual.weights import layers_of, plot_filters, plot_learning_curves
@@ -19,7 +20,8 @@ STRIP_LINES, STRIP_COLUMNS = 6, 24
 def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = False) -> list[Path]:
     """For stack.h5, write stack-filters.png and stack-curves.png, and give their paths. No layers, no pictures.
 
-    A file of such a name that this did not write is kept unless `force`d, and the picture takes the next free name.
+    A file of such a name that was not drawn for this model file is kept unless `force`d, and the picture takes the
+    next free name.
     """
     if not model._layers():
         return []
@@ -32,14 +34,17 @@ def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = 
             ax.remove()
     curves, (ax,) = sheet(6.5, 4)
     plot_learning_curves(model, ax)
-    paths = []
+    mark = f"{MARK} {Path(model_path).name!a}"  # run.1 and run.2 have one stem
+    may_write, paths = partial(_may_write, mark=mark, force=force), []
     for name, figure in ("filters", filters), ("curves", curves):
-        paths.append(next(path for path in names_like(f"{stem}-{name}.png") if _may_write(path, force)))
-        save_png(figure, paths[-1], MARK)
+        default = f"{stem}-{name}.png"
+        output = Output(next(filter(may_write, names_like(default))), may_write, default)
+        save_png(figure, output, mark)
+        paths.append(output.path)
     return paths
 
 
-def save_filters(model: Any, path: Path, shape: list[int] | None) -> str:
+def save_filters(model: Any, path: str | os.PathLike[str], shape: list[int] | None) -> str:
     """Write a wide strip of the first layer's filters, and give its title."""
     figure, (ax,) = sheet(8, 2.3 if is_image(shape_of(model, shape)) else 5)
     plot_filters(model, ax, count=STRIP_LINES * STRIP_COLUMNS, columns=STRIP_COLUMNS, shape=shape)
@@ -47,13 +52,13 @@ def save_filters(model: Any, path: Path, shape: list[int] | None) -> str:
     return str(ax.get_title())
 
 
-def _may_write(path: Path, force: bool) -> bool:
+def _may_write(path: Path, mark: str, force: bool) -> bool:
     if not path.is_file():
         return not os.path.lexists(path)
     if force:
         return True
     try:
         with Image.open(path, formats=["PNG"]) as image:
-            return image.info.get("Comment") == MARK
+            return image.info.get("Comment") in (mark, MARK)  # release 0.1 named no model
     except (OSError, ValueError, Image.DecompressionBombError):
         return False

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 
 LONGEST_LABEL = 28
 DPI = 120
@@ -53,5 +53,5 @@ def png(figure: Figure, comment: str | None = None) -> bytes:
 
 
 def save_png(figure: Figure, path: str | os.PathLike[str], comment: str | None = None) -> None:
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(png(figure, comment))

@@ -12,7 +12,7 @@ import jinja2
 import deeppre
 from deeppre.data import Dataset
 from deeppre.estimators import summary
-from deeppre.store.atomic import replacing
+from deeppre.store.outputs import writing
 from deeppre.visual.canvas import png, sheet
 from deeppre.visual.mosaics import feature_names, shape_of
 from deeppre.visual.responses import ROWS, hidden_depth, plot_activations, plot_codes, plot_reconstructions, some_rows
@@ -71,7 +71,7 @@ def save_report(
         most_features=MAX_FEATURES,
         version=deeppre.__version__,
     )
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(page.encode(errors="replace"))  # a file's name may be no valid text
     return {"pictures": [picture.title for pictures in sections.values() for picture in pictures], **measured}
 

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import os
 import signal
@@ -12,7 +11,6 @@ from engine_jobs import make_rows
 
 import deeppre
 from deeppre.cli import main
-from deeppre.store.locks import held
 from deeppre.training.trainer import Trainer
 
 X = 3 * make_rows(300, 10)
@@ -123,7 +121,7 @@ def test_the_model_of_another_run_does_not_pass_for_this_one():
     assert "--seed was 1 and is now 2" in run(f"{TRAIN} --seed 2 --resume --out stack.h5", 2).stderr
     assert result_of(f"{TRAIN} --epochs 2 --resume")["out"] == "stack-2.h5"
     np.save("x.npy", X[::-1])
-    assert "checksum of the data" in run(f"{TRAIN} --resume", 2).stderr
+    assert "hash of the data" in run(f"{TRAIN} --resume", 2).stderr
     assert result_of(f"{TRAIN} --resume --force")["layers"][0]["seconds"] > 0
 
 
@@ -151,12 +149,6 @@ def test_a_checkpoint_replaces_nothing_else():
     assert "both" in run(f"{TRAIN} --checkpoint n.h5 --out n.h5", 2).stderr
     assert "cannot be written" in run(f"{TRAIN} --checkpoint absent/c", 2).stderr
     assert files() == before
-
-
-def test_two_runs_at_once_share_no_file():
-    with held(Path(f".deeppre-{hashlib.blake2b(b'stack.h5', digest_size=6).hexdigest()}.lock")):
-        assert result_of(TRAIN)["out"] == "stack-2.h5"
-        assert "still going" in run(f"{TRAIN} --out stack.h5 --force", 2).stderr
 
 
 def test_a_stack_that_has_only_learned_its_rows_by_heart_is_reported():

@@ -22,8 +22,7 @@ from deeppre.engines import engine_class
 from deeppre.models.autoencoder import Autoencoder
 from deeppre.store import checkpoint
 from deeppre.store.checkpoint import read_checkpoint
-from deeppre.store.identity import identity_of
-from deeppre.training import minibatch
+from deeppre.training import first_release, minibatch
 from deeppre.training import precision as precision_check
 from deeppre.training.trainer import Trainer
 
@@ -206,7 +205,7 @@ def test_after_ctrl_c_the_model_is_usable_and_the_handlers_are_as_they_were():
         ({"batch_size": 16}, X, "batch_size was 32 and is now 16"),
         ({"random_state": 2}, X, "the seed was 1 and is now 2"),
         ({}, X[1:], "shape was 203 x 12 and is now 202 x 12"),
-        ({}, X[::-1], "checksum of the data"),
+        ({}, X[::-1], "hash of the data"),
         ({"checkpoint": None}, X, "resume needs a file"),
         ({"resume": False}, X, "unfinished run"),
     ],
@@ -219,20 +218,22 @@ def test_another_run_is_refused_and_the_file_stays(change, data, message, path):
     assert path.read_bytes() == before
 
 
-def test_a_finished_checkpoint_may_be_taken_but_not_one_in_use(path):
-    refusals = []
+def test_a_finished_checkpoint_may_be_taken(path):
+    RBM(7, n_iter=1, checkpoint=path).fit(X)
+    RBM(3, n_iter=1, checkpoint=path).fit(X)
+    assert read_checkpoint(path).identity["n_components"] == 3 and os.listdir(path.parent) == [path.name]
 
+
+def test_two_fits_with_one_checkpoint_keep_their_progress_apart(path, caplog):
     def rival():
-        with pytest.raises(UsageError, match="still going") as refusal:
-            saving(RBM(7, **SHORT), path).fit(X)
-        refusals.append(refusal)
+        stop(saving(RBM(3, **SHORT), path), kill, 3)
 
-    def callback(_):
-        (thread := threading.Thread(target=rival)).start()
-        thread.join()
-
-    RBM(7, n_iter=1, checkpoint=path, callback=callback).fit(X)
-    assert refusals and RBM(3, n_iter=1, checkpoint=path).fit(X).components_.shape == (3, 12)
+    model = saving(RBM(7, **SHORT), path).set_params(checkpoint_seconds=1000, callback=stopping(rival, 1)).fit(X)
+    moved = path.with_name("run-2.checkpoint")
+    assert f"This is written to {moved}" in caplog.text
+    assert read_checkpoint(moved).finished and not read_checkpoint(path).finished
+    assert_same(saving(RBM(3, **SHORT), path).fit(X), RBM(3, **SHORT).fit(X))
+    assert_same(saving(RBM(7, **SHORT), moved, callback=stopping(kill, 1)).fit(X), model)
 
 
 @pytest.mark.parametrize(
@@ -322,7 +323,8 @@ def test_a_checkpoint_of_format_1_still_resumes(path):
     resumed = fixture_run(path, records.append)
     assert_alike(resumed, deeppre.load(FORMAT_1_RESULT))
     assert len(records) == 2 and resumed.layers_[0]._timing == first.timing  # the rest came from the file
-    assert old.identity.keys() <= read_checkpoint(path).identity.keys()  # so each is still compared
+    lost = old.identity.keys() - read_checkpoint(path).identity.keys()
+    assert all(name.startswith("the checksum") for name in lost)  # so each option is still compared
 
 
 def test_so_does_a_commands(tmp_path):
@@ -331,7 +333,7 @@ def test_so_does_a_commands(tmp_path):
         fixture_command("--resume")  # which finds the file, and the seed in it
     assert_alike(deeppre.load(tmp_path / "stack.h5"), deeppre.load(COMMANDS_FORMAT_1_RESULT))
     old, new = read_checkpoint(COMMANDS_FORMAT_1).origin, checkpoint.origin_in(tmp_path / "stack.h5")
-    assert old["command"].items() <= new["command"].items() and old["inputs"] == new["inputs"]
+    assert old["command"].items() <= new["command"].items() and old["seed"] == new["seed"]
 
 
 def test_a_run_on_patches_of_format_1_keeps_its_whitening_optimizer_and_penalties(tmp_path):
@@ -352,5 +354,5 @@ def test_a_run_on_patches_of_format_1_keeps_its_whitening_optimizer_and_penaltie
 def test_large_data_has_the_checksums_of_format_1():
     rows = np.resize(np.arange(251, dtype=np.uint8), (2**16 + 999, 2**10))  # more blocks than are read
     labels = np.array(["a", "bé"], object)[rows[:, 0] % 2]
-    identity = identity_of(as_dataset(rows), labels, deeppre.load(FORMAT_1.with_suffix(".h5"))._layers())
-    assert list(identity.values()) == ["66535 x 1024", "93727771", "067ac86d", "6ccaf62c"]
+    identity = first_release.checksums(as_dataset(rows), labels, deeppre.load(FORMAT_1.with_suffix(".h5"))._layers())
+    assert list(identity.values()) == ["93727771", "067ac86d", "6ccaf62c"]

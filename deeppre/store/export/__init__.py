@@ -6,12 +6,12 @@ from typing import Any
 
 from deeppre.errors import UsageError
 from deeppre.options.rules import one_of
-from deeppre.store.atomic import replacing
 from deeppre.store.export.arrays import write_mat, write_npz
 from deeppre.store.export.onnx_graph import write_onnx
 from deeppre.store.export.pipeline import pipeline_of
 from deeppre.store.export.sequential import write_safetensors
 from deeppre.store.model_file import SavedModel
+from deeppre.store.outputs import writing
 
 WRITERS = {".onnx": write_onnx, ".safetensors": write_safetensors, ".npz": write_npz, ".mat": write_mat}
 ALWAYS_FLOAT64 = (".npz", ".mat")
@@ -31,5 +31,5 @@ def export_model(
             "Keep its model file, which `deeppre.load` reads."
         )
     pipeline = pipeline_of(model, patch_input, dtype or ("float64" if ending in ALWAYS_FLOAT64 else None))
-    with replacing(path) as file:
+    with writing(path) as file:
         return pipeline.about | WRITERS[ending](file, pipeline)
