@@ -73,7 +73,11 @@ def declared(*names: str, of: Mapping[str, Option] | None = None, without: Colle
 
 array_choice = together(
     click.option("--key", help="The array to use, where the data file holds several."),
-    click.option("--samples", type=click.Choice(["first", "last"]), help="The axis along which the samples lie."),
+    click.option(
+        "--samples",
+        type=click.Choice(["first", "last", "tokens"]),
+        help="The axis along which the samples lie. tokens is all but the last, as in (sequences, tokens, width).",
+    ),
 )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from deeppre.data.casting import cast_into
 from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
 from deeppre.parts import Part
@@ -28,7 +29,7 @@ class Metadata:
 
     encoding: "TableEncoding | None" = None  # how a table's columns became features
     preparation: PatchPreparation | None = None  # what has been done to these patches already
-    samples: str | None = None  # "first" or "last": the axis along which they lay
+    samples: str | None = None  # "first" or "last", the axis along which they lay; or "tokens", all but the last
     key: str | None = None  # the array's name in its file
     index_base: int | None = None  # of a libsvm file
     index_base_is_inferred: bool = False
@@ -43,7 +44,7 @@ class Dataset(ABC):
     ----------
     shape : (samples, features)
     sample_shape : the shape of one sample before it was flattened
-    dtype : the type of the stored values; float32 for bfloat16 and the like
+    dtype : the type of the stored values; float32 for bfloat16 and the like, which `stored_dtype` keeps
     row_dtype : the type in which engines get them: uint8, float32 or float64
     name : what messages call the data
     labels : one label a sample, or None
@@ -58,7 +59,7 @@ class Dataset(ABC):
     """
 
     def __init__(self, stored_shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
-        self.dtype = numpy_dtype(dtype)
+        self.dtype, self.stored_dtype = numpy_dtype(dtype), dtype
         _require_table(stored_shape, self.dtype, name)
         self.sample_shape = tuple(stored_shape[1:])
         self.shape = (stored_shape[0], math.prod(self.sample_shape))
@@ -183,21 +184,21 @@ class ArrayDataset(Dataset):
 
     def __init__(self, array: np.ndarray, name: str) -> None:
         super().__init__(array.shape, array.dtype, name)
-        self._array = np.asarray(array)
+        self.array = array if isinstance(array, np.memmap) else np.asarray(array)
         self._rows: np.ndarray | None = None
         # A memory map goes through the loader's thread, so that training never waits for a page.
         is_plain = array.flags.c_contiguous and array.flags.aligned and not isinstance(array, np.memmap)
         if is_plain and array.dtype in (bool, self.row_dtype):
-            self._rows = self._array.reshape(self.shape).view(self.row_dtype)
+            self._rows = self.array.reshape(self.shape).view(self.row_dtype)
 
     def in_place(self) -> tuple[np.ndarray, None] | None:
         return None if self._rows is None else (self._rows, None)
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        out.reshape(len(out), *self.sample_shape)[...] = self._array[start : start + len(out)]
+        cast_into(out.reshape(len(out), *self.sample_shape), np.asarray(self.array)[start : start + len(out)])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._array.reshape(self.shape), self.dtype if dtype is None else dtype, copy=copy)
+        return np.array(self.array.reshape(self.shape), self.dtype if dtype is None else dtype, copy=copy)
 
 
 class SparseDataset(Dataset):

@@ -11,12 +11,15 @@ from deeppre.data.patches.prepared import PreparedDataset
 from deeppre.data.readers import as_dataset, open_data
 from deeppre.data.schema import InputSchema
 from deeppre.data.sets import is_paths
+from deeppre.data.tokens import with_token_rows
 from deeppre.errors import UsageError
 
 
 def samples_or_patches(X: Any, width: int | None, seed: int, threads: int) -> Dataset:
     """What an encoder trains on: the samples of `X`, or patches of images that are not samples of `width` features."""
-    samples = unless_cut(X, width, lambda: as_dataset(X, width=width))
+    if not is_paths(X):
+        return _of_object(X, width)
+    samples = unless_cut(X, width, lambda: open_data(X, width=width))
     return samples or patches_for_layer(X, width, seed, threads)
 
 
@@ -39,7 +42,7 @@ def conform(
 
     def as_stored() -> Dataset:
         if not is_paths(X):
-            return as_dataset(X, schema.encoding)
+            return _of_object(X, schema.n_features, schema)
         return open_data(X, **(reading or {}), width=schema.n_features, encoding=schema.encoding, metadata=schema)
 
     if schema.preparation is None:
@@ -59,6 +62,12 @@ def conform(
     if reading is not None and not source.preparation:
         dataset.notes.append("These are taken as raw patches, and prepared as in training.")
     return dataset
+
+
+def _of_object(X: Any, width: int | None, schema: InputSchema | None = None) -> Dataset:
+    """What the samples of a `Dataset` are was settled when it was opened."""
+    dataset = as_dataset(X, schema.encoding if schema else None)
+    return dataset if isinstance(X, Dataset) else with_token_rows(dataset, width, schema)
 
 
 def _require_same_features(dataset: Dataset, schema: InputSchema, model_name: str) -> None:

@@ -5,6 +5,7 @@ from typing import IO
 
 import numpy as np
 
+from deeppre.data.casting import cast_into
 from deeppre.data.checks import changed_error
 from deeppre.data.dataset import Dataset
 from deeppre.errors import UsageError
@@ -15,7 +16,7 @@ class RawDataset(Dataset):
 
     def __init__(self, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype, name: str) -> None:
         super().__init__(shape, dtype, name)
-        self.file, self.offset, self.stored_dtype = file, offset, dtype
+        self.file, self.offset = file, offset
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         self._read_from(self.file, out, start)
@@ -29,7 +30,7 @@ class RawDataset(Dataset):
             if count == 0:
                 raise UsageError(f"{self.name} was cut short while it was being read. Restore it and run again.")
             remaining, position = remaining[count:], position + count
-        out[...] = stored  # NumPy skips the copy when they are one
+        cast_into(out, stored)  # NumPy skips the copy when they are one
 
 
 class ReopenedDataset(RawDataset):

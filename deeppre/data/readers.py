@@ -46,7 +46,7 @@ def open_data(
     key : the array to use, where the file holds several
     label : the array or column that becomes `.labels`. A column is a name, a position, "first" or "last".
         Or a file of labels, or a list of such files.
-    samples : "first" (the default) or "last", the axis along which the samples lie
+    samples : "first" or "last", the axis along which the samples lie; or "tokens", for all axes but the last
     drop : the columns of a table to leave out
     keep : the columns of a table that are features although they look like a label or an identifier
     header : whether a text table's first row holds names, where its content does not tell

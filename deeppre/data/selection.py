@@ -29,10 +29,13 @@ class Selection:
     index_base: int | None = None
     earlier: Metadata | None = None  # of the training data, or of the first file of a set
     adds_categories: bool = False  # to `encoding`, which is that of the earlier files of the same set
+    are_images: bool = False  # so an array is never taken for activations
 
     def __post_init__(self) -> None:
-        if self.samples not in (None, "first", "last"):
-            raise UsageError(f"samples must be 'first' or 'last', not {self.samples!r}.")
+        if self.samples not in (None, "first", "last", "tokens"):
+            raise UsageError(f"samples must be 'first', 'last' or 'tokens', not {self.samples!r}.")
+        if self.samples == "tokens" and self.are_images:
+            raise UsageError("Patches are cut from images, which have no tokens. Leave out samples.")
         if not (self.label is None or isinstance(self.label, str | Integral | PathLike | list | tuple)):
             raise UsageError(f"label must name a column, an array or a file. This is a {type(self.label).__name__}.")
         if self.header not in (None, True, False):

@@ -108,7 +108,7 @@ def test_the_one_table_is_found_among_vectors(tmp_path):
         ({"key": "train"}, r"no array named 'train'.*train/x \(10, 6\)"),
         ({"key": "y"}, "2-D"),
         ({"key": "train/x", "label": "y"}, r"shape \(4,\).*10 samples"),
-        ({"key": "train/x", "samples": "middle"}, "'first' or 'last'"),
+        ({"key": "train/x", "samples": "middle"}, "'first', 'last' or 'tokens'"),
     ],
 )
 def test_a_wrong_choice_of_array_is_explained_and_the_file_closed(tmp_path, options, message):

@@ -13,6 +13,7 @@ import pyarrow
 from deeppre.data.dataset import ArrayDataset, Dataset, SparseDataset
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
+from deeppre.data.tokens import token_rows, with_token_rows
 from deeppre.errors import UsageError
 
 MAX_ARRAYS_LISTED = 20
@@ -71,6 +72,10 @@ def chosen_dataset(path: Path, entries: list[Entry], selection: Selection, files
     dataset = files.enter_context(table.open(axis == "last")).borrowed()
     # An axis that the format declares says nothing about later files of other formats.
     dataset.metadata = replace(dataset.metadata, key=table.name or None, samples="first" if table.samples else axis)
+    if axis == "tokens":
+        dataset = token_rows(dataset)
+    elif not (selection.samples or table.samples or reason or table.matlab or selection.are_images):
+        dataset = with_token_rows(dataset, selection.width, selection.earlier)
     if axis == table.samples:
         _attach_names(dataset, table)
     if reason:
@@ -104,7 +109,8 @@ def load_entry(entry: Entry, path: Path) -> np.ndarray:
 
 
 def attach_labels(dataset: Dataset, labels: np.ndarray, name: str) -> None:
-    if labels.ndim and labels.size == max(labels.shape) == len(dataset):
+    is_flat = labels.ndim and labels.size == max(labels.shape)
+    if labels.size == len(dataset) and (is_flat or dataset.metadata.samples == "tokens"):
         dataset.labels = labels.reshape(-1)
     elif len(dataset) in labels.shape[:1] + labels.shape[-1:]:
         dataset.labels = labels if len(labels) == len(dataset) else np.moveaxis(labels, -1, 0)
@@ -120,7 +126,9 @@ def _why_samples_last(path: Path, table: Entry, labels: Entry | None, selection:
     if len(shape) < 2:
         return None
     first_fits, last_fits = math.prod(shape[1:]) == width, math.prod(shape[:-1]) == width
-    if earlier == "first" and last_fits and not first_fits:
+    if last_fits and not first_fits and _tokens_fit_too(path, table, selection):
+        return None
+    if earlier in ("first", "tokens") and last_fits and not first_fits:
         raise UsageError(
             f"{path} has shape {shape}, but {width} features are expected. If its samples lie along the last axis, "
             'unlike the earlier ones, give --samples last (samples="last" in open_data).'
@@ -138,6 +146,20 @@ def _why_samples_last(path: Path, table: Entry, labels: Entry | None, selection:
     if table.matlab and len(shape) > 2 and shape[0] == shape[1] != shape[2] and shape[2:] != (3,):
         return "it is shaped like a MATLAB stack of square images"
     return None
+
+
+def _tokens_fit_too(path: Path, table: Entry, selection: Selection) -> bool:
+    """(6, 128, 768) may be 768 tokens, or 768 images along the last axis. Those of MATLAB are images."""
+    if len(table.shape) < 3 or table.shape[-1] != selection.width or table.matlab:
+        return False
+    if selection.earlier:
+        return selection.earlier.samples != "last"
+    if str(table.kind) in ("float16", "bfloat16"):
+        return True
+    raise UsageError(
+        f"{path} has shape {table.shape}, which gives {selection.width} features in two ways. Give --samples tokens "
+        "if they lie along its last axis, or --samples last if its samples do (samples= in open_data)."
+    )
 
 
 def listing(entries: list[Entry]) -> str:
@@ -170,7 +192,8 @@ def _table(path: Path, entries: list[Entry], labels: Entry | None, selection: Se
         return _named(path, entries, earlier if earlier.startswith(("layers/", "raw/", "obsm/")) else default, "key")
     # Beside a real table, a single row or column is a vector of labels or the like.
     tables = [table for table in tables if math.prod(table.shape) > max(table.shape)] or tables
-    tables = [t for t in tables if selection.width in (math.prod(t.shape[1:]), math.prod(t.shape[:-1]))] or tables
+    fitting = [t for t in tables if selection.width in (math.prod(t.shape[1:]), math.prod(t.shape[:-1]))]
+    tables = fitting or [t for t in tables if selection.width == t.shape[-1]] or tables
     if not tables:
         raise UsageError(
             f"{path} has no array of numbers with samples and features. It holds {listing(entries)}. "

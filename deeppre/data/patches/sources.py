@@ -18,7 +18,9 @@ from deeppre.data.listing import visible_files
 from deeppre.data.memory import fits_in_memory
 from deeppre.data.patches.cutting import raw_patches
 from deeppre.data.patches.prepared import FIT_TASKS, PreparedDataset, fit_preparation
-from deeppre.data.readers import as_dataset, open_data
+from deeppre.data.readers import as_dataset
+from deeppre.data.selection import Selection
+from deeppre.data.sets import open_set
 from deeppre.errors import UsageError
 
 logger = logging.getLogger("deeppre")
@@ -32,7 +34,9 @@ def find_pictures(
         path = Path(os.path.expanduser(images))
         paths = visible_files(path) if path.is_dir() else [str(path)]
         found = [image for each in paths for image in file_images(each)]
-        yield from found or _samples(files.enter_context(open_data(path, key, None, samples)), path)
+        yield from found or _samples(
+            files.enter_context(open_set(path, Selection(key, samples=samples, are_images=True))), path
+        )
     elif hasattr(images, "shape") or hasattr(images, "__array_interface__"):
         array = images if hasattr(images, "shape") else np.asarray(images)
         yield from _samples(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array), None)
