@@ -47,6 +47,8 @@ OUTPUT_UNITS = {"auto": SIGMOID, "sigmoid": SIGMOID, "linear": LINEAR}
 INPUT_DEVIATION = 0.125  # Adam trains the encoder as if its input's columns had this deviation, on average
 TIED_DEVIATION = 0.25  # weights that encode and decode suit only data about as bold as their codes
 ACTIVE_UNITS = 16  # how many sigmoid units are on at a time, within the shares below
+MOST_SPARSITY_WEIGHT = 0.2  # times the input's total variance
+NARROW_INPUT, FEWEST_COLUMNS = 64, 4  # Adam's rate rises between these widths, or weak directions stay unlearned
 USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an outlier
 SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
 REVIVAL = 0.01  # what a dead unit's bias gains in a step
@@ -193,6 +195,8 @@ class Autoencoder(SparsityOptions, LayerModel):
         model = self
         if context.on_patches and self.sparsity_weight != 0:
             model = self._with_patch_defaults(context, target)
+        elif self.sparsity_target is None:  # a narrow layer cannot be sparse: a heavy penalty just flattens its codes
+            weight = min(weight, MOST_SPARSITY_WEIGHT * context.total_variance)
         return with_defaults(model, sparsity_target=target, sparsity_weight=weight, revive_after=0)
 
     def _with_patch_defaults(self, context: LayerContext, usual_target: float) -> Self:
@@ -213,8 +217,12 @@ class Autoencoder(SparsityOptions, LayerModel):
         rate = super().default_learning_rate(context)
         if context.optimizer.name != "adam":
             return rate
-        if not (context.on_patches and self.decoder_decay):
-            return rate / 2 if context.depth else rate
+        if context.depth:
+            return rate / 2
+        if self.top_k:
+            return rate
+        if not (context.on_patches and self.decoder_decay):  # a few weights each have further to go than many
+            return rate * math.sqrt(NARROW_INPUT / np.clip(context.n_features, FEWEST_COLUMNS, NARROW_INPUT))
         # Codes that are fully on take long filters, and the fewer a filter's weights, the further each has to go.
         if context.whitened:  # no direction has more variance than another, so only sparsity turns a filter, slowly
             return 10 * rate

@@ -6,8 +6,10 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
+from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import minmax_scale
 
 import deeppre
 from deeppre import RBM, BackpropClassifier, GSNClassifier, SparseAutoencoder, Stack, StackClassifier
@@ -98,6 +100,15 @@ def test_a_change_in_a_constant_column_is_noticed(table, constant):
     usual, grown = (np.c_[table, np.full(len(table), value)] for value in (constant, 50 * constant))
     scores = fitted(usual).reconstruction_error(np.r_[usual, grown])
     assert roc_auc_score(np.arange(len(scores)) >= len(table), scores) > 0.99
+
+
+ONE_HOT_CHOICES = np.eye(3)[np.random.default_rng(0).integers(3, size=(1000, 6))].reshape(1000, -1)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(load_iris().data, 2), (ONE_HOT_CHOICES, 4)], ids=["iris", "one-hot"])
+def test_a_narrow_table_keeps_about_as_much_variance_as_under_pca(rows, width):
+    of_pca = PCA(width).fit(minmax_scale(rows)).explained_variance_ratio_.sum()
+    assert SparseAutoencoder(width, random_state=0).fit(rows).score(rows) > of_pca - 0.02
 
 
 def test_the_decoder_is_linear_for_measurements_alone():

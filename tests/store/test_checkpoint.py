@@ -133,7 +133,8 @@ def test_so_has_a_run_that_moves_to_a_wider_precision(path, monkeypatch):
 
 
 def test_so_has_early_stopping_even_if_ctrl_c_comes_at_its_end(path):
-    model = SparseAutoencoder(7, early_stopping=True, n_iter_no_change=2, learning_rate=30, **SHORT | {"n_iter": 40})
+    options = SHORT | {"n_iter": 40, "learning_rate": 30, "sparsity_target": 0.3}
+    model = SparseAutoencoder(7, early_stopping=True, n_iter_no_change=2, **options)
     records = len(clone(model).fit(X).history_)
     assert 3 < records < 40
     assert_resumes(model, path, [3, records - 2])
