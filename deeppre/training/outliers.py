@@ -1,16 +1,19 @@
 """Measure training data, and keep a few extreme values from setting its scale or swamping its gradients."""
 
+import functools
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deeppre.data import Dataset
+from deeppre.data import Dataset, Statistics, as_dataset, measure
 from deeppre.data.dataset import DatasetView
+from deeppre.data.scan import scan
 from deeppre.models.raw_input import RawInput
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
 from deeppre.parallel.ranks import Ranks
+from deeppre.threads import thread_count
 from deeppre.training.task import FitCall, TrainingSet
 
 logger = logging.getLogger("deeppre")
@@ -20,7 +23,17 @@ FENCE = 4  # an extreme value lies this many of the bulk's widths outside it: ab
 NORMAL_GROWTH, MOST_GROWTH = 1.8, 30  # of the distance from the median, between the outer tenth and hundredth
 SUSPECT = 4  # a column with no value this many deviations from its mean has none, as they would inflate its deviation
 MIN_ROWS, SAMPLE_ROWS, SAMPLE_VALUES = 30, 4096, 2**23
-SCAN_VALUES, NAMED_ROWS = 2**20, 5
+NAMED_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    statistics: Statistics  # of the tamed rows
+    extreme_rows: list[int]  # the first ones, up to one more than a message names
+
+    def merge(self, later: "Survey") -> "Survey":
+        first_rows = (self.extreme_rows + later.extreme_rows)[: NAMED_ROWS + 1]
+        return Survey(self.statistics.merge(later.statistics), first_rows)
 
 
 class TamedDataset(DatasetView):
@@ -38,20 +51,23 @@ class TamedDataset(DatasetView):
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         self.source.read_into(out, start)
-        np.copyto(out, self.low, "unsafe", where=out < self.lowest)
-        np.copyto(out, self.high, "unsafe", where=out > self.highest)
+        self._tame(out)
 
-    def first_extreme_rows(self) -> list[int]:
-        """As the user numbers them. It stops looking once it has more than a message names."""
-        found: list[int] = []
-        step = max(1, SCAN_VALUES // self.shape[1])
-        for start in range(0, len(self), step):
-            rows = self.source.read(start, start + step)
-            extreme = np.flatnonzero(((rows < self.lowest) | (rows > self.highest)).any(1))
-            found += [self.source_row(start + int(row)) for row in extreme[: NAMED_ROWS + 1]]
-            if len(found) > NAMED_ROWS:
-                break
-        return found
+    def survey(self, options: TrainingOptions) -> Survey:
+        """In one pass, of which each rank reads its share."""
+        ranks, threads = Ranks(options.comm), thread_count(options.n_jobs)
+        shares = ranks.on_each(lambda: scan(self.source, self._survey_block, Survey.merge, threads, ranks.part))
+        return functools.reduce(Survey.merge, filter(None, shares))
+
+    def _survey_block(self, start: int, rows: np.ndarray) -> Survey:
+        tamed = rows.copy()
+        self._tame(tamed)
+        changed = start + np.flatnonzero((tamed != rows).any(1))
+        return Survey(measure(as_dataset(tamed)), changed[: NAMED_ROWS + 1].tolist())
+
+    def _tame(self, rows: np.ndarray) -> None:
+        np.copyto(rows, self.low, "unsafe", where=rows < self.lowest)
+        np.copyto(rows, self.high, "unsafe", where=rows > self.highest)
 
 
 def _heaviness(to_tenth: np.ndarray, to_hundredth: np.ndarray) -> np.ndarray:
@@ -68,8 +84,9 @@ def measured(
     raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling, depth, is_patches)
     if (tamed := _tamed(raw)) is None:
         return data, raw
-    if not depth and not call.is_partial and Ranks(options.comm).is_root:
-        rows = tamed.first_extreme_rows()
+    survey = tamed.survey(options)
+    if not depth and Ranks(options.comm).is_root:
+        rows = [tamed.source_row(row) for row in survey.extreme_rows]
         logger.warning(
             "%s has extreme values in %s %s (counted from 0). Training takes the nearest usual value in place of "
             "each; scores and codes are of the rows as they are.",
@@ -77,7 +94,7 @@ def measured(
             "row" if len(rows) == 1 else "rows",
             ", ".join(map(str, rows[:NAMED_ROWS])) + (" and more" if len(rows) > NAMED_ROWS else ""),
         )
-    return replace(data, dataset=tamed), replace(raw, dataset=tamed, statistics=statistics_of(tamed, options))
+    return replace(data, dataset=tamed), replace(raw, dataset=tamed, statistics=survey.statistics)
 
 
 def _tamed(raw: RawInput) -> TamedDataset | None:

@@ -54,6 +54,20 @@ def test_a_wild_value_harms_no_other_row_and_is_named_and_scores_highest(table, 
     assert model.reconstruction_error(rows).argmax() == 77
 
 
+def test_partial_fit_names_wild_values_too(table, caplog):
+    model, rows = SparseAutoencoder(4).partial_fit(table), table.copy()
+    rows[77, 3] = -999
+    model.partial_fit(rows)
+    assert caplog.text.count("extreme values in row 77 ") == 1
+
+
+def test_the_first_wild_rows_of_a_long_table_are_named_as_the_user_counts_them(table, caplog):
+    rows = np.tile(table, (50, 1))
+    rows[15_001::15_000, 3] = -999
+    SparseAutoencoder(4, max_steps=200, validation_fraction=0.01, random_state=0).fit(rows)
+    assert "rows 15001, 30001, 45001, 60001, 75001 and more" in caplog.text
+
+
 def test_a_long_tail_is_not_taken_for_wild_values(caplog):
     SparseAutoencoder(4, max_steps=200).fit(np.random.default_rng(0).lognormal(0, 1, (5000, 8)))
     assert "extreme" not in caplog.text
