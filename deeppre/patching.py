@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from deeppre.errors import UsageError
-from deeppre.options import COUNT, WHITENING_EPSILON, CommonOptions, options_of
+from deeppre.options import COUNT, CommonOptions, options_of
 from deeppre.seeds import choose_seed
 from deeppre.store.outputs import Output, choose_output, writing
 from deeppre.threads import thread_count
@@ -67,7 +67,6 @@ def patches(
     options_of(CommonOptions)["n_jobs"].require(n_jobs, "n_jobs")
     options_of(CommonOptions)["random_state"].require(random_state, "random_state")
     width = size**2 * (3 if color else 1)
-    epsilon = epsilon or WHITENING_EPSILON * width
     with ExitStack() as files:
         pictures = list(find_pictures(images, files, key, samples))
         if out is not None:
@@ -86,7 +85,8 @@ def patches(
             color=color,
             remove_mean=remove_mean,
             squash=squash,
-            epsilon=epsilon if whiten else None,
+            whiten=whiten,
+            epsilon=epsilon,
             dtype=dtype,
             seed=choose_seed(random_state),
             threads=thread_count(n_jobs),

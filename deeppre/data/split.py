@@ -112,6 +112,12 @@ def spread_rows(n_rows: int, count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
 
 
+def spread_sample(dataset: Dataset, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of up to `count` rows, spread over the data however it is stored, and their numbers."""
+    numbers = spread_rows(len(dataset), min(count, len(dataset)), seed)
+    return dataset.take(numbers), numbers
+
+
 def split_rows(dataset: Dataset, count: int, seed: int, among: np.ndarray | None = None) -> tuple[Dataset, np.ndarray]:
     """The training rows, and a copy of `count` held-out rows, spread over the data or over the rows `among`."""
     n_rows = len(dataset if among is None else among)

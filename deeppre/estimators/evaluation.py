@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 from deeppre.data import Dataset, as_dataset, measure
-from deeppre.data.split import have_label, spread_rows
+from deeppre.data.split import have_label, spread_sample
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.estimators.rbm import RBM
 from deeppre.estimators.stack_classifier import StackClassifier
@@ -53,8 +53,7 @@ def _in_memory(dataset: Dataset, max_rows: int, seed: int, notes: list[str]) -> 
     if len(dataset) <= max_rows:
         return _part(dataset, dataset.read(0, len(dataset)), slice(None))
     notes.append(f"{max_rows} rows, spread over {dataset.name}, stand for all {len(dataset)}.")
-    chosen = spread_rows(len(dataset), max_rows, seed)
-    return _part(dataset, dataset.take(chosen), chosen)
+    return _part(dataset, *spread_sample(dataset, max_rows, seed))
 
 
 def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dataset:

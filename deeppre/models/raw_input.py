@@ -13,7 +13,7 @@ from deeppre.data.scaling import (
     shares_a_unit,
     stretching,
 )
-from deeppre.data.split import spread_rows
+from deeppre.data.split import spread_sample
 from deeppre.models.defaults import FAINTEST
 
 FAINT_DEVIATION = 0.02
@@ -47,7 +47,7 @@ class RawInput:
 
     def sample(self, count: int) -> np.ndarray:
         """Up to `count` rows, spread over the data."""
-        return self.dataset.take(spread_rows(len(self.dataset), min(count, len(self.dataset)), 0))
+        return spread_sample(self.dataset, count)[0]
 
     def unit_interval(self, stretch_faint: bool = False) -> Scaling:
         """Into [0, 1]. With `stretch_faint`, pixels and fractions that fill little of that range are made to."""

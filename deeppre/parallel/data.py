@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from deeppre.data import Dataset, Statistics
-from deeppre.data.split import spread_rows
+from deeppre.data.split import spread_sample
 from deeppre.data.statistics import measure_part
 from deeppre.errors import UsageError
 from deeppre.options import CommonOptions
@@ -19,7 +19,7 @@ def require_same_data(dataset: Dataset, ranks: Ranks) -> None:
     """Ranks that were each given a share would train on a share of that, and nothing else would tell."""
     if ranks.size == 1:
         return
-    rows = dataset.take(spread_rows(len(dataset), min(len(dataset), COMPARED_ROWS), 0))
+    rows, _ = spread_sample(dataset, COMPARED_ROWS)
     remedy = "Give every rank all of the data: each reads its own share."
     ranks.require_same({"data of shape": dataset.shape}, remedy)
     first = ranks.broadcast(lambda: rows)  # rows that each host has computed may differ by rounding

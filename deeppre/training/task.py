@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from deeppre.data import Dataset, Scaling, Statistics
-from deeppre.data.split import RemainingRows, split_rows, spread_rows
+from deeppre.data.split import RemainingRows, split_rows, spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.state import TrainingState
 from deeppre.models.steps import TrainingStep
@@ -49,8 +49,8 @@ class TrainingSet:
 
     def sample(self, count: int, seed: int) -> Inputs:
         """One row from each of up to `count` equal parts of the data, however it is stored."""
-        rows = spread_rows(len(self.dataset), min(count, len(self.dataset)), seed)
-        return plan_inputs(self.dataset.take(rows), None if self.labels is None else self.labels[rows])
+        rows, numbers = spread_sample(self.dataset, count, seed)
+        return plan_inputs(rows, None if self.labels is None else self.labels[numbers])
 
     def split(self, options: TrainingOptions, call: FitCall) -> Self:
         """Set the validation rows apart, the same ones for every task of a call. `partial_fit` holds none out."""

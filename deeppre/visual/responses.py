@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE
 
 from deeppre.data import Dataset, as_dataset
 from deeppre.data.checks import is_finite, not_finite_error
-from deeppre.data.split import spread_rows
+from deeppre.data.split import spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.forward import ForwardPass
 from deeppre.options import COUNT
@@ -37,8 +37,8 @@ def some_rows(model: Any, X: Any, count: int, y: Any = None) -> Dataset:
             raise UsageError(
                 f"{dataset.name} has {len(dataset)} rows, but its labels have shape {labels.shape}. Give one a row."
             )
-        numbers = spread_rows(len(dataset), min(count, len(dataset)), 0)
-        if not is_finite(rows := dataset.take(numbers)):
+        rows, numbers = spread_sample(dataset, count)
+        if not is_finite(rows):
             raise not_finite_error(dataset)
     shown = as_dataset(rows)
     shown.name, shown.encoding, shown.preparation = dataset.name, model.encoding_, model.preparation_

@@ -14,7 +14,6 @@ from deeppre.data.preparation import PatchPreparation
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.data.spool import collected
 from deeppre.errors import UsageError
-from deeppre.options import WHITENING_EPSILON
 
 SIDE = 32
 COUNT, MOST_VALUES = 2**18, 2**28  # the second bounds the default number of large patches
@@ -84,7 +83,8 @@ def patches_for_layer(
             color=color,
             remove_mean=True,
             squash=True,
-            epsilon=(epsilon or WHITENING_EPSILON * channels * side**2) if whiten else None,
+            whiten=whiten,
+            epsilon=epsilon,
             dtype="float32",
             seed=seed,
             threads=threads,

@@ -25,6 +25,9 @@ from deeppre.errors import UsageError
 
 logger = logging.getLogger("deeppre")
 
+# Times a patch's number of values. Fine detail is mostly noise, and the more of it there is, the more units it takes.
+WHITENING_EPSILON = 1e-3
+
 
 def find_pictures(
     images: Any, files: ExitStack, key: str | None = None, samples: str | None = None
@@ -93,18 +96,20 @@ def cut_patches(
     color: bool,
     remove_mean: bool,
     squash: bool,
+    whiten: bool,
     epsilon: float | None,
     dtype: str,
     seed: int,
     threads: int,
 ) -> Dataset:
-    """Patches that are cut and prepared as they are read. `epsilon` asks for whitening."""
+    """Patches that are cut and prepared as they are read. `epsilon` is that of the whitening, if not the default."""
     usable = usable_images(images, side)
     if not color and any(image.color for image in usable):
         logger.warning("Colour images are made grey. To keep the colours, add --color (color=True in Python).")
     shape = (side, side, 3) if color else (side, side)
     width = math.prod(shape)
-    if epsilon is not None and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
+    epsilon = (epsilon or WHITENING_EPSILON * width) if whiten else None
+    if whiten and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
         raise UsageError(f"Whitening patches of {width:,} values does not fit in memory. Use a smaller size.")
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(raw_patches(usable, shape, count, common_white(usable), seed, threads))
