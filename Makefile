@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
+PEERS := .venv-peers
 
-.PHONY: run test test-arm test-lowest lint
+.PHONY: run test test-arm test-lowest test-exports lint
 
 run: .venv/installed
 	$(BIN)/deeppre pretrain --layers 1024,512,256,128
@@ -15,6 +16,9 @@ test-arm: .venv/installed
 
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest
+
+test-exports: $(PEERS)/installed
+	$(PEERS)/bin/pytest tests/store/in_sae_libraries.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -33,4 +37,10 @@ $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[cuda,dev]"
+	touch $@
+
+# SAELens and sparsify bring many packages of their own, so they have an environment apart.
+$(PEERS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable . pytest eai-sparsify sae-lens
 	touch $@

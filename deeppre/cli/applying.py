@@ -68,7 +68,7 @@ def applied(
     **options: Any,
 ) -> Iterator[tuple[Any, Dataset, Output, dict[str, Any]]]:
     """The model, its data, the path to write, and what the JSON says of the rows."""
-    require_ending(out or default_out)
+    require_ending(out or default_out, may_be_sparse=method == "transform")
     path = command_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
     estimator = loaded(model, method, options)
     with opened_for(estimator, data, reading) as dataset:

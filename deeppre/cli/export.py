@@ -1,4 +1,4 @@
-"""`deeppre export`: write a model for onnxruntime, PyTorch, NumPy or MATLAB."""
+"""`deeppre export`: write a model for onnxruntime, PyTorch, NumPy, MATLAB, SAELens or sparsify."""
 
 import os
 
@@ -26,15 +26,29 @@ INPUTS = {
     type=click.Choice(["float32", "float64"]),
     help="Of the weights and the input. By default float32 where it keeps the codes; float64 for .npz and .mat.",
 )
-@flags.output(".onnx, .safetensors, .npz or .mat file", "model.onnx")
+@click.option(
+    "--layout",
+    type=click.Choice(["sae_lens", "sparsify"]),
+    help="Write a top-k layer as the folder that this library loads. By default sae_lens-model or sparsify-model.",
+)
+@flags.output(".onnx, .safetensors, .npz or .mat file, or with --layout the folder,", "model.onnx")
 @flags.as_json
-def export(model: str, out: str | None, patch_input: str | None, dtype: str | None, force: bool, as_json: bool) -> None:
+def export(
+    model: str,
+    out: str | None,
+    patch_input: str | None,
+    dtype: str | None,
+    layout: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
     """Write MODEL, scaling included, for other programs."""
     from deeppre.estimators.loading import load
     from deeppre.store.export import export_model
 
-    path, estimator = command_output(out, "model.onnx", force, [model]), load(model)
-    about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype)
+    path = command_output(out, f"{layout}-model" if layout else "model.onnx", force, [model], is_folder=bool(layout))
+    estimator = load(model)
+    about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype, layout)
     if about["input"] in INPUTS:
         remark(INPUTS[about["input"]])
     if estimator.encoding_ and not estimator.encoding_.changes_nothing:
@@ -42,6 +56,8 @@ def export(model: str, out: str | None, patch_input: str | None, dtype: str | No
     first, *_, last = about["widths"]
     in_words = f"{about['input']} of {first} {about['dtype']} values in, {last} {about['output']} out"
     print_saved(path, as_json, about, in_words)
-    if "torch" in about and not as_json:
+    if layout and not as_json:
+        click.echo(f"\n{about['torch']}")
+    elif "torch" in about and not as_json:
         click.echo(f"\nfrom safetensors.torch import load_file\n{about['torch']}")
         click.echo(f"model.load_state_dict(load_file({os.fspath(path)!r}))")

@@ -7,7 +7,7 @@ import click
 import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
-from deeppre.cli.output import print_json, print_table
+from deeppre.cli.output import print_json, print_table, remark
 from deeppre.engines import choose_engine
 
 OUT = "stack.h5"
@@ -20,6 +20,7 @@ COLUMNS = {
     "cost": "{cost:.4g}",
     "variance kept": "{variance_kept:.1%}",
     "mean activation": "{mean_activation:.3f}",
+    "active units": "{active_units:.4g}",
     "dead units": "{dead_units}",
     "rows/s": "{rows_per_second:,.0f}",
 }
@@ -77,9 +78,9 @@ def pretrain(
             stack = deeppre.Stack(**options)
             stack = run.fitted(stack, training, shown, stack.fit)
             layers = layer_results(stack, shown.read(0, len(shown)))
-    drawn = (
-        [str(path) for path in deeppre.visual.save_pictures(stack, run.path)] if pictures and run.ranks.is_root else []
-    )
+    drawn = []
+    if pictures and run.ranks.is_root:
+        drawn = [str(path) for path in deeppre.visual.save_pictures(stack, run.path, X=shown)]
     useless = [layer["layer"] for layer in layers if layer["variance_kept"] <= 0]
     if useless and len(shown) >= MIN_JUDGED_ROWS and not run.warnings:  # though each layer alone learned something
         run.warn(
@@ -89,8 +90,12 @@ def pretrain(
     if as_json:
         print_json(run_facts(run, dataset, held) | {"pictures": drawn, "layers": layers})
         return
+    are_top_k = all(layer["top_k"] for layer in layers)
     columns = {name: form for name, form in COLUMNS.items() if name != "rows/s" or layers[0]["seconds"]}
+    del columns["mean activation" if are_top_k else "active units"]
     print_table(list(columns), ([form.format(**layer) for form in columns.values()] for layer in layers))
+    if layers[-1]["top_k"] and layers[-1]["dead_units"]:
+        remark(f"A rare unit seems dead on {len(shown):,} rows. `deeppre evaluate` counts on all the data.")
     if not run.trained:
         click.echo(f"{run.path} is left as it was; seed {run.seed}.")
         return

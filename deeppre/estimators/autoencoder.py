@@ -1,10 +1,15 @@
 """The sparse autoencoder."""
 
+from typing import Any
+
+from deeppre.data import Dataset
+from deeppre.estimators.encoder import no_top_k_error
 from deeppre.estimators.layer import FittedParameter, LayerEstimator
 from deeppre.models.autoencoder import Autoencoder
+from deeppre.options import OutputOptions
 
 
-class SparseAutoencoder(LayerEstimator, model=Autoencoder):
+class SparseAutoencoder(OutputOptions, LayerEstimator, model=Autoencoder):
     """A layer that learns to reconstruct its input while each unit is seldom active.
 
     Parameters
@@ -27,3 +32,8 @@ class SparseAutoencoder(LayerEstimator, model=Autoencoder):
     """
 
     decoder_ = FittedParameter("decoder")
+
+    def _training_data(self, X: Any, seed: int) -> Dataset:
+        if self.sparse_output and not self._model.top_k:
+            raise no_top_k_error("sparse_output")
+        return super()._training_data(X, seed)

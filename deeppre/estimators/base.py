@@ -195,14 +195,17 @@ class Estimator(CommonOptions, BaseEstimator):
         """Write the model to one HDF5 file, which `deeppre.load` reads. A file at `path` is replaced, atomically."""
         write_model(path, self._saved())
 
-    def export(self, path: str | os.PathLike[str], dtype: str | None = None) -> dict[str, Any]:
+    def export(
+        self, path: str | os.PathLike[str], dtype: str | None = None, layout: str | None = None
+    ) -> dict[str, Any]:
         """Write the model as .onnx, .safetensors, .npz or .mat, by the ending of `path`. A file there is replaced.
 
         The export gives the codes or the class probabilities of flat rows on the user's scale. Patches are raw unless
         `patch_input` is "prepared". `dtype` is "float32" or "float64"; by default it is one that keeps the result.
         Returns what the file takes and gives; for .safetensors, "torch" is the code that builds its `Sequential`.
+        With `layout` "sae_lens" or "sparsify", a top-k layer is written as the folder that that library loads.
         """
-        return export_model(path, self._saved(), self.patch_input, dtype)
+        return export_model(path, self._saved(), self.patch_input, dtype, layout)
 
     def _saved(self) -> SavedModel:
         check_is_fitted(self)

@@ -1,21 +1,32 @@
 """What a single layer and a stack have in common: fitting without labels, encoding, decoding and scoring."""
 
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from deeppre.data import Dataset, as_dataset
+from deeppre.data.dataset import SparseDataset
 from deeppre.data.inputs import samples_or_patches
 from deeppre.errors import UsageError
 from deeppre.estimators.gradient import GradientEstimator
+from deeppre.inference.activity import STRONGEST, UnitActivity
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.scores import AnomalyScore, ReconstructionError, variance_kept
+from deeppre.inference.sparse_codes import SparseDecoding, joined
+from deeppre.options.rules import whole_between
 from deeppre.threads import thread_count
 from deeppre.training.task import FitCall, TrainingSet
 
 INVERTED_VALUES = 2**22  # at a time
+STRONGEST_COUNT = whole_between(0, 1000)
+
+
+def no_top_k_error(asker: str) -> UsageError:
+    return UsageError(f"{asker} is for the sparse codes of a top-k layer, and the top layer is none. Train with top_k.")
 
 
 class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimator):
@@ -34,13 +45,25 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
             self._train(dataset, is_new, self._partial_fit_call(seed, TrainingSet(dataset)))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The codes of the rows of `X`: the activations of the top hidden units, shape (samples, units)."""
+    def transform(self, X: Any) -> np.ndarray | csr_array:
+        """The codes of the rows of `X`: the activations of the top hidden units, shape (samples, units).
+
+        With `sparse_output` they are a SciPy CSR array.
+        """
         with self._conformed(X) as dataset:
-            return self._encoding_pass()(dataset)
+            if not self._gives_sparse_codes:
+                return self._encoding_pass()(dataset)
+            with self._sparse_codes(dataset, "sparse_output") as pieces:
+                return joined(pieces)
+
+    def unit_activity(self, X: Any, strongest: int = STRONGEST) -> UnitActivity:
+        """How often each unit of a top-k layer fires on `X`, and its `strongest` rows. No codes are kept."""
+        STRONGEST_COUNT.require(strongest, "strongest")
+        with self._conformed(X) as dataset, self._sparse_codes(dataset, "unit_activity") as pieces:
+            return UnitActivity.of(pieces, self._n_features_out, strongest)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """The rows that the codes `X` stand for, on the user's scale. A patch's own mean, if removed, stays 0."""
+        """The rows that dense or sparse codes stand for, on the user's scale. A patch's removed mean stays 0."""
         decoding = self._decoding_pass()
         with as_dataset(X) as codes:
             if codes.shape[1] != self._n_features_out:
@@ -48,6 +71,8 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
                     f"{codes.name} has {codes.shape[1]} columns, but this model's codes have {self._n_features_out}. "
                     "Give what `transform` returns."
                 )
+            if isinstance(codes, SparseDataset):
+                return self._unprepared(self._cached_pass("sparse", lambda: SparseDecoding(decoding, self))(codes))
             return self._unprepared(decoding(codes))
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -87,6 +112,21 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
     def _n_features_out(self) -> int:
         check_is_fitted(self)
         return int(self._layers()[-1].weights.shape[1])
+
+    @property
+    def _gives_sparse_codes(self) -> bool:
+        return bool(getattr(self, "sparse_output", False))
+
+    @property
+    def _top_k(self) -> int:
+        """How many of a row's top codes are kept, or 0 for all."""
+        return int(self._layers()[-1].encoder.top_k)
+
+    def _sparse_codes(self, dataset: Dataset, asker: str) -> closing[Any]:
+        """The pieces of `stream_sparse`."""
+        if not self._top_k:
+            raise no_top_k_error(asker)
+        return closing(self._encoding_pass().stream_sparse(dataset))
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
         return self._announced(X, samples_or_patches(X, self._input_width, seed, thread_count(self.n_jobs)))

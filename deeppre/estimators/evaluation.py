@@ -12,6 +12,7 @@ from deeppre.data.split import have_label, spread_sample
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.estimators.rbm import RBM
 from deeppre.estimators.stack_classifier import StackClassifier
+from deeppre.inference.activity import UnitActivity
 from deeppre.inference.scores import variance_kept
 from deeppre.training.quality import dead_units
 
@@ -23,7 +24,13 @@ Facts = dict[str, Any]
 
 
 def evaluation(
-    model: Any, dataset: Dataset, training: Dataset | None, normal: str | None, likelihood: bool, seed: int
+    model: Any,
+    dataset: Dataset,
+    training: Dataset | None,
+    normal: str | None,
+    likelihood: bool,
+    seed: int,
+    strongest: int,
 ) -> Facts:
     """The datasets are in the form of the model's training data. PCA and the probe learn from `training`."""
     if hasattr(model, "predict"):
@@ -38,7 +45,12 @@ def evaluation(
     facts = {"samples": len(rows), **_reconstruction(model, rows, fitted_on or rows, normal, seed)}
     if training is None:
         notes.append("PCA is fitted on these very rows, which flatters it. Give --train for a fair match.")
-    facts |= _sparsity(model.transform(rows))
+    if model._top_k:
+        facts |= _of_top_k(model, dataset, strongest)
+        if len(rows) < len(dataset):
+            notes.append("That is so for the comparisons alone: the errors and the units' figures are of all the rows.")
+    else:
+        facts |= _sparsity(model.transform(rows))
     if rows.labels is not None and normal is None:
         facts |= _probe(model, rows, fitted_on, seed, notes)
     bottom = getattr(model, "layers_", [model])[0]
@@ -64,17 +76,20 @@ def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dat
 
 
 def _reconstruction(model: Any, rows: Dataset, fitted_on: Dataset, normal: str | None, seed: int) -> Facts:
-    """Measured after scaling. With `normal`, PCA learns from the normal rows of its data."""
+    """Measured after scaling. With `normal`, PCA learns from the normal rows of its data.
+
+    PCA gets as many components as a row has codes, which for a top-k layer is k.
+    """
     scaling, width = model._layers()[0].scaling, model._n_features_out
     errors = model.reconstruction_error(rows)
     scaled, known = scaling.apply(np.asarray(rows)), scaling.apply(np.asarray(fitted_on))
     if normal is not None and fitted_on.labels is not None:
         known = known[have_label(fitted_on, normal)]
     with np.errstate(invalid="ignore", divide="ignore"):  # rows that do not vary have no ratios of variance
-        pca = PCA(min(width, *known.shape), random_state=seed % 2**32).fit(known)
+        pca = PCA(min(model._top_k or width, *known.shape), random_state=seed % 2**32).fit(known)
     pca_errors = np.square(pca.inverse_transform(pca.transform(scaled)) - scaled).sum(1)
     variance = scaled.var(0).sum()
-    facts: Facts = {"code_width": width}
+    facts: Facts = {"code_width": width, "pca_components": int(pca.n_components_)}
     for prefix, each in ("", errors), ("pca_", pca_errors):
         facts[f"{prefix}squared_error"] = float(each.mean())
         facts[f"{prefix}variance_kept"] = variance_kept(each.mean(), variance)
@@ -89,6 +104,25 @@ def _sparsity(codes: np.ndarray) -> Facts:
     statistics = measure(as_dataset(codes))
     on = float((codes > ACTIVE).sum(1).mean())
     return {"mean_activation": float(statistics.mean.mean()), "units_on": on, "dead_units": dead_units(statistics)}
+
+
+def _of_top_k(model: Any, dataset: Dataset, strongest: int) -> Facts:
+    """Of all the rows, streamed: on fewer, a rare unit would seem dead."""
+    with model._conformed(dataset) as conformed:
+        error, variance = model._error_pass().mean_and_variance(conformed)
+    kept = variance_kept(error, variance)
+    facts = {"samples": len(dataset), "squared_error": error, "variance_kept": kept, "variance_unexplained": 1 - kept}
+    activity: UnitActivity = model.unit_activity(dataset, strongest)
+    counts, edges = activity.histogram()
+    return facts | {
+        "mean_activation": float(activity.mean_activations.mean()),
+        "units_on": activity.active_units,
+        "active_units": activity.active_units,
+        "dead_units": activity.dead_units,
+        "firing_rate_histogram": {"edges": edges.tolist(), "units": counts.tolist()},
+        "firing_rates": activity.firing_rates.tolist(),
+        "strongest_rows": [[row for row in rows if row >= 0] for rows in activity.strongest_rows.tolist()],
+    }
 
 
 def _probe(model: Any, rows: Dataset, fitted_on: Dataset | None, seed: int, notes: list[str]) -> Facts:

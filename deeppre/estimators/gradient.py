@@ -25,7 +25,7 @@ from deeppre.training.checkpoints import Timing, shared_checkpointer
 from deeppre.training.task import FitCall, TrainingSet
 
 logger = logging.getLogger("deeppre")
-Pass = TypeVar("Pass", bound=ForwardPass)
+Pass = TypeVar("Pass")
 
 
 class GradientEstimator(TrainingOptions, Estimator):

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset, InputSchema, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
-from deeppre.estimators.encoder import Encoder
+from deeppre.estimators.encoder import Encoder, no_top_k_error
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build, estimator_class_of
 from deeppre.estimators.rbm import RBM
@@ -171,6 +171,7 @@ class Stack(StackOptions, Encoder):
                 f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python).{hint}"
             )
         given, below = given_options(self), None
+        given.pop("sparse_output", None)  # it is about the stack's own codes, and no layer's
         _require_all_used(given, estimators)
         for depth, estimator in enumerate(estimators):
             estimator.check_options()
@@ -183,6 +184,8 @@ class Stack(StackOptions, Encoder):
             if depth and estimator.binarize is not None:
                 raise UsageError(f"Layer {depth + 1} has binarize, which is for the data alone. Leave it out.")
             below = estimator._model.hidden_units
+        if self._gives_sparse_codes and not getattr(estimators[-1], "top_k", None):
+            raise no_top_k_error("sparse_output")
         return estimators
 
     def _trained_layers_with_options_of(self, new: list[LayerEstimator]) -> list[LayerEstimator]:
@@ -196,6 +199,10 @@ class Stack(StackOptions, Encoder):
     @property
     def _has_given_layers(self) -> bool:
         return isinstance(self.layers[0], LayerEstimator)
+
+    @property
+    def _gives_sparse_codes(self) -> bool:
+        return bool(self.sparse_output) or (self._has_given_layers and self.layers[-1]._gives_sparse_codes)
 
     @property
     def _input_width(self) -> int | None:

@@ -117,6 +117,8 @@ def scaling_in_words(scaling: Scaling) -> str:
         return "used as it is"
     if not scaling.offset.any() and (scaling.factor == scaling.factor[0]).all():
         return f"divided by {1 / scaling.factor[0]:g}"
+    if len(scaling.factor) > 1 and (scaling.factor == scaling.factor[0]).all():
+        return f"shifted, and divided by {1 / scaling.factor[0]:g}"
     return "scaled to the units' range column by column"
 
 

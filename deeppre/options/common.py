@@ -45,6 +45,15 @@ class CommonOptions:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class OutputOptions:
+    """Of the models that can have a top-k layer on top."""
+
+    sparse_output: bool = declare(
+        False, SWITCH, None, "`transform` gives a SciPy CSR array. It needs top_k.", lasting="saved"
+    )
+
+
 def buffer_bytes(options: CommonOptions) -> int | None:
     """Half of `memory` is for reading."""
     return None if options.memory is None else as_bytes(options.memory) // 2

@@ -23,9 +23,11 @@ FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # what a spreadsheet would evaluate
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def require_ending(path: str | os.PathLike[str]) -> str:
+def require_ending(path: str | os.PathLike[str], may_be_sparse: bool = False) -> str:
     """The format that a name asks for; .npy if it asks for none. Call it before the work, to refuse early."""
     ending = Path(path).suffix.lower()
+    if may_be_sparse and ending == ".npz":
+        return ending
     if ending in OTHER_FORMATS:
         raise UsageError(
             f"The ending of {path} names a format in which results are not written. Give one of {', '.join(ENDINGS)}."

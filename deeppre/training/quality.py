@@ -8,10 +8,12 @@ import numpy as np
 from deeppre.data import Dataset, Statistics, as_dataset, measure
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.reference import ReferenceSession
+from deeppre.inference.activity import UnitActivity
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.scores import ReconstructionError, variance_kept
 from deeppre.inference.sessions import write_known
+from deeppre.inference.sparse_codes import joined
 from deeppre.models.layer import HIDDEN, VISIBLE, LayerModel
 from deeppre.options import TrainingOptions
 from deeppre.plan.graph import variable
@@ -30,6 +32,7 @@ class Quality:
     variance_kept: float  # of the stack's input, reconstructed from this layer's codes
     mean_activation: float
     dead_units: int
+    active_units: float | None = None  # in a row, of a top-k layer
 
 
 def dead_units(codes: Statistics) -> int:
@@ -41,14 +44,26 @@ def assess(layers: Sequence[TrainedLayer], options: Sequence[TrainingOptions], r
     """The quality of each layer of a pretrained stack, on rows that fit in memory."""
     inputs = data = layers[0].binarized(as_dataset(rows))
     for top, (layer, own) in enumerate(zip(layers, options, strict=True), 1):
-        if isinstance(layer.model, LayerModel) and layer.model.has_loss:
+        if isinstance(layer.model, LayerModel) and layer.model.has_loss and not _costs_its_error(layer):
             cost = _loss(layer, layer.model.without_noise(), own, inputs)
         else:
             cost = ReconstructionError([layer], own).mean_and_variance(inputs)[0] / 2
         kept = variance_kept(*ReconstructionError(layers[:top], own).mean_and_variance(data))
-        inputs = as_dataset(ForwardPass.encoding([layer], own)(inputs))
-        codes = measure(inputs)
-        yield Quality(cost, kept, float(codes.mean.mean()), dead_units(codes))
+        encoding = ForwardPass.encoding([layer], own)
+        if layer.encoder.top_k:
+            sparse = joined(encoding.stream_sparse(inputs))
+            inputs, units = as_dataset(sparse), UnitActivity.of([(0, sparse)], encoding.n_outputs, strongest=0)
+            yield Quality(cost, kept, float(units.mean_activations.mean()), units.dead_units, units.active_units)
+        else:
+            inputs = as_dataset(encoding(inputs))
+            codes = measure(inputs)
+            yield Quality(cost, kept, float(codes.mean.mean()), dead_units(codes))
+
+
+def _costs_its_error(layer: TrainedLayer) -> bool:
+    """Then a wide layer is spared the dense products of its whole loss."""
+    has_penalty = layer.settings.get("weight_decay") or layer.settings.get("decoder_decay")
+    return bool(layer.encoder.top_k) and layer.settings.get("loss") == "squared" and not has_penalty
 
 
 def _loss(layer: TrainedLayer, model: LayerModel, options: TrainingOptions, dataset: Dataset) -> float:

@@ -15,6 +15,7 @@ from deeppre.visual.canvas import label, or_new, save_png, sheet
 
 SMALLEST_SQUARE, SMALLEST_NAMED_SQUARE = 8**2, 16**2  # narrower flat rows are more likely a table than an image
 MAX_NAMES = 30
+CLEARLY_NEGATIVE = 0.01  # of the largest value
 SHARP_ZOOM = 2  # from here on a value is a plain square, which is also quicker to draw and to compress than a blur
 
 
@@ -30,9 +31,20 @@ def shape_of(model: Any, shape: Sequence[int] | None = None) -> tuple[int, ...]:
     if shape is not None:
         return _checked(shape, width)
     side, smallest = math.isqrt(width), SMALLEST_NAMED_SQUARE if feature_names(model) else SMALLEST_SQUARE
-    if not is_image(own) and side**2 == width >= smallest and not (model.encoding_ and model.encoding_.categories):
-        return side, side
-    return own  # type: ignore[no-any-return]
+    if is_image(own) or (model.encoding_ and model.encoding_.categories) or takes_activations(model):
+        return own  # type: ignore[no-any-return]
+    return (side, side) if side**2 == width >= smallest else own
+
+
+def takes_activations(model: Any) -> bool:
+    """Of tokens; or of a top-k layer whose rows are flat, wide, nameless and signed, as pixels are not."""
+    if model._schema.samples == "tokens":
+        return True
+    layers = model._layers()
+    if not layers or not layers[0].encoder.top_k or feature_names(model) or is_image(model.sample_shape_):
+        return False
+    low, high = (layers[0].scaling.invert(end) for end in (layers[0].statistics.low, layers[0].statistics.high))
+    return model.n_features_in_ >= SMALLEST_SQUARE and bool(low.min() < -CLEARLY_NEGATIVE * high.max())
 
 
 def is_image(shape: Sequence[int]) -> bool:

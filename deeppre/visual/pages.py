@@ -12,10 +12,20 @@ import jinja2
 import deeppre
 from deeppre.data import Dataset
 from deeppre.estimators import summary
+from deeppre.inference.activity import UnitActivity
 from deeppre.store.outputs import writing
 from deeppre.visual.canvas import png, sheet
-from deeppre.visual.mosaics import feature_names, shape_of
-from deeppre.visual.responses import ROWS, hidden_depth, plot_activations, plot_codes, plot_reconstructions, some_rows
+from deeppre.visual.firing import ListedUnit, listed_units, plot_firing_rates
+from deeppre.visual.mosaics import feature_names, is_image, shape_of, takes_activations
+from deeppre.visual.responses import (
+    ROWS,
+    hidden_depth,
+    labels_of,
+    plot_activations,
+    plot_codes,
+    plot_reconstructions,
+    some_rows,
+)
 from deeppre.visual.weights import plot_filters, plot_learning_curves
 
 MAX_FEATURES = 1000  # that the report lists by name
@@ -47,9 +57,10 @@ def save_report(
     Returns the titles of its pictures, and the figures measured on `X`.
     """
     shape, depth = shape_of(model, shape), len(model._layers())
+    filtered = range(1, depth + 1) if is_image(shape) or not takes_activations(model) else ()
     shown = None if X is None else some_rows(model, X, ROWS, y)
     sections = {
-        "Filters": [Picture.of(partial(plot_filters, model, layer=n + 1, shape=shape), 5, 5.2) for n in range(depth)],
+        "Filters": [Picture.of(partial(plot_filters, model, layer=n, shape=shape), 5, 5.2) for n in filtered],
         "Training": [Picture.of(partial(plot_learning_curves, model), 7.5)] if depth else [],
     }
     if shown is not None and depth:
@@ -58,12 +69,19 @@ def save_report(
             sections["Codes"].insert(0, Picture.of(partial(plot_reconstructions, model, shown, shape=shape)))
         layers = range(1, hidden_depth(model) + 1)
         sections["Activations"] = [Picture.of(partial(plot_activations, model, shown, layer=n), 5, 3.4) for n in layers]
-    measured = {} if shown is None else _measured(model, shown)
+    measured: dict[str, Any] = {}
+    units: list[ListedUnit] = []
+    if shown is not None and getattr(model, "_top_k", 0):
+        measured, activity, units = _measured_on_all(model, X, y)
+        sections["Activations"].insert(0, Picture.of(partial(plot_firing_rates, activity), 6.5, 3.4))
+    elif shown is not None:
+        measured = _measured(model, shown)
     page = _render(
         "report.html",
         model,
         title=title or model._description()["class"],
         measured=measured,
+        units=units,
         sections=sections,
         options=summary.options_in_words(model),
         settings=summary.settings_table(model),
@@ -77,8 +95,12 @@ def save_report(
 
 
 def card(model: Any) -> str:
-    """The summary, and the first layer's filters."""
-    picture = Picture.of(partial(plot_filters, model, count=64), 4.5, 4.5) if model._layers() else None
+    """The summary, and the first layer's filters. A model of activations shows its learning curves instead."""
+    picture = None
+    if model._layers() and takes_activations(model):
+        picture = Picture.of(partial(plot_learning_curves, model), 4.5, 3)
+    elif model._layers():
+        picture = Picture.of(partial(plot_filters, model, count=64), 4.5, 4.5)
     return _render("card.html", model, picture=picture)
 
 
@@ -89,6 +111,15 @@ def _measured(model: Any, shown: Dataset) -> dict[str, Any]:
     elif shown.labels is not None:
         facts["accuracy"] = model.score(shown)
     return facts
+
+
+def _measured_on_all(model: Any, X: Any, y: Any) -> tuple[dict[str, Any], UnitActivity, list[ListedUnit]]:
+    """Of a top-k layer, whose rare units would seem dead on fewer rows."""
+    with model._conformed(X) as dataset:
+        activity, kept = model.unit_activity(dataset), model.score(dataset)
+        facts = {"data": dataset.name, "rows": len(dataset), "variance_kept": kept, "variance_unexplained": 1 - kept}
+        facts |= {"active_units": activity.active_units, "dead_units": activity.dead_units}
+        return facts, activity, listed_units(activity, labels_of(dataset, y))
 
 
 def _render(template: str, model: Any, **values: Any) -> str:

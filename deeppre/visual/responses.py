@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from scipy.sparse import issparse
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -15,6 +16,7 @@ from deeppre.data.checks import is_finite, not_finite_error
 from deeppre.data.split import spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.forward import ForwardPass
+from deeppre.inference.sparse_codes import joined
 from deeppre.options import COUNT
 from deeppre.options.rules import one_of
 from deeppre.visual.canvas import label, or_new, tidy
@@ -32,18 +34,27 @@ def some_rows(model: Any, X: Any, count: int, y: Any = None) -> Dataset:
     """Up to `count` rows in the form of the training data, in memory, with their labels."""
     COUNT.require(count, "count")
     with model._conformed(X) as dataset:
-        labels = dataset.labels if y is None else np.asarray(y)
-        if labels is not None and labels.shape not in ((len(dataset),), (len(dataset), 1)):
-            raise UsageError(
-                f"{dataset.name} has {len(dataset)} rows, but its labels have shape {labels.shape}. Give one a row."
-            )
+        labels = labels_of(dataset, y)
         rows, numbers = spread_sample(dataset, count)
         if not is_finite(rows):
             raise not_finite_error(dataset)
     shown = as_dataset(rows)
     shown.name, shown.encoding, shown.preparation = dataset.name, model.encoding_, model.preparation_
-    shown.labels = None if labels is None else labels.ravel()[numbers]
+    shown.labels = None if labels is None else labels[numbers]
     return shown
+
+
+def labels_of(dataset: Dataset, y: Any) -> np.ndarray | None:
+    """`y`, or else the data's own: (rows,). Those of tokens may be shaped (sequences, tokens)."""
+    labels = dataset.labels if y is None else np.asarray(y)
+    if labels is None:
+        return None
+    is_column = labels.shape in ((len(dataset),), (len(dataset), 1))
+    if not (is_column or (dataset.metadata.samples == "tokens" and labels.size == len(dataset))):
+        raise UsageError(
+            f"{dataset.name} has {len(dataset)} rows, but its labels have shape {labels.shape}. Give one a row."
+        )
+    return labels.ravel()
 
 
 def hidden_depth(model: Any) -> int:
@@ -83,9 +94,13 @@ def plot_activations(
 ) -> Axes:
     """Histograms of a layer's activations and of its units' means. By default, of the top hidden layer."""
     layer, codes, _ = _codes(model, X, layer, count)
-    edges, ax = np.histogram_bin_edges(codes.astype(float), BINS), or_new(ax)
-    for values, name, filled in (codes, "all activations", True), (codes.mean(0, float), "each unit's mean", False):
-        shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / values.size
+    if issparse(codes):  # a top-k layer's zeros, and its units' means, would all fill the first bin
+        series = [(codes.data, "activations above 0", True)]
+    else:
+        series = [(codes, "all activations", True), (codes.mean(0, float), "each unit's mean", False)]
+    edges, ax = np.histogram_bin_edges(series[0][0].astype(float), BINS), or_new(ax)
+    for values, name, filled in series:
+        shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / max(1, values.size)
         ax.stairs(shares, edges, fill=filled, label=name, alpha=0.6 if filled else 1, linewidth=0 if filled else 1.5)
     ax.legend(frameon=False, fontsize="small")
     ax.set_title(f"Layer {layer}: mean activation {codes.mean():.3g}", fontsize="medium")
@@ -134,18 +149,23 @@ def _scatter_classes(ax: Axes, across: np.ndarray, up: np.ndarray, labels: np.nd
     ax.legend(keys, names, frameon=False, fontsize=size, loc=6, bbox_to_anchor=(1, 0.5))
 
 
-def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> tuple[int, np.ndarray, Any]:
-    """The layer's number, its codes, and their labels."""
+def _codes(model: Any, X: Any, layer: int | None, count: int, y: Any = None) -> tuple[int, Any, Any]:
+    """The layer's number, its codes, which are sparse for a top-k layer, and their labels."""
     layers, shown = layers_of(model, hidden_depth(model) if layer is None else layer), some_rows(model, X, count, y)
-    return len(layers), ForwardPass.encoding(layers, model)(shown), shown.labels
+    encoding = ForwardPass.encoding(layers, model)
+    codes = joined(encoding.stream_sparse(shown)) if layers[-1].encoder.top_k else encoding(shown)
+    return len(layers), codes, shown.labels
 
 
-def _flattened(codes: np.ndarray, method: str) -> tuple[np.ndarray, str]:
+def _flattened(codes: Any, method: str) -> tuple[np.ndarray, str]:
     """Points, (2, rows), and what their axes are. Codes of one or two units are their own map."""
+    if issparse(codes) and min(codes.shape) <= 2:  # too small for the sparse solver
+        codes = codes.toarray()
     if codes.shape[1] <= 2:
         return np.pad(codes, ((0, 0), (0, 2 - codes.shape[1]))).T, "unit"
-    if not np.ptp(codes, axis=0).any():
-        return np.zeros((2, len(codes))), "component"
+    if not (codes[1:] != codes[:-1]).sum():
+        return np.zeros((2, codes.shape[0])), "component"
     if method == "tsne":
-        return TSNE(perplexity=min(30, len(codes) / 3), random_state=0).fit_transform(codes).T, "t-SNE"
+        start = "random" if issparse(codes) else "pca"
+        return TSNE(perplexity=min(30, codes.shape[0] / 3), init=start, random_state=0).fit_transform(codes).T, "t-SNE"
     return PCA(2, random_state=0).fit_transform(codes.astype(float)).T, "component"

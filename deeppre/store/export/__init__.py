@@ -7,6 +7,7 @@ from typing import Any
 from deeppre.errors import UsageError
 from deeppre.options.rules import one_of
 from deeppre.store.export.arrays import write_mat, write_npz
+from deeppre.store.export.dictionaries import LAYOUTS, write_dictionary
 from deeppre.store.export.onnx_graph import write_onnx
 from deeppre.store.export.pipeline import pipeline_of
 from deeppre.store.export.sequential import write_safetensors
@@ -18,13 +19,22 @@ ALWAYS_FLOAT64 = (".npz", ".mat")
 
 
 def export_model(
-    path: str | os.PathLike[str], model: SavedModel, patch_input: str, dtype: str | None
+    path: str | os.PathLike[str], model: SavedModel, patch_input: str, dtype: str | None, layout: str | None = None
 ) -> dict[str, Any]:
-    """Write the format that the ending of `path` names, and say what the file takes and gives."""
-    if (ending := Path(path).suffix.lower()) not in WRITERS:
-        raise UsageError(f"The ending of {path} names no format. End the name with one of {', '.join(WRITERS)}.")
+    """Write a folder in `layout`, or else the format that the ending of `path` names. Say what it takes and gives."""
+    ending = Path(path).suffix.lower()
     if dtype is not None:
         one_of("float32", "float64").require(dtype, "dtype")
+    if layout is not None:
+        one_of(*LAYOUTS).require(layout, "layout")
+        if ending in WRITERS:
+            raise UsageError(f"The layout {layout} is a folder of two files. Give a folder's name, without {ending}.")
+        return write_dictionary(path, model, layout, patch_input, dtype)
+    if ending not in WRITERS:
+        raise UsageError(
+            f"The ending of {path} names no format. End the name with one of {', '.join(WRITERS)}, "
+            f"or give the layout of a folder: {' or '.join(LAYOUTS)}."
+        )
     if not model.layers:
         raise UsageError(
             f"A {model.description['class']} has no weights, so none of the export formats can express it. "

@@ -49,8 +49,8 @@ class Pipeline:
 
 def pipeline_of(model: SavedModel, patch_input: str, dtype: str | None) -> Pipeline:
     """Without a `dtype` it is float32 if that keeps the codes, and else float64."""
-    layers, encoding, patches = model.layers, model.schema.encoding, model.schema.preparation
-    preparation = patches if patches and not patches.changes_nothing and patch_input != "prepared" else None
+    layers = model.layers
+    preparation = model.schema.preparation if prepares_patches(model) and patch_input != "prepared" else None
     first, *others = (layer.astype("float64") for layer in encoders(layers))
     exact = [first.after(layers[0].scaling), *others]
     candidates = ["float32", "float64"]
@@ -72,22 +72,30 @@ def pipeline_of(model: SavedModel, patch_input: str, dtype: str | None) -> Pipel
     if (threshold := layers[0].threshold) is not None:
         cut = layers[0].scaling.invert(np.full((1, len(first.weights)), threshold))[0].astype(tried)
         dense[0] = without_centre(first, tried)
-    classes = model.facts.get("classes")
-    takes = "prepared_patches" if patches and not patches.changes_nothing else "rows"
     gives = "codes"
-    if classes is not None:
+    if model.facts.get("classes") is not None:
         gives = "probabilities" if dense[-1].units == SOFTMAX else "scores"
-    about = {
+    facts = about(model, gives, tried) | ({"input": "raw_patches"} if preparation else {})
+    return Pipeline(layers, dense, preparation, cut, tried, facts)
+
+
+def about(model: SavedModel, output: str, dtype: str) -> dict[str, Any]:
+    """What an export that prepares no patches takes and gives, in plain values."""
+    encoding = model.schema.encoding
+    return {
         "class": model.description["class"],
-        "input": "raw_patches" if preparation else takes,
-        "output": gives,
-        "dtype": tried,
-        "widths": [len(first.weights), *(len(layer.bias) for layer in dense)],
+        "input": "prepared_patches" if prepares_patches(model) else "rows",
+        "output": output,
+        "dtype": dtype,
+        "widths": [len(model.layers[0].weights), *(layer.weights.shape[1] for layer in model.layers)],
         "sample_shape": list(model.schema.sample_shape),
         "feature_names": encoding.feature_names if encoding else model.feature_names,
-        "classes": classes,
+        "classes": model.facts.get("classes"),
     }
-    return Pipeline(layers, dense, preparation, cut, tried, about)
+
+
+def prepares_patches(model: SavedModel) -> bool:
+    return model.schema.preparation is not None and not model.schema.preparation.changes_nothing
 
 
 def without_centre(layer: Dense, dtype: str) -> Dense:
