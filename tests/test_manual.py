@@ -81,6 +81,8 @@ def stand_ins(tmp_path_factory):
         images, labels = mnist["images"], mnist["labels"]
     arrays = dict(zip(("digits", "labels"), load_digits(return_X_y=True), strict=True))
     arrays |= dict.fromkeys(("mnist", "test", "part1"), images) | {"patterns": random.random((100, 41))}
+    arrays["activations"] = np.random.default_rng(0).standard_normal((4, 16, 768)).astype(np.float16)
+    arrays["tokens"] = np.arange(64).reshape(4, 16).astype(str)
     for name, values in arrays.items():
         np.save(folder / f"{name}.npy", values)
     np.savez(folder / "part2.npz", images)

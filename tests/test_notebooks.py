@@ -12,6 +12,7 @@ SMALL = {
     "2-digits": ("UNITS, STEPS, MAPPED = [16, 8], 100, 40", 4),
     "3-ablation": ("LAYERS, BATCH_SIZE, STEPS, RUNGS = [64, 16], 32, 3, ['native', 'native-int8']", 1),
 }
+DOWNLOADING = {"4-dictionary"}  # a model from the Hugging Face Hub, so the tests do not run it
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +37,9 @@ def pages(outputs):
     return [output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})]
 
 
-@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_draws(run, path):
-    cells, (size, figures) = nbformat.read(path, 4).cells, SMALL[path.stem]
+@pytest.mark.parametrize("name", sorted({path.stem for path in NOTEBOOKS.glob("*.ipynb")} - DOWNLOADING))
+def test_a_notebook_runs_and_draws(run, name):
+    cells, (size, figures) = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells, SMALL[name]
     (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
     assert size.split("=")[0] in parameters.source
     parameters.source = size

@@ -10,7 +10,7 @@ from PIL import Image
 
 from deeppre.store.outputs import Output, names_like
 from deeppre.visual.canvas import save_png, sheet
-from deeppre.visual.firing import plot_firing_rates
+from deeppre.visual.firing import has_top_k, plot_firing_rates
 from deeppre.visual.mosaics import is_image, shape_of, takes_activations
 from deeppre.visual.weights import layers_of, plot_filters, plot_learning_curves
 
@@ -32,7 +32,7 @@ def save_pictures(model: Any, model_path: str | os.PathLike[str], force: bool = 
     figures = {} if takes_activations(model) else {"filters": _filters_of_each_layer(model)}
     figures["curves"], (ax,) = sheet(6.5, 4)
     plot_learning_curves(model, ax)
-    if X is not None and getattr(model, "_top_k", 0):
+    if X is not None and has_top_k(model):
         figures["rates"], (ax,) = sheet(6.5, 4)
         plot_firing_rates(model.unit_activity(X, strongest=0), ax)
     stem = Path(model_path).expanduser().with_suffix("")

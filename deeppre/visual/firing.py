@@ -24,6 +24,11 @@ class ListedUnit(NamedTuple):
     strongest: list[ListedRow]
 
 
+def has_top_k(model: Any) -> bool:
+    """Whether it gives codes, and those of a top-k layer."""
+    return hasattr(model, "unit_activity") and bool(model._top_k)
+
+
 def plot_firing_rates(activity: UnitActivity, ax: Axes | None = None) -> Axes:
     """A histogram of the share of the rows on which each unit fires. `activity` is from a model's `unit_activity`."""
     if not isinstance(activity, UnitActivity):

@@ -15,7 +15,7 @@ from deeppre.estimators import summary
 from deeppre.inference.activity import UnitActivity
 from deeppre.store.outputs import writing
 from deeppre.visual.canvas import png, sheet
-from deeppre.visual.firing import ListedUnit, listed_units, plot_firing_rates
+from deeppre.visual.firing import ListedUnit, has_top_k, listed_units, plot_firing_rates
 from deeppre.visual.mosaics import feature_names, is_image, shape_of, takes_activations
 from deeppre.visual.responses import (
     ROWS,
@@ -71,7 +71,7 @@ def save_report(
         sections["Activations"] = [Picture.of(partial(plot_activations, model, shown, layer=n), 5, 3.4) for n in layers]
     measured: dict[str, Any] = {}
     units: list[ListedUnit] = []
-    if shown is not None and getattr(model, "_top_k", 0):
+    if shown is not None and has_top_k(model):
         measured, activity, units = _measured_on_all(model, X, y)
         sections["Activations"].insert(0, Picture.of(partial(plot_firing_rates, activity), 6.5, 3.4))
     elif shown is not None:

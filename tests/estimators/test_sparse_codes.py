@@ -56,7 +56,8 @@ def test_sparse_codes_are_the_dense_ones_and_decode_alike(make, offset):
     assert_close(codes.toarray(), dense, 1e-5)
     wanted = model.inverse_transform(dense)
     for given in codes, codes.tocoo(), scipy.sparse.csc_matrix(codes.astype(float)):
-        assert (found := model.inverse_transform(given)).dtype == wanted.dtype
+        found = model.inverse_transform(given)
+        assert found.dtype == wanted.dtype
         assert_close(found - offset, wanted - offset)
 
 
