@@ -1,6 +1,6 @@
 """The one way to write an output: as a draft, which takes its name only when it is whole. No lock is needed.
 
-    out = choose_output(name_or_none, "codes.npy", force, inputs)  # refuses before the work
+    out = choose_output(name_or_none, "codes.npy", force, inputs)  # in a command, `command_output`
     with writing(out) as file:  # or `with writing_folder(out) as folder`
         ...
     print(f"Saved {out}.")  # another name, if that one was taken meanwhile

@@ -4,7 +4,9 @@ import signal
 from itertools import count
 from pathlib import Path
 
+import file_systems
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from engine_jobs import make_rows
@@ -123,6 +125,72 @@ def test_the_model_of_another_run_does_not_pass_for_this_one():
     np.save("x.npy", X[::-1])
     assert "hash of the data" in run(f"{TRAIN} --resume", 2).stderr
     assert result_of(f"{TRAIN} --resume --force")["layers"][0]["seconds"] > 0
+
+
+def negate(table):
+    table.iloc[:, :4] *= -1
+
+
+def swap_names(table):
+    table.columns = ["b", "a", *table.columns[2:]]
+
+
+def rename_category(table):
+    table["town"] = table["town"].replace("Rye", "Wye")
+
+
+def swap_labels(table):
+    table.loc[:29, "label"] = 1 - table["label"][:30]
+
+
+@pytest.mark.parametrize("change", [negate, swap_names, rename_category, swap_labels])
+@pytest.mark.parametrize("is_finished", [False, True])
+@pytest.mark.parametrize("command", ["pretrain --layers auto,3 --no-pictures", "train backprop"])
+def test_resume_takes_no_other_data_for_the_same(command, is_finished, change):
+    table = pd.DataFrame(X[:, :4], columns=list("abcd")).assign(town=["Ely", "Rye"] * 150, label=[0, 0, 1] * 100)
+    table.to_csv("t.csv", index=False)
+    line = f"{command} t.csv --label label --epochs 4 --seed 0 --resume"
+    run(line) if is_finished else stop(line, at=2)
+    change(table)
+    table.to_csv("t.csv", index=False)
+    before = files()
+    assert "the hash of the" in run(line, 2).stderr and files() == before
+
+
+def test_resume_notices_any_row_be_it_held_out_or_not():
+    np.save("x.npy", X[:20])
+    run(line := f"{TRAIN} --no-pictures --holdout 5 --resume")
+    for row in range(20):
+        np.save("x.npy", np.where(np.arange(20)[:, None] == row, 0, X[:20]))
+        assert "is from another run" in run(line, 2).stderr
+
+
+def test_data_that_has_moved_resumes():
+    stop(TRAIN)
+    os.rename("x.npy", "moved.npy")
+    assert "Going on from stack.h5.checkpoint" in run(f"{TRAIN.replace('x.npy', 'moved.npy')} --resume").stderr
+
+
+def test_the_jobs_of_an_array_each_find_their_own_files(monkeypatch):
+    """They begin together on different hosts, with no --out, and are requeued in another order."""
+    line = f"{TRAIN} --resume --no-pictures --seed"
+    for seed in 1, 2, 3:
+        file_systems.on_host(monkeypatch, f"node{seed}")
+        stop(f"{line} {seed}")
+    file_systems.on_host(monkeypatch, "node4")
+    for seed, name in (2, "stack-2.h5"), (3, "stack-3.h5"), (1, "stack.h5"):
+        assert f"Going on from {name}.checkpoint" in run(f"{line} {seed}").stderr
+        assert f"{name} is left as it was" in run(f"{line} {seed}").stdout and deeppre.load(name).seed_ == seed
+    assert len(files()) == 4
+
+
+def test_a_run_whose_default_name_was_taken_resumes_under_the_next():
+    stop(f"{TRAIN} --seed 1")
+    run(f"{TRAIN} --seed 2 --out other.h5")
+    os.rename("other.h5", "stack.h5")
+    result = run(f"{TRAIN} --seed 1 --resume")
+    assert "Going on from stack.h5.checkpoint" in result.stderr and "Saved stack-2.h5" in result.stdout
+    assert [deeppre.load(name).seed_ for name in ("stack.h5", "stack-2.h5")] == [2, 1] and len(files()) == 3
 
 
 def test_an_unfinished_checkpoint_is_lost_only_by_force():

@@ -16,7 +16,7 @@ from sklearn.base import clone
 import deeppre
 from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier, UsageError
 from deeppre.cli import main
-from deeppre.data import Scaling, as_dataset
+from deeppre.data import Dataset, Scaling, as_dataset
 from deeppre.data.patches.photos import PHOTOS
 from deeppre.engines import engine_class
 from deeppre.models.autoencoder import Autoencoder
@@ -219,6 +219,54 @@ def test_another_run_is_refused_and_the_file_stays(change, data, message, path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("options", [{}, {"validation_fraction": 0.1}, {"binarize": 0.5}])
+def test_one_changed_value_is_noticed_in_a_dataset_that_was_fitted_before(options, path):
+    dataset = as_dataset(rows := np.tile(X, (60, 1)))  # of two blocks
+    model = saving(RBM(2, max_steps=2, random_state=0, **options), path).fit(dataset)
+    rows[-1, -1] += 1e-3
+    with pytest.raises(UsageError, match="hash of the data"):
+        model.fit(dataset)
+
+
+def test_the_hash_needs_no_reading_of_its_own(path):
+    class Counted(Dataset):
+        def read_into(self, out, start):
+            counts[-1] += len(out)
+            out[...] = X[start : start + len(out)]
+
+    counts = []
+    for checkpoint_path in None, path:
+        counts.append(0)
+        saving(RBM(7, **SHORT), checkpoint_path).fit(Counted(X.shape, X.dtype, "X"))
+    assert counts[0] == counts[1]
+
+
+def test_labels_that_move_to_unlabelled_rows_are_other_labels(path):
+    model = saving(StackClassifier(Stack([12, 5], n_iter=1), **SHORT), path).fit(X, [np.nan, *Y[1:]])
+    with pytest.raises(UsageError, match="hash of the labels"):
+        model.fit(X, [*Y[1:], np.nan])
+
+
+def test_another_whitening_is_refused_but_not_another_rounding_of_it(path):
+    def patches(epsilon):
+        return deeppre.patches(X, 3, 200, whiten=True, squash=False, epsilon=epsilon, random_state=0)
+
+    model, rounded = saving(RBM(2, **SHORT), path).fit(patches(0.1)), patches(0.1)
+    rounded.preparation.whitening[...] *= 1 + 1e-6
+    model.fit(rounded)
+    with pytest.raises(UsageError, match="the whitening's gain was"):
+        model.fit(patches(0.11))
+
+
+def test_the_hashes_are_those_that_checkpoints_hold(path):
+    """If this fails, no run that is under way can be resumed."""
+    rows = np.resize(np.arange(251, dtype=np.uint8), (999, 300))
+    model = saving(StackClassifier(Stack([300, 2], max_steps=1), max_steps=1), path)
+    model.fit(rows, rows[:, 0] % 2)
+    hashes = [value[:8] for name, value in read_checkpoint(path).identity.items() if "hash" in name]
+    assert hashes == []
+
+
 def test_a_finished_checkpoint_may_be_taken(path):
     RBM(7, n_iter=1, checkpoint=path).fit(X)
     RBM(3, n_iter=1, checkpoint=path).fit(X)
@@ -295,11 +343,11 @@ def test_weights_that_another_release_trained_on_another_scale_are_not_kept(stop
     assert "Layer 1 does not suit this release" in caplog.text
 
 
-def fixture_run(path, callback=None):
+def fixture_run(path, callback=None, rows=FORMAT_1_ROWS):
     """It leaves the batch size, rate and penalties to their defaults, which a run's second half must keep."""
     layers = [SparseAutoencoder(3), RBM(2, persistent=True, early_stopping=True)]
     stack = Stack(layers, n_iter=4, precision="float32", random_state=0, callback=callback)
-    return saving(stack, path).fit(FORMAT_1_ROWS)
+    return saving(stack, path).fit(rows)
 
 
 def fixture_command(*more):
@@ -326,6 +374,12 @@ def test_a_checkpoint_of_format_1_still_resumes(path):
     assert len(records) == 2 and resumed.layers_[0]._timing == first.timing  # the rest came from the file
     lost = old.identity.keys() - read_checkpoint(path).identity.keys()
     assert all(name.startswith("the checksum") for name in lost)  # so each option is still compared
+
+
+def test_but_not_on_other_data(path):
+    path.write_bytes(FORMAT_1.read_bytes())
+    with pytest.raises(UsageError, match="checksum of the data"):
+        fixture_run(path, rows=FORMAT_1_ROWS[::-1])
 
 
 def test_so_does_a_commands(tmp_path):

@@ -13,7 +13,7 @@ import scipy.sparse
 
 from deeppre.data.dataset import NUMERIC_KINDS, Dataset, SparseDataset
 from deeppre.data.formats.choice import Entry, is_a_model, loaded_dataset
-from deeppre.data.formats.hdf5_arrays import StoredCsr, name_of, open_dense, require_readable
+from deeppre.data.formats.hdf5_arrays import StoredCsr, name_of, open_dense, open_hdf5, require_readable
 from deeppre.data.formats.matlab import DTYPES as MATLAB_NUMBERS
 from deeppre.data.memory import require_memory
 from deeppre.errors import UsageError
@@ -23,7 +23,7 @@ MATLAB_INTERNALS = ("#refs#", "#subsystem#")  # the contents of cells and object
 
 
 def entries(path: Path, files: ExitStack) -> list[Entry]:
-    file = files.enter_context(h5py.File(path, "r"))
+    file = files.enter_context(open_hdf5(path))
     if MODEL_MARK in file.attrs:
         raise is_a_model(path)
     if CHECKPOINT_MARK in file.attrs:

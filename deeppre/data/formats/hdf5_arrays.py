@@ -1,5 +1,6 @@
 """Streams one dense or sparse array of an HDF5 file."""
 
+import errno
 import math
 import os
 from collections.abc import Callable
@@ -21,6 +22,17 @@ from deeppre.errors import UsageError
 
 MAX_BAND_BYTES = 2**27
 SMALL_BAND_BYTES = 2**19  # without filters, so little is read as fast as any part of it
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)  # The last is Linux's own ENOTSUPP.
+
+
+def open_hdf5(path: str | Path) -> h5py.File:
+    """To read. HDF5's lock keeps us out of a file that is being written, so it is taken wherever there are locks."""
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        return h5py.File(path, "r", locking=False)
 
 
 class Hdf5Dataset(Dataset):
@@ -147,7 +159,7 @@ def _require_sources(array: Any) -> None:
         relative = os.path.basename(name) if os.path.isabs(name) else name
         places = [own] if name == "." else [Path(folder, each) for each in (name, relative) for folder in folders]
         try:
-            with h5py.File(next(filter(Path.exists, places), name), "r") as file:
+            with open_hdf5(next(filter(Path.exists, places), name)) as file:
                 require_readable(file[key])
         except (OSError, KeyError) as error:
             raise UsageError(
