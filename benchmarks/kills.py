@@ -17,7 +17,6 @@ from click.testing import CliRunner
 from harness import patches, print_table, seconds
 
 from deeppre.cli import main as command_line
-from deeppre.store import identity
 from deeppre.store.checkpoint import CheckpointFile, read_checkpoint
 
 # Checkpoints are written as often as they can be, so that many kills fall in the middle of one.
@@ -91,8 +90,8 @@ def checkpoint_cost(folder, flags):
 
     line = ["pretrain", "--layers", "1024,512,256,128", "--out", str(folder / "stack.h5"), "--force", *flags.split()]
     with ExitStack() as patched:
-        for owner, name in (CheckpointFile, "save"), (CheckpointFile, "close"), (identity, "identity_of"):
-            patched.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        for name in "save", "close":
+            patched.enter_context(mock.patch.object(CheckpointFile, name, timed(getattr(CheckpointFile, name))))
         took = seconds(lambda: CliRunner().invoke(command_line, line, catch_exceptions=False))
     return took, sum(spent)
 

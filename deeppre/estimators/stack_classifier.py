@@ -3,12 +3,13 @@
 import copy
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import clone
 
 from deeppre.data import Dataset, InputSchema, Scaling, code_budget
+from deeppre.data.split import ChosenRows
 from deeppre.errors import UsageError
 from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.estimators.stack import Stack
@@ -55,7 +56,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         seed, given = self._choose_seed(), self._fitted_stack
         with self._fitting(X, True, seed) as dataset:
             classes, data = self._training_set(dataset, y)
-            with self._fit_call(seed, replace(data, dataset=dataset), given._layers() if given else ()) as call:
+            with self._fit_call(seed, _with_unlabelled(data, dataset), given._layers() if given else ()) as call:
                 every_row = TrainingSet(dataset)  # pretraining needs no labels
                 layers = given._layers() if given else self._pretrain(every_row.split(self, call).dataset, call)
                 self._finetune(layers, data, classes, call)
@@ -142,3 +143,12 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
                 trained, scaling, model, self, data, call, self._network if softmax else None, len(frozen)
             )
             train(network_task(network, model, self, data), self, data, call, self._sessions, adopt)
+
+
+def _with_unlabelled(labelled: TrainingSet, dataset: Dataset) -> TrainingSet:
+    """All of `dataset`, with -1 for a blank label, so that a run is also known by which rows have one."""
+    if labelled.dataset is dataset:
+        return labelled
+    labels = np.full((len(dataset), 1), -1, np.float32)
+    labels[cast(ChosenRows, labelled.dataset).in_source(np.arange(len(labelled.dataset)))] = labelled.labels
+    return replace(labelled, dataset=dataset, labels=labels)
