@@ -3,10 +3,12 @@
 import ctypes
 import errno
 import fcntl
+import multiprocessing
 import os
 import platform
 import struct
 
+FORK = multiprocessing.get_context("fork")
 FLOCK = {"x86_64": 73, "aarch64": 32}.get(platform.machine()) if platform.system() == "Linux" else None
 
 
@@ -72,3 +74,14 @@ def refuse_flock(number):
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program, prctl = struct.pack("HP", len(steps), ctypes.addressof(code)), ctypes.CDLL(None).prctl
     return prctl(no_new_privileges, 1, 0, 0, 0) == 0 and prctl(set_seccomp, by_filter, program, 0, 0) == 0
+
+
+def exit_codes(*jobs):
+    """Run each function in a process of its own, all at once."""
+    processes = [FORK.Process(target=job) for job in jobs]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(300)
+        process.kill()
+    return [process.exitcode for process in processes]

@@ -2,11 +2,11 @@
 
 import errno
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 from contextlib import chdir
+from functools import cache, partial
 from pathlib import Path
 
 import file_systems
@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from engine_jobs import make_rows
+from file_systems import FORK, exit_codes
 
 import deeppre
 from deeppre.cli import main
 
-FORK = multiprocessing.get_context("fork")
 X = make_rows(120, 16)
 SHORT = "--epochs 2 --threads 1"
 PRETRAIN = f"pretrain x.npy --layers 16,4 {SHORT} --no-pictures"
@@ -104,8 +104,7 @@ def test_pictures_replace_only_those_of_the_same_model_file(monkeypatch):
 @pytest.mark.parametrize("more", ["", "--resume", "--checkpoint shared", "--out stack.h5"])
 def test_runs_that_begin_together_all_keep_their_checkpoints_and_models(more, file_system, monkeypatch):
     file_system(monkeypatch)
-    together, seeds = FORK.Barrier(3, timeout=120), [1, 2, 3]
-    before_publishing(monkeypatch, together.wait)
+    before_publishing(monkeypatch, cache(FORK.Barrier(3, timeout=240).wait))  # each waits at its first checkpoint
 
     def job(seed):
         file_systems.on_host(monkeypatch, f"node{seed}")
@@ -114,10 +113,7 @@ def test_runs_that_begin_together_all_keep_their_checkpoints_and_models(more, fi
         assert deeppre.load(out).seed_ == seed
         assert result.exit_code == (2 if "--out" in more and out != "stack.h5" else 0)
 
-    jobs = [FORK.Process(target=job, args=[seed]) for seed in seeds]
-    for action in FORK.Process.start, FORK.Process.join:
-        list(map(action, jobs))
-    assert [job.exitcode for job in jobs] == [0, 0, 0]
+    assert exit_codes(*(partial(job, seed) for seed in (1, 2, 3))) == [0, 0, 0]
     assert written() == ["stack-2.h5", "stack-3.h5", "stack.h5"]
 
 
@@ -142,15 +138,14 @@ def test_hdf5_is_read_and_written_where_flock_fails(number):
         for name in "plain.h5", "linked.h5", "virtual.h5", "x.csv":
             with deeppre.open_data(name) as dataset:
                 np.testing.assert_allclose(dataset, X)
-        run("patches virtual.h5 --size 4 --count 50")
+        run("patches virtual.h5 --size 4 --count 50 --threads 1")
         run(f"pretrain patches.h5 --layers 16,4 {SHORT} --no-pictures --resume")
-        run("encode stack.h5 patches.h5")
+        run("encode stack.h5 patches.h5 --threads 1")
 
-    (child := FORK.Process(target=job)).start()
-    child.join()
-    if child.exitcode == 77:
+    (code,) = exit_codes(job)
+    if code == 77:
         pytest.skip("this kernel has no filters for system calls")
-    assert child.exitcode == 0
+    assert code == 0
 
 
 def test_where_there_are_locks_a_file_that_is_being_written_is_still_refused():

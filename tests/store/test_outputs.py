@@ -1,30 +1,23 @@
-import multiprocessing
 import os
 import resource
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import file_systems
 import pytest
 from engine_jobs import make_rows
+from file_systems import FORK, exit_codes
 
 from deeppre import RBM, UsageError
 from deeppre.store.outputs import choose_output, require_writable, writing, writing_folder
-
-FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture(params=file_systems.ALL)
 def anywhere(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     request.param(monkeypatch)
-
-
-def exit_code(function):
-    (child := FORK.Process(target=function)).start()
-    child.join(60)
-    return child.exitcode
 
 
 def contents():
@@ -54,10 +47,7 @@ def test_hosts_that_write_one_name_at_once_all_keep_their_results(is_folder, mon
             write(output, text := f"{host} {turn}", is_folder, together.wait)
             assert Path(output, "part" if is_folder else "").read_text() == text
 
-    jobs = [FORK.Process(target=job, args=[host]) for host in range(4)]
-    for action in FORK.Process.start, FORK.Process.join:
-        list(map(action, jobs))
-    assert [job.exitcode for job in jobs] == [0] * 4
+    assert exit_codes(*(partial(job, host) for host in range(4))) == [0] * 4
     assert sorted(contents().values()) == [f"{host} {turn}" for host in range(4) for turn in range(3)]
     assert sorted(os.listdir()) == [f"out{turn}{end}" for turn in range(3) for end in ("", "-2", "-3", "-4")]
 
@@ -108,7 +98,7 @@ def test_a_killed_write_leaves_the_old_result_and_only_a_dead_draft_is_removed(i
         write("out", "new", is_folder, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
     def count_after_another_write():
-        assert exit_code(lambda: require_writable("other")) == 0
+        assert exit_codes(lambda: require_writable("other")) == [0]
         return len(os.listdir())
 
     monkeypatch.chdir(tmp_path)
@@ -116,13 +106,13 @@ def test_a_killed_write_leaves_the_old_result_and_only_a_dead_draft_is_removed(i
     Path(".deeppre-notes.part").touch()
     before = contents()
     with writing("live"):
-        assert exit_code(die_writing) == -signal.SIGKILL
+        assert exit_codes(die_writing) == [-signal.SIGKILL]
         assert contents().items() > before.items()
         write("out", "old", is_folder)
         assert count_after_another_write() == 3 and len(contents()) == 3
     with monkeypatch.context() as patch:
         file_systems.on_host(patch, "elsewhere")
-        exit_code(lambda: write("new", "", is_folder, lambda: os._exit(1)))
+        exit_codes(lambda: write("new", "", is_folder, lambda: os._exit(1)))
     assert count_after_another_write() == 4  # That host's process may be alive, for all that this one knows.
     for name in os.listdir():
         os.utime(name, (time.time() - 8 * 24 * 3600,) * 2)
@@ -139,5 +129,5 @@ def test_a_write_that_the_system_cuts_short_leaves_the_old_file(room, tmp_path):
         with pytest.raises(UsageError, match=r"model\.h5 cannot be written \(File too large"):
             model.save(path)
 
-    assert exit_code(save) == 0
+    assert exit_codes(save) == [0]
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == [path.name]
