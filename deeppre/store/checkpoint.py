@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class CheckpointFile(Checkpointer):
         self.resumed = old.identity if old and new.tasks else {}
         self.task, self.written = -1, time.monotonic()
         self.began_in_first_release = new.began_in == first_release.VERSION
-        output.replaces = self.is_own
+        output.replaces = partial(_is_written_by, self.writers)
 
     def next_task(self) -> TaskProgress:
         if self.task < 0:  # The data has been read by now.
@@ -97,11 +98,6 @@ class CheckpointFile(Checkpointer):
             if _writer_of(file) in self.writers:
                 os.pwrite(raw.fileno(), b"\1", file["finished"].id.get_offset())
 
-    def is_own(self, path: Path) -> bool:
-        with suppress(*UNREADABLE), opened(path) as file:
-            return MARK in file.attrs and _writer_of(file) in self.writers
-        return False
-
     def _write(self) -> None:
         contents, tasks, arrays = self.contents, [], dict[str, np.ndarray]()
         for n, progress in enumerate(contents.tasks, 1):
@@ -119,6 +115,12 @@ class CheckpointFile(Checkpointer):
 
 def _writer_of(file: h5py.File) -> str:
     return str(file.attrs.get("writer", ""))
+
+
+def _is_written_by(writers: set[str], path: Path) -> bool:
+    with suppress(*UNREADABLE), opened(path) as file:
+        return MARK in file.attrs and _writer_of(file) in writers
+    return False
 
 
 def _without_optimizer(state: TrainingState) -> TrainingState:

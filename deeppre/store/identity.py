@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from deeppre.data import Dataset
-from deeppre.data.hashing import hash_arrays, hash_rows, hash_schema, hash_when_measured
+from deeppre.data.hashing import before_whitening, hash_arrays, hash_rows, hash_schema, hash_when_measured
 from deeppre.inference.layer import TrainedLayer
 from deeppre.options import CommonOptions, options_of
 from deeppre.parallel.ranks import Ranks
@@ -64,7 +64,7 @@ class FitInputs:
             "labels": hash_arrays([self.labels]),
             "first weights": hash_arrays(values for layer in self.start for values in _arrays_of(layer)),
         }
-        if self.held_out is not None:
+        if self.held_out is not None and before_whitening(dataset) is dataset:  # or else they depend on the CPU
             hashes["held-out data"] = hash_rows(self.held_out) ^ hash_arrays([self.held_out.labels])
         found = self.shape | {f"the hash of the {name}": f"{value:032x}" for name, value in hashes.items()}
         if (patches := dataset.preparation) and patches.whitening is not None:

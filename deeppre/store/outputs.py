@@ -57,7 +57,8 @@ def choose_output(
         path = Path(os.path.expanduser(out))
     require_writable(path, is_folder)
     require_no_input(path, inputs, "--out")
-    require_free(path, force)
+    if out is not None:
+        require_free(path, force)
     return Output(path, force, None if out else default)
 
 

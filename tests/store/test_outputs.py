@@ -62,7 +62,7 @@ def test_whatever_appears_at_the_name_is_kept_and_so_is_the_result(appear, is_fo
     write(output, "ours", is_folder)
     assert str(output) == "m-2.h5" and "m.h5 has been taken meanwhile" in caplog.text
     assert contents()["m-2.h5/part" if is_folder else "m-2.h5"] == "ours"
-    assert os.lstat("m.h5") == before and len(os.listdir()) == 2
+    assert os.path.samestat(os.lstat("m.h5"), before) and len(os.listdir()) == 2
 
 
 @pytest.mark.usefixtures("anywhere")
