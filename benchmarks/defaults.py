@@ -50,6 +50,8 @@ HELD_BACK = {
     "USPS": ("hdf5/usps.h5", {"key": "train/data"}),
     "CBCL faces": ("matlab/facesCBCL.mat", {"samples": "last"}),
 }
+WITH_CLASSES = "iris", "breast cancer", "letters", "spambase", "mushrooms", "vowel", "wine"
+WITH_CLASSES += "pen digits", "satellite", "yeast", "cars", "heart", "optical digits"
 MODELS = {
     "autoencoder": lambda width: deeppre.SparseAutoencoder(width),
     "RBM": lambda width: deeppre.RBM(width),
@@ -101,15 +103,37 @@ def anomaly_sets(folder):
         yield "smtp", rows[~is_test], rows[is_test], is_anomaly[is_test], 2
 
 
+def class_tasks(folder):
+    """Two tasks from each table with classes: only its commonest class is normal, and then all but one are."""
+    for name in WITH_CLASSES:
+        if callable(source := (TUNED_ON | HELD_BACK)[name]):
+            rows, labels = source(return_X_y=True)
+        elif (folder / source[0]).exists():
+            with deeppre.open_data(folder / source[0], **source[1]) as data:
+                rows, labels = np.asarray(data), data.labels.ravel()
+        else:
+            continue
+        classes, counts = np.unique(labels, return_counts=True)
+        classes = classes[np.argsort(-counts, kind="stable")]
+        left_out = classes[0] if len(classes) == 2 else classes[:4][-1]
+        is_test = np.random.default_rng(0).random(len(rows)) >= 0.6
+        for is_normal in labels == classes[0], labels != left_out:
+            yield rows[is_normal & ~is_test][:5000], rows[is_test], ~is_normal[is_test], max(2, rows.shape[1] // 4)
+
+
+def roc_areas(train, test, is_anomaly, width, seed=0):
+    model = deeppre.SparseAutoencoder(width, random_state=seed).fit(train)
+    forest = IsolationForest(random_state=seed).fit(np.asarray(train))
+    scores = model.reconstruction_error(test), pca_errors(model, train, test)[0]
+    return [roc_auc_score(is_anomaly, each) for each in (*scores, -forest.score_samples(np.asarray(test)))]
+
+
 def detect(folder, seeds=3):
-    for name, train, test, is_anomaly, width in anomaly_sets(folder):
-        areas = []
-        for seed in range(seeds):
-            model = deeppre.SparseAutoencoder(width, random_state=seed).fit(train)
-            forest = IsolationForest(random_state=seed).fit(np.asarray(train))
-            scores = model.reconstruction_error(test), pca_errors(model, train, test)[0]
-            areas.append([roc_auc_score(is_anomaly, x) for x in (*scores, -forest.score_samples(np.asarray(test)))])
+    for name, *task, width in anomaly_sets(folder):
+        areas = [roc_areas(*task, width, seed) for seed in range(seeds)]
         yield name, width, *(f"{area:.3f}" for area in np.mean(areas, 0))
+    areas = [roc_areas(*task) for task in class_tasks(folder)]
+    yield f"{len(areas)} tasks made from classes", "a quarter", *(f"{area:.3f}" for area in np.mean(areas, 0))
 
 
 @click.command(help=__doc__)
