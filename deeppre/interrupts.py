@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from deeppre.errors import UsageError
+
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which is met like Ctrl-C."""
@@ -56,3 +58,12 @@ def termination_raised(then_die: bool) -> Iterator[None]:
         if then_die and unhandled:
             signal.raise_signal(signal.SIGTERM)
         raise
+
+
+def exit_code(error: BaseException) -> int:
+    """Of a command that `error` has ended. A signal gives 128 plus its number, as in a shell."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT)
+    if isinstance(error, UsageError | MemoryError):
+        return 2
+    return getattr(error, "exit_code", 1)  # click's errors have their own

@@ -12,7 +12,7 @@ import click
 from deeppre import __version__
 from deeppre.cli.ranks import launched_ranks
 from deeppre.errors import UsageError
-from deeppre.interrupts import Terminated, termination_raised
+from deeppre.interrupts import exit_code, termination_raised
 
 COMMANDS = (
     *("ablate", "doctor", "encode", "evaluate", "export", "finetune", "inspect"),
@@ -59,7 +59,7 @@ class Commands(click.Group):
             raise Mistake(f"There is too little memory ({error}). Use narrower layers or smaller batches.") from error
         except KeyboardInterrupt as stop:
             click.echo(_with_notes("\nInterrupted.", stop), err=True)
-            ctx.exit(143 if isinstance(stop, Terminated) else 130)
+            ctx.exit(exit_code(stop))
 
 
 @contextmanager

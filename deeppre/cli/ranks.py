@@ -7,6 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 import click
 
 from deeppre.cli.output import remark
+from deeppre.interrupts import exit_code
 from deeppre.parallel.launcher import launched_world
 from deeppre.parallel.ranks import ALONE, Ranks
 
@@ -16,14 +17,11 @@ _KEY = "deeppre.ranks"
 
 @contextmanager
 def launched_ranks(context: click.Context, words: Sequence[str]) -> Iterator[None]:
-    """The command `words` runs inside this. Unless it trains, only the first rank runs it."""
-    ranks = Ranks(launched_world())
+    """The command `words` runs inside this. Unless it trains it leaves MPI alone, whose start waits for every rank."""
+    trains = bool(words) and words[0] in TRAINING_COMMANDS and set(words).isdisjoint(context.help_option_names)
+    ranks = Ranks(launched_world()) if trains else ALONE
     if ranks.size > 1 and len(set(ranks.allgather((os.getcwd(), *words)))) > 1:
         remark("The ranks were given different commands or folders, so each works alone.")
-        ranks = ALONE
-    if words and words[0] not in TRAINING_COMMANDS:
-        if not ranks.is_root:
-            context.exit(0)
         ranks = ALONE
     context.meta[_KEY] = ranks
     if ranks.is_root:
@@ -34,8 +32,8 @@ def launched_ranks(context: click.Context, words: Sequence[str]) -> Iterator[Non
         try:
             with ranks.together():
                 yield
-        except (Exception, KeyboardInterrupt):  # the first rank has it too, tells of it, and sets the exit code
-            context.exit(0)
+        except (Exception, KeyboardInterrupt) as error:  # the first rank has it too, and tells of it
+            context.exit(exit_code(error))
 
 
 def command_ranks() -> Ranks:

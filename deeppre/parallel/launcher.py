@@ -1,13 +1,17 @@
 """Whether an MPI launcher started this process as one of several ranks. Nothing heavy is imported unless it did."""
 
+import logging
 import os
+import select
 import stat
 from contextlib import suppress
 from importlib.metadata import distributions
+from pathlib import Path
 from typing import Any
 
 from deeppre.errors import UsageError
 
+logger = logging.getLogger("deeppre")
 SWITCH = "DEEPPRE_MPI"
 # What each kind of launcher tells a rank: its number, and how many there are. Slurm counts the tasks of any step, and
 # sets one of these numbers only where it also offers them MPI.
@@ -30,6 +34,12 @@ def launched_world() -> Any:
         return None
     if _is_cut_off() or _has_rank_above(rank):
         return None
+    if _is_spent():
+        logger.warning(
+            "An earlier command has used this launch's MPI, which cannot start twice, so each rank works alone. "
+            "To train together, start each command that trains with its own mpiexec or srun."
+        )
+        return None
     danger = f"This is one of {size} MPI ranks, and each would run a copy of its own, because"
     if "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ and _takes_the_wheel():
         raise UsageError(f"{danger} the mpich package, which mpi4py would load, {MISMATCH}")
@@ -46,7 +56,28 @@ def launched_world() -> Any:
         ) from error
     if str(MPI.COMM_WORLD.size) != size:
         raise UsageError(f"{danger} {MPI.get_vendor()[0]}, which mpi4py has loaded, {MISMATCH}")
+    if mark := _start_mark():
+        with suppress(OSError):
+            mark.touch()
     return MPI.COMM_WORLD
+
+
+def _is_spent() -> bool:
+    """Whether an earlier command of this rank's script has started MPI. To start it again would abort the job."""
+    if "PMI_FD" in os.environ:  # the launcher has then hung up
+        socket = select.poll()
+        socket.register(int(os.environ["PMI_FD"]), select.POLLHUP)
+        return bool(socket.poll(0))
+    mark = _start_mark()
+    return mark is not None and os.path.exists(mark)
+
+
+def _start_mark() -> Path | None:
+    """A file in the folder that a PMIx launcher keeps for one job. Open MPI 5's, PRRTE, allows a second start."""
+    folder, job, rank = (os.environ.get(f"PMIX_{name}") for name in ("SERVER_TMPDIR", "NAMESPACE", "RANK"))
+    if not folder or "PRTE_LAUNCHED" in os.environ:
+        return None
+    return Path(folder, f"deeppre-{job}-{rank}")
 
 
 def _takes_the_wheel() -> bool:

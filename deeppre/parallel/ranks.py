@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from deeppre.affinity import affinity
 from deeppre.cpus import HostShare, sharing_host
 from deeppre.errors import UsageError
-from deeppre.interrupts import Terminated
+from deeppre.interrupts import exit_code, signals_held
 from deeppre.parts import Part
 
 if TYPE_CHECKING:
@@ -163,6 +163,7 @@ class Ranks:
         sharing_cpus = sum(bool(cpus & theirs) for theirs in here.values())
         return HostShare(list(here).index(self.rank), len(here), sharing_cpus)
 
+    @signals_held()  # or a rank that was only waiting here would leave the others in the exchange below
     def _meet(self, exits: Any, error: BaseException | None) -> BaseException | None:
         """The first error of any rank."""
         arrival, began = exits.Ibarrier(), time.monotonic()
@@ -183,14 +184,14 @@ class Ranks:
 
     def _abort(self, error: BaseException) -> NoReturn:
         if isinstance(error, UsageError):
-            code, text = 2, f"Error: {error}\n"
+            text = f"Error: {error}\n"
         elif isinstance(error, KeyboardInterrupt):
-            code, text = 143 if isinstance(error, Terminated) else 130, "Interrupted.\n"
+            text = "Interrupted.\n"
         else:
-            code, text = 1, "".join(traceback.format_exception(error))
+            text = "".join(traceback.format_exception(error))
         print(f"Rank {self.rank} of {self.size} ends the job. {text}", end="", file=sys.__stderr__, flush=True)
         time.sleep(10 * LONGEST_NAP)  # a launcher drops the output that it has not yet passed on
-        self.comm.Abort(code)
+        self.comm.Abort(exit_code(error))
         raise error
 
 

@@ -1,15 +1,17 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
 from pathlib import Path
+from shutil import which
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from engine_jobs import make_rows
-from mpi_jobs import TIMEOUT, finish, needs_mpi, start
+from mpi_jobs import MPIEXEC, TIMEOUT, finish, launch, needs_mpi, start
 
 import deeppre
 from deeppre.cli import main
@@ -74,9 +76,26 @@ def test_a_rank_that_fails_ends_the_job(monkeypatch):
 
 
 @needs_mpi
-def test_a_mistake_is_told_once():
-    _, err = run(2, f"{TRAIN} --out x.npy", status=2)
-    assert err.count("is an input of this command") == 1 and "Traceback" not in err
+def test_a_signal_to_a_rank_that_has_finished_leaves_no_other_waiting():
+    script = """
+import os, signal, time
+from mpi4py import MPI
+from deeppre.interrupts import termination_raised
+from deeppre.parallel.ranks import Ranks
+
+ranks = Ranks(MPI.COMM_WORLD)
+try:
+    with termination_raised(then_die=False), ranks.together():
+        processes = ranks.allgather(os.getpid())
+        if ranks.is_root:  # which draws the pictures, say
+            time.sleep(0.5)
+            for process in reversed(processes):
+                os.kill(process, signal.SIGTERM)
+            time.sleep(60)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert finish(start(2, "-c", script))[0].count("stopped") == 2
 
 
 @needs_mpi
@@ -86,12 +105,44 @@ def test_without_mpi4py_nothing_is_trained(tmp_path):
     assert "mpi4py is not installed" in err and "Traceback" not in err and not list(tmp_path.glob("stack*"))
 
 
+def run_script(script, launcher=(MPIEXEC,)):
+    """A shell script on each of two ranks."""
+    names = f'deeppre() {{ {shlex.quote(sys.executable)} -m deeppre "$@"; }}; rank=${{PMI_RANK-$PMIX_RANK}}'
+    return finish(launch([*launcher, "-n", "2", "sh", "-c", f"set -e; {names}; {script}"]))
+
+
 @needs_mpi
-def test_a_command_that_does_not_train_runs_once_unless_the_ranks_differ():
-    assert json.loads(run(2, "inspect x.npy --json")[0])["samples"] == 333
-    own = "import os, sys; from deeppre.cli import main; main(['inspect', '--help', os.environ['PMI_RANK']])"
-    out, err = finish(start(2, "-c", own))
-    assert out.count("Usage:") == err.count("each works alone") == 2
+def test_a_command_that_does_not_train_waits_for_no_other_rank():
+    out, _ = run_script("if [ $rank = 1 ]; then deeppre doctor --json > doctor.json; deeppre pretrain --help; fi")
+    assert json.loads(Path("doctor.json").read_text())["engines"] and out.count("Usage:") == 1
+
+
+@needs_mpi
+@pytest.mark.parametrize("mpi", ["usual", "Debian's Open MPI"])
+def test_a_ranks_script_may_run_several_commands(mpi, monkeypatch):
+    launcher = [MPIEXEC]
+    if mpi != "usual":
+        if not which("mpiexec.openmpi"):
+            pytest.skip("needs the Debian package openmpi-bin")
+        launcher = ["mpiexec.openmpi", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
+        monkeypatch.setenv("MPI4PY_LIBMPI", "libmpi.so.40")
+    train = f"deeppre {TRAIN} --no-pictures"
+    lines = ["deeppre inspect x.npy", f"{train} --out together.h5", f"{train} --out own$rank.h5"]
+    out, err = run_script("; ".join(lines), launcher)
+    assert err.count("2 MPI ranks train together") == 1 and err.count("works alone") == 2
+    assert sorted(os.listdir()) == ["own0.h5", "own1.h5", "together.h5", "x.npy"] and out.count("Saved") == 3
+
+
+@needs_mpi
+def test_ranks_with_different_commands_work_alone():
+    _, err = run_script(f"deeppre {TRAIN} --no-pictures --out own$rank.h5")
+    assert err.count("each works alone") == 2 and sorted(os.listdir()) == ["own0.h5", "own1.h5", "x.npy"]
+
+
+@needs_mpi
+def test_a_mistake_is_told_once_and_fails_on_every_rank():
+    out, err = run_script(f"deeppre {TRAIN} --out x.npy || echo status $?")
+    assert err.count("is an input of this command") == 1 and "Traceback" not in err and out.count("status 2") == 2
 
 
 @needs_mpi
@@ -119,6 +170,7 @@ def test_tasks_that_slurm_offers_no_mpi_or_that_are_told_so_are_independent(monk
 
 
 @needs_mpi
+@pytest.mark.skipif("MPI4PY_LIBMPI" in os.environ, reason="is about the mpich wheel")
 @pytest.mark.parametrize("more", [{}, {"PMIX_RANK": "0"}])
 def test_a_library_that_does_not_match_the_launcher_is_refused(more):
     environment = os.environ | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"} | more
