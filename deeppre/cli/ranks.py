@@ -20,7 +20,7 @@ def launched_ranks(context: click.Context, words: Sequence[str]) -> Iterator[Non
     """The command `words` runs inside this. Unless it trains it leaves MPI alone, whose start waits for every rank."""
     trains = bool(words) and words[0] in TRAINING_COMMANDS and set(words).isdisjoint(context.help_option_names)
     ranks = Ranks(launched_world()) if trains else ALONE
-    if ranks.size > 1 and len(set(ranks.allgather((os.getcwd(), *words)))) > 1:
+    if ranks.size > 1 and not ranks.all_have((os.getcwd(), *words)):
         remark("The ranks were given different commands or folders, so each works alone.")
         ranks = ALONE
     context.meta[_KEY] = ranks

@@ -16,6 +16,7 @@ import click
 from deeppre.cli.flags import Declared
 from deeppre.cli.output import failing_if_moved, remark
 from deeppre.cli.ranks import command_ranks
+from deeppre.cpus import available_cpus
 from deeppre.data import Dataset
 from deeppre.errors import DivergenceError, HealthWarning, UsageError
 from deeppre.estimators.loading import load
@@ -58,7 +59,7 @@ class TrainingRun:
                 return finished
             self.ranks.broadcast(partial(self._begin, self.checkpoint))
         if self.ranks.size > 1:
-            remark(f"{self.ranks.size} MPI ranks train together.")
+            remark(f"{self.ranks.size} MPI ranks train together, and the first has {available_cpus()} CPU(s).")
         model.set_params(verbose=sys.stderr.isatty())
         with self._noting_health():
             fit(training)

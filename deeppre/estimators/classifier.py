@@ -12,6 +12,8 @@ from deeppre.data import Dataset
 from deeppre.data.split import ChosenRows
 from deeppre.errors import UsageError
 from deeppre.estimators.base import Estimator
+from deeppre.parallel.agreement import require_same_labels
+from deeppre.parallel.ranks import Ranks
 from deeppre.store.model_file import SavedModel
 
 logger = logging.getLogger("deeppre")
@@ -89,7 +91,9 @@ class Classifier(ClassifierMixin, Estimator):
                 f"The label {strange.tolist()[0]!r} is not among this model's classes. Give the first call of "
                 "partial_fit all of them, as `classes`."
             )
-        return dataset, classes, np.searchsorted(classes, found)[numbers]
+        numbers = np.searchsorted(classes, found)[numbers]
+        require_same_labels(classes, numbers, Ranks(self.comm))
+        return dataset, classes, numbers
 
     def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"classes": self.classes_.tolist(), "class_type": self.classes_.dtype.str}, {}

@@ -17,10 +17,11 @@ from deeppre.inference.state import HistoryRecord, TrainingState
 from deeppre.interrupts import termination_raised
 from deeppre.models.optimizers import optimizer_of, reason_for_sgd, unused_options
 from deeppre.options import TrainingOptions
-from deeppre.parallel.data import require_same_data
+from deeppre.parallel.agreement import require_same_data, require_same_weights
 from deeppre.parallel.ranks import Ranks
 from deeppre.store.checkpoint import open_checkpoint, seed_of_run
-from deeppre.store.identity import FitInputs, Identity
+from deeppre.store.identity import FitInputs, Identity, arrays_of, options_identity
+from deeppre.threads import thread_count
 from deeppre.training.checkpoints import Timing, shared_checkpointer
 from deeppre.training.task import FitCall, TrainingSet
 
@@ -80,11 +81,19 @@ class GradientEstimator(TrainingOptions, Estimator):
         resumed = self.checkpoint if self.resume else None
         return Ranks(self.comm).broadcast(lambda: seed_of_run(self.random_state, resumed))
 
-    def _partial_fit_call(self, seed: int, data: TrainingSet) -> FitCall:
-        require_same_data(data.dataset, Ranks(self.comm))
+    def _partial_fit_call(self, seed: int, data: TrainingSet, start: Sequence[TrainedLayer] = ()) -> FitCall:
+        """A call that goes on from the present weights, or at first from new ones or from `start`."""
+        self._require_ranks_agree(data, self._layers() if self._is_fitted else start)
         if not self._is_fitted:
             self._remark_on_optimizer()
         return FitCall(seed, is_partial=True)
+
+    def _require_ranks_agree(self, data: TrainingSet, start: Sequence[TrainedLayer]) -> None:
+        ranks = Ranks(self.comm)
+        if ranks.size > 1:
+            ranks.require_same(options_identity(self), "Give every rank the same options.")
+            require_same_data(data.dataset, ranks, thread_count(self.n_jobs))
+            require_same_weights(arrays_of(start), ranks)
 
     def _remark_on_optimizer(self) -> None:
         if not Ranks(self.comm).is_root:
@@ -100,7 +109,7 @@ class GradientEstimator(TrainingOptions, Estimator):
         ranks = Ranks(self.comm)
         self._remark_on_optimizer()
         with ranks.together():
-            require_same_data(data.dataset, ranks)
+            self._require_ranks_agree(data, start)
             if ranks.broadcast(lambda: self.checkpoint is not None):
                 inputs = self._inputs or FitInputs(data.dataset, data.labels, start, self)
                 opening = partial(open_checkpoint, self, seed, inputs, self._origin)

@@ -68,7 +68,7 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         seed = self._choose_seed() if is_new else self.seed_
         with self._fitting(X, is_new, seed) as dataset:
             classes, data = self._training_set(dataset, y, classes if is_new else self.classes_)
-            call = self._partial_fit_call(seed, data)
+            call = self._partial_fit_call(seed, data, given._layers() if given else ())
             if is_new:
                 layers = given._layers() if given else self._pretrain(dataset, FitCall(seed))
                 self._finetune(layers, data, classes, call)

@@ -42,12 +42,13 @@ def learn_from(
     shown: bool,
 ) -> Pyramids:
     """The pyramids that `begin` makes from the first rows, after they have seen each row once. Labels count from 0."""
-    workers.require_alike(np.array(dataset.shape), labels)
+    workers.require_alike(np.array(dataset.shape))
     seed = workers.ranks.broadcast(lambda: seed)
     random = np.random.default_rng(seed)
     with closing(_batches(dataset, labels, seed, workers.buffer_bytes, shown)) as batches:
         first = next(batches)
         pyramids = begin(finite(dataset, first.rows[first.order]))
+        workers.require_alike(*pyramids.arrays().values())
         share = workers.share(pyramids)
         threads = workers.threads(pyramids[share], len(dataset) + EARLY_COST * min(len(dataset), EARLY_ROWS))
         packed = (
@@ -58,7 +59,7 @@ def learn_from(
         with ThreadPoolExecutor(threads, "deeppre-gsn") as pool:
             while pieces := list(itertools.islice(packed, group_batches)):
                 bits, their_labels = map(np.concatenate, zip(*pieces, strict=True))
-                workers.require_alike(bits, pyramids.thresholds, np.array(pyramids.wiring.shape))
+                workers.require_alike(bits)
                 _learn_group(pyramids, share, bits, their_labels, random, threads, pool)
     workers.exchange(pyramids)
     return pyramids
@@ -66,7 +67,7 @@ def learn_from(
 
 def mean_votes(pyramids: Pyramids, dataset: Dataset, workers: Workers) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces (start, (rows, classes)): the votes for each class less those against, over its number of pyramids."""
-    workers.require_alike(np.array(dataset.shape))
+    workers.require_alike(np.array(dataset.shape), *pyramids.arrays().values())
     voters = np.bincount(pyramids.pairs.ravel())
     own = pyramids[workers.share(pyramids)]
     threads = workers.threads(own, len(dataset))

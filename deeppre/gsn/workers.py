@@ -1,12 +1,12 @@
 """Pyramids divided among threads and MPI ranks, and their votes gathered along a chain or a tree."""
 
-import zlib
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import numpy as np
 
+from deeppre.data.hashing import hash_arrays
 from deeppre.errors import UsageError
 from deeppre.gsn.phases import LANES
 from deeppre.gsn.pyramids import Pyramids
@@ -48,12 +48,10 @@ class Workers:
         return max(1, min(thread_count(self.n_jobs), worthwhile))
 
     def require_alike(self, *arrays: np.ndarray) -> None:
-        if self.ranks.size == 1:
-            return
-        if len(set(self.ranks.allgather(tuple(zlib.crc32(array.tobytes()) for array in arrays)))) > 1:
+        if self.ranks.size > 1 and not self.ranks.all_have(hash_arrays(arrays)):
             raise UsageError(
-                "The ranks were given different data or options. They divide the pyramids, not the rows: make the "
-                "same call, with all the data, on each."
+                "The ranks were given different data, options or models. They divide the pyramids, not the rows: make "
+                "the same call, with all the data, on each."
             )
 
     def exchange(self, pyramids: Pyramids) -> None:

@@ -87,6 +87,9 @@ class Ranks:
         """On the other ranks, what the first gives `broadcast`."""
         return self.broadcast(lambda: None)
 
+    def all_have(self, value: object) -> bool:
+        return all(theirs == value for theirs in self.allgather(value))
+
     def require_same(self, facts: Mapping[str, Any], remedy: str) -> None:
         first, *others = self.allgather(facts)
         for number, theirs in enumerate(others, 1):

@@ -62,7 +62,7 @@ class FitInputs:
             "data": functools.reduce(operator.xor, shares),
             "data's names and layout": hash_schema(dataset),
             "labels": hash_arrays([self.labels]),
-            "first weights": hash_arrays(values for layer in self.start for values in _arrays_of(layer)),
+            "first weights": hash_arrays(arrays_of(self.start)),
         }
         if self.held_out is not None and before_whitening(dataset) is dataset:  # or else they depend on the CPU
             hashes["held-out data"] = hash_rows(self.held_out) ^ hash_arrays([self.held_out.labels])
@@ -78,9 +78,13 @@ class FitInputs:
         return differences(before, now)
 
 
-def _arrays_of(layer: TrainedLayer) -> list[np.ndarray]:
-    parameters = [layer.parameters[name] for name in sorted(layer.parameters)]
-    return [*parameters, layer.centre, layer.scaling.factor, layer.scaling.offset]
+def arrays_of(layers: Sequence[TrainedLayer]) -> list[np.ndarray]:
+    """All that the layers' results depend on."""
+    arrays = []
+    for layer in layers:
+        arrays += [layer.parameters[name] for name in sorted(layer.parameters)]
+        arrays += [layer.centre, layer.scaling.factor, layer.scaling.offset]
+    return arrays
 
 
 def options_identity(estimator: Any, prefix: str = "") -> Identity:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from deeppre.engines import choose_engine
 from deeppre.inference.sessions import SessionCache
 from deeppre.inference.state import TrainingState
-from deeppre.options import TrainingOptions, options_of
+from deeppre.options import TrainingOptions
 from deeppre.parallel.ranks import Ranks
 from deeppre.training.checkpoints import TaskProgress, Timing
 from deeppre.training.monitor import Monitor
@@ -59,9 +59,6 @@ class TrainingLoop(ABC):
         task, options = self.task, self.options
         facts = {"data of shape": self.data.dataset.shape, "the sizes": task.sizes, "the seed": task.start.seed}
         facts |= {"batch_size": task.batch_size, "n_steps": task.n_steps, "a callback": bool(options.callback)}
-        for name, option in options_of(options).items():
-            if option.lasting == "result" and option.rule.parsed_as not in (list, object) and name != "random_state":
-                facts[name] = getattr(options, name)
         self.ranks.require_same(facts, "Give every rank the same options and the same model to start from.")
         if options.precision in ("auto", "int8"):
             offer = self.engine.ladder(task.equivalent_layer, task.batch_size), self.engine.takes_unsigned_left()

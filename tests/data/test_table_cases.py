@@ -123,7 +123,7 @@ def test_28_the_index_of_a_parquet_file_is_left_out(tmp_path, levels):
 @pytest.mark.parametrize("as_file", [True, False])
 def test_29_gaps_get_the_training_median_then_and_later(save, tmp_path, as_file):
     give = save if as_file else lambda frame: frame
-    frame = pd.DataFrame(VALUES, columns=list("abcde"))
+    frame = pd.DataFrame(VALUES, columns=list("abcde"), copy=True)
     frame.loc[::3, "a"] = np.nan
     deeppre.Stack([None, 3], random_state=0).fit(give(frame)).save(tmp_path / "model.h5")
     model = deeppre.load(tmp_path / "model.h5")

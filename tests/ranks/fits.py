@@ -5,8 +5,10 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from mpi4py import MPI
 from sklearn.base import clone
 
@@ -15,6 +17,7 @@ from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier
 from deeppre.data import Dataset, order, scan
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.inference.forward import ForwardPass
+from deeppre.parallel import agreement
 from deeppre.parallel.ranks import Ranks
 from deeppre.training import full_batch
 
@@ -106,10 +109,15 @@ def refusal(fit):
         return str(error)
 
 
+def all_data_is_large():
+    return patch.object(agreement, "MAX_VALUES_HASHED_WHOLE", 0)
+
+
 def facts(comm):
     file, encoded, fill = File(), [], ForwardPass.on_rows
     ForwardPass.on_rows = lambda self, rows, *more: encoded.append(len(rows)) or fill(self, rows, *more)
-    model = stack(comm, file, max_steps=6, random_state=None)
+    with all_data_is_large():
+        model = stack(comm, file, max_steps=6, random_state=None)
     ForwardPass.on_rows = fill
     model.save(FOLDER / f"model{comm.rank}.h5")
     spoiled = X.copy()
@@ -133,6 +141,59 @@ def facts(comm):
     }
 
 
+def disagreements(comm):
+    """What each call says when the last rank has something else than the others. A name starts with a word of that."""
+    odd = int(comm.rank == comm.size - 1)
+    own_rows, own_labels = X[odd:], np.r_[y[:100], y[100] + odd, y[101:]]
+
+    def changed(rows, row):
+        rows = rows.copy()
+        rows[row, 3] *= 1 + 0.001 * odd
+        return rows
+
+    def fit_as_large(data):
+        with all_data_is_large():
+            stack(comm, data)
+
+    def fitted_alone(data):
+        return stack(None, data).set_params(comm=comm)
+
+    def classifier(stack=None, **others):
+        return StackClassifier(stack or Stack([11, 4]), **options(comm, **others))
+
+    def gsn(comm):
+        return deeppre.GSNClassifier(6, depth=2, random_state=0, comm=comm)
+
+    def whitened(epsilon):
+        images = np.random.default_rng(0).integers(256, size=(4, 20, 20), dtype=np.uint8)
+        return deeppre.patches(images, size=3, count=200, whiten=True, epsilon=epsilon, random_state=0)
+
+    calls = {
+        "rows: one value": lambda: stack(comm, changed(X, 77)),
+        "rows: tiny values": lambda: stack(comm, changed(X * 1e-6, 77)),
+        "rows: its share of large data": lambda: fit_as_large(changed(X, -2)),
+        "rows: in partial_fit": lambda: RBM(5, **options(comm)).partial_fit(changed(X, 77)),
+        "column names: moved": lambda: stack(comm, pd.DataFrame(X, columns=np.roll(list("abcdefghijk"), odd))),
+        "whiten: another epsilon": lambda: RBM(4, **options(comm)).fit(whitened(0.1 + odd)),
+        "labels: one": lambda: classifier().fit(X, own_labels),
+        "labels: other names": lambda: classifier().fit(X, y + odd),
+        "labels: in partial_fit": lambda: classifier().fit(X, y).partial_fit(X, own_labels),
+        "labels: of backpropagation": lambda: deeppre.BackpropClassifier(5, **options(comm)).fit(X, own_labels),
+        "labels: of a gsn": lambda: gsn(comm).fit(X, own_labels),
+        "weights: to fine-tune": lambda: fitted_alone(own_rows).finetune(X),
+        "weights: to go on from": lambda: fitted_alone(own_rows).partial_fit(X),
+        "weights: scaled otherwise": lambda: fitted_alone(X * (1 + odd)).finetune(X),
+        "weights: under a classifier": lambda: classifier(stack(None, own_rows)).fit(X, y),
+        "weights: frozen": lambda: classifier(stack(None, own_rows), freeze=True).partial_fit(X, y),
+        "models: of a gsn": lambda: gsn(None).fit(own_rows, y[odd:]).set_params(comm=comm).partial_fit(X, y),
+        "layers: one more": lambda: Stack([11, 7, 4, 2][: 3 + odd], **options(comm)).fit(X),
+    }
+    rounded_otherwise = SparseAutoencoder(4, **options(comm)).fit(X)
+    rounded_otherwise.components_ = rounded_otherwise.components_ * (1 + 1e-6 * odd)
+    of_rounding = refusal(lambda: rounded_otherwise.partial_fit(X))
+    return {name: refusal(call) for name, call in calls.items()}, of_rounding
+
+
 def wait_for_all():
     """Without taking a core."""
     request = WORLD.Ibarrier()
@@ -149,5 +210,5 @@ for sizes in (2, 2, 1, 0), (3, 3, 3, 0), (4, 4, 4, 4):
         for precision in sorted({"int8", "bfloat16"} & set(deeppre.engines.engine_class("native").precisions())):
             results[precision, size] = outcome(stack(comm, engine="native", precision=precision))
     wait_for_all()
-results["facts"] = facts(comm)
+results["facts"], results["disagreements"] = facts(comm), disagreements(comm)
 (FOLDER / f"rank{WORLD.rank}.pickle").write_bytes(pickle.dumps(results))

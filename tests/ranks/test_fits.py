@@ -50,7 +50,7 @@ def test_narrow_precisions_stay_in_step_and_near_float32(ranks, precision):
 
 def test_the_work_on_the_data_and_the_cores_are_shared_out(ranks):
     for facts in (rank["facts"] for rank in ranks[1:]):  # the first also tries the result on some rows
-        assert 0.7 < facts["rows read"] / (3 * 203 / 4) < 1.4  # for the statistics, one epoch, and the codes
+        assert 0.7 < facts["rows read"] / (5 * 203 / 4) < 1.3  # two hashes, the statistics, an epoch, the codes
         assert 0.9 < facts["rows encoded"] / (203 / 4) < 1.4
         assert facts["cpus"] == max(1, available_cpus() // 4)
         assert facts["seed"] == ranks[0]["facts"]["seed"]
@@ -65,3 +65,10 @@ def test_mistakes_are_raised_on_every_rank(ranks):
         assert "Give every rank all of the data" in facts["shares"]
         assert "batch_size 10, and rank 1 has 11" in facts["options"]
         assert "202" in facts["nan"] and "diverged" in facts["diverged"]
+
+
+def test_ranks_that_were_given_different_things_are_refused_unless_that_is_rounding(ranks):
+    for said, of_rounding in (rank["disagreements"] for rank in ranks):
+        assert len(said) > 15 and of_rounding is None
+        for name, message in said.items():
+            assert name.partition(":")[0] in (message or ""), name
