@@ -36,7 +36,7 @@ lint: .venv/installed
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[cuda,dev]"
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --compile-bytecode --resolution lowest-direct --editable ".[cuda,dev]"
 	touch $@
 
 # SAELens and sparsify bring many packages of their own, so they have an environment apart.
