@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
 PEERS := .venv-peers
+MPIEXEC := mpiexec.openmpi
+LIBMPI := libmpi.so.40
 
-.PHONY: run test test-arm test-lowest test-exports lint
+.PHONY: run test test-arm test-open-mpi test-lowest test-exports lint
 
 run: .venv/installed
 	$(BIN)/deeppre pretrain --layers 1024,512,256,128
@@ -13,6 +15,9 @@ test: .venv/installed
 
 test-arm: .venv/installed
 	tests/engines/native/on_arm.sh
+
+test-open-mpi: .venv/installed
+	MPIEXEC=$(MPIEXEC) MPI4PY_LIBMPI=$(LIBMPI) $(BIN)/pytest tests/ranks
 
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest

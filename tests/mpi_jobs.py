@@ -1,6 +1,6 @@
 """Starts ranks on this machine, with the mpiexec that the mpich wheel puts beside Python.
 
-To test another MPI, name its launcher in MPIEXEC and its library in MPI4PY_LIBMPI.
+To test another MPI, name its launcher in MPIEXEC and its library in MPI4PY_LIBMPI, as `make test-open-mpi` does.
 """
 
 import os
@@ -12,8 +12,9 @@ import pytest
 
 import deeppre
 
-MPIEXEC = Path(os.environ.get("MPIEXEC", Path(sys.executable).with_name("mpiexec")))
-needs_mpi = pytest.mark.skipif(not MPIEXEC.exists(), reason="needs the mpich extra")
+WHEELS_MPIEXEC = Path(sys.executable).with_name("mpiexec")
+MPIEXEC = os.environ.get("MPIEXEC", WHEELS_MPIEXEC)  # if one that is named is missing, the tests fail
+needs_mpi = pytest.mark.skipif(MPIEXEC == WHEELS_MPIEXEC and not WHEELS_MPIEXEC.exists(), reason="needs mpich")
 TIMEOUT = 240  # only so that a hang fails
 SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",

@@ -8,12 +8,14 @@ from pathlib import Path
 from shutil import which
 
 import numpy as np
+import psutil
 import pytest
 from click.testing import CliRunner
 from engine_jobs import make_rows
 from mpi_jobs import MPIEXEC, TIMEOUT, finish, launch, needs_mpi, start
 
 import deeppre
+from deeppre.affinity import affinity
 from deeppre.cli import main
 from deeppre.parallel.launcher import launched_world
 
@@ -131,6 +133,22 @@ def test_a_ranks_script_may_run_several_commands(mpi, monkeypatch):
     out, err = run_script("; ".join(lines), launcher)
     assert err.count("2 MPI ranks train together") == 1 and err.count("works alone") == 2
     assert sorted(os.listdir()) == ["own0.h5", "own1.h5", "together.h5", "x.npy"] and out.count("Saved") == 3
+
+
+@pytest.mark.skipif(not which("mpiexec.openmpi"), reason="needs the Debian package openmpi-bin")
+@pytest.mark.skipif(
+    psutil.cpu_count(logical=False) == 1 or len(affinity()) < psutil.cpu_count(), reason="needs a whole machine's cores"
+)
+def test_open_mpi_binds_two_ranks_apart_unless_it_gets_the_manuals_flag():
+    def cpus_of_ranks(*flags):
+        launcher = ["mpiexec.openmpi", "--mca", "oob_tcp_if_include", "lo", "-n", "2", *flags]
+        script = "import os; from deeppre.affinity import affinity; os.write(1, b'%a\\n' % sorted(affinity()))"
+        out, _ = finish(launch([*launcher, sys.executable, "-c", script]))
+        return [set(json.loads(line)) for line in out.splitlines()]
+
+    first, second = cpus_of_ranks()
+    assert first.isdisjoint(second)
+    assert cpus_of_ranks("--bind-to", "none") == [affinity()] * 2
 
 
 @needs_mpi
