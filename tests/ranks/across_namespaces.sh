@@ -21,7 +21,7 @@ exec ip netns exec far unshare --uts --ipc --mount sh -c "hostname far && mount 
 END
 chmod +x enter
 
-job="-m deeppre pretrain $data --layers 784,64,16 --batch-size 100 --steps 40 --precision float32 --seed 0 --learning-rate 0.1"
+job="-m deeppre pretrain $data --layers 784,64,16 --batch-size 100 --steps 40 --precision float32 --seed 0"
 "$bin/python" $job --out alone.h5
 UCX_TLS=tcp,self MPIEXEC_TIMEOUT=300 "$bin/mpiexec" -launcher ssh -launcher-exec "$work/enter" -localhost 10.77.0.1 \
     -hosts localhost:1,10.77.0.2:2 -n 3 "$bin/python" $job --out together.h5
