@@ -38,7 +38,7 @@ from deeppre.training.task import Task
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN = ("deeppre", "mpiexec")
-ONLY_READ = ("pip", "make", "python", "module", "source", "srun", "sbatch")  # installing, benchmarks and Slurm
+ONLY_READ = ("pip", "make", "python")  # installing and benchmarks
 HDF5_GROUPS = ("layer1/", "layer2/", "arrays/")  # they look like folders
 MOST_STEPS, MOST_PATCHES = 5, 600
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -171,7 +171,9 @@ def run_page(page, provide):
     names = {}
     for language, text in examples(page):
         assert language in ("sh", "python", "toml", "text", "diff")
-        if language == "sh":
+        if language == "sh" and "#SBATCH" in text:  # tests/ranks/under_slurm.sh runs it
+            subprocess.run(["bash", "-n"], input=text, text=True, check=True)
+        elif language == "sh":
             for words in commands(text):
                 provide(" ".join(words))
                 run_command(words)
