@@ -18,11 +18,12 @@ ENGINES = {
 }
 # Slow on purpose, and no choice of a user's: only the ablation runs them.
 ABLATION_ENGINES = {"loops": "loops.session.LoopsSession", "mkl-unfused": "mkl.unfused.UnfusedMklSession"}
+SPARSE_ENGINES = {"native-sparse": "native.sparse.session.SparseSession"}  # what an engine hands wide top-k layers to
 
 
 def engine_class(name: str) -> type[Session]:
     """The session class of an engine. Importing it is cheap and cannot fail; its `precisions` says if it can run."""
-    module, _, session = (ENGINES | ABLATION_ENGINES)[name].rpartition(".")
+    module, _, session = (ENGINES | ABLATION_ENGINES | SPARSE_ENGINES)[name].rpartition(".")
     return getattr(import_module(f"deeppre.engines.{module}"), session)  # type: ignore[no-any-return]
 
 

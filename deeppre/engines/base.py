@@ -67,6 +67,7 @@ class Session(ABC):
 
     name: ClassVar[str]
     offloads: ClassVar[bool] = False  # a device does the work, and `run` returns before it is done
+    is_sparse: ClassVar[bool] = False  # its plans are those of `plan/sparse.py`
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -86,6 +87,11 @@ class Session(ABC):
         return ("float32",)
 
     @classmethod
+    def for_top_k(cls, units: int, k: int, batch_size: int) -> "type[Session]":
+        """The session class for a top-k layer of this shape, whose program has a sparse plan."""
+        return cls
+
+    @classmethod
     def takes_unsigned_left(cls) -> bool:
         """Whether the left operand of an 8-bit product runs from 0 to 255, rather than from -128 to 127."""
         return True
@@ -101,6 +107,10 @@ class Session(ABC):
     @abstractmethod
     def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         """A copy of a variable, in `out` (C-contiguous, of the session's type) if that is given."""
+
+    def share(self, name: str) -> np.ndarray:
+        """A variable for reading: if the engine can, its own memory, which later steps change. It outlives `close`."""
+        return self.read(name)
 
     @abstractmethod
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:

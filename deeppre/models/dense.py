@@ -46,8 +46,8 @@ class Dense:
             centred = centred.within(bounds[0] - self.centre, bounds[1] - self.centre)
         preactivation = centred @ self.weights + self.bias
         output = self.units.activation(preactivation)
-        if self.top_k:  # values that tie with the k-th largest stay
-            output = output * (1 - (output < output.kth_largest(self.top_k).T))
+        if self.top_k:
+            output = output.top_k(self.top_k)
         return Activations(centred, preactivation, output)
 
     def loss_and_gradient(self, loss: str, result: Activations, target: Node) -> tuple[Node, Node]:

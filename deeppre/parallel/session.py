@@ -11,7 +11,7 @@ from deeppre.engines.base import Job, Session, Steps
 from deeppre.parallel.ranks import Ranks
 from deeppre.plan.graph import ROWS
 from deeppre.plan.phases import SHARED_AXES, WHOLE_ROWS, Phase, in_phases, shared_axis
-from deeppre.plan.stages import Plan, cut
+from deeppre.plan.stages import Plan
 
 CLOSING = "closing"
 _NO_ROWS = np.zeros(1, np.int64)
@@ -20,10 +20,9 @@ _NO_ROWS = np.zeros(1, np.int64)
 @cache
 def _cut_up(plan: Plan, name: str, is_main: bool) -> tuple[list[Phase], dict[tuple[int, str], Plan]]:
     """The phases, and their plans by number and axis. Only the main plan's rows can be kept from phase to phase."""
-    program = {t: value for stage in plan.stages for t, value in stage.stores.items() if t.op == "variable"}
-    phases, closing = in_phases(program, name, keeps=is_main)
-    plans = {(n, axis): cut(each) for n, phase in enumerate(phases) for axis, each in phase.programs.items()}
-    return phases, plans | {(len(phases), CLOSING): cut(closing)}
+    phases, closing = in_phases(plan.program, name, keeps=is_main)
+    plans = {(n, axis): plan.cut_alike(each) for n, phase in enumerate(phases) for axis, each in phase.programs.items()}
+    return phases, plans | {(len(phases), CLOSING): plan.cut_alike(closing)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ Axes = tuple[str | None, str | None]
 SCALAR: Axes = (None, None)
 REDUCTIONS = ("sum", "max")
 SELECTION = "kth_largest"
+TOP_K = "top_k"
 RANDOM_OPS = ("uniform", "dither")
 EXPENSIVE_OPS = ("product", SELECTION, *REDUCTIONS, *RANDOM_OPS)  # all that is not elementwise arithmetic
 
@@ -137,6 +138,10 @@ class Node:
         if not self.is_matrix or self.op == "transpose" or not k.on_host:
             raise TypeError("kth_largest takes a matrix, not transposed, and a setting")
         return Node(SELECTION, (self, k), (None, self.axes[0]))
+
+    def top_k(self, k: Node) -> Node:
+        """Each row's `k` largest values, and zeros elsewhere. `plan/sparse.py` can keep just those `k`."""
+        return Node(TOP_K, (self, k), self.axes)
 
     def mean(self) -> Node:
         """Each column's mean over the rows that this batch really has, or over another axis that a setting counts."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from deeppre.plan.graph import Node, Program, as_node, copy, variable, walk
+from deeppre.plan.graph import TOP_K, Node, Program, as_node, copy, variable, walk
 from deeppre.plan.quantization import Quantizer
 
 EXACT = ("float32", "float64")
@@ -22,7 +22,7 @@ class Probe:
 
 
 def _rewriter(product: Callable[[Node, Callable[[Node], Node]], Node]) -> Callable[[Node], Node]:
-    """A function that rebuilds a graph with each product replaced, and the promises about ranges dropped."""
+    """A function that rebuilds a graph with each product replaced, top-k made dense, and no promises about ranges."""
 
     done: dict[Node, Node] = {}
 
@@ -32,6 +32,9 @@ def _rewriter(product: Callable[[Node, Callable[[Node], Node]], Node]) -> Callab
                 continue
             if node.op == "product":
                 done[node] = product(node, rewrite)
+            elif node.op == TOP_K:  # values that tie with the k-th largest stay
+                values, k = done[node.args[0]], node.args[1]
+                done[node] = values * (1 - (values < values.kth_largest(k).T))
             else:
                 args = tuple(done[arg] for arg in node.args)
                 done[node] = args[0] if node.op == "within" else Node(node.op, args, node.axes, node.attr)

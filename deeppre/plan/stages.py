@@ -67,6 +67,14 @@ class Plan:
 
     stages: tuple[Stage, ...]
 
+    @property
+    def program(self) -> Program:
+        return {t: value for stage in self.stages for t, value in stage.stores.items() if t.op == "variable"}
+
+    def cut_alike(self, program: Program) -> Plan:
+        """A plan of the same kind for another program, such as a part of this one's."""
+        return cut(program)
+
     @cached_property
     def scalars(self) -> list[Node]:
         """The values that the host works out for each step."""

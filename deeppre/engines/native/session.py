@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from deeppre.engines import engine_class
 from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
 from deeppre.engines.native.binding import BoundPlan, buffer_sizes, threads_for
 from deeppre.engines.native.instruction_sets import chosen
@@ -16,6 +17,9 @@ from deeppre.engines.native.online.costs import chosen_strategy
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
+
+# Where a top-k layer is faster with sparse plans than with dense ones.
+FEWEST_SPARSE_UNITS, UNITS_PER_PICK, FEWEST_SPARSE_ROWS = 128, 8, 16
 
 _MATRIX = variable("matrix", ("height", "width"))
 _ONE_STEP = np.zeros((1, 0), np.float32), np.zeros(1, np.uint32)
@@ -56,6 +60,11 @@ class NativeSession(Session):
         return tuple(chosen().multipliers)
 
     @classmethod
+    def for_top_k(cls, units: int, k: int, batch_size: int) -> type[Session]:
+        is_worth_it = units >= max(FEWEST_SPARSE_UNITS, UNITS_PER_PICK * k) and batch_size >= FEWEST_SPARSE_ROWS
+        return engine_class("native-sparse") if is_worth_it else cls
+
+    @classmethod
     def takes_unsigned_left(cls) -> bool:
         return chosen().unsigned_left
 
@@ -73,7 +82,7 @@ class NativeSession(Session):
     def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty(self.shape_of(name), np.float32) if out is None else out
         if self.variables[name].is_matrix:
-            _check(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
+            require_usable(name, out, self.shape_of(name)[0], self.shape_of(name)[1], writes=True)
         if self.online and name in self.online.variables:
             self.online.memory.read(self.variables[name], out)
             return out
@@ -119,13 +128,10 @@ class NativeSession(Session):
         order: np.ndarray | None,
         steps: Steps,
     ) -> None:
-        n_rows = needed = len(next(iter(arrays.values())) if order is None else order)
-        if order is not None and n_rows:
-            order = np.ascontiguousarray(order, np.int64)
-            needed = int(order.view(np.uint64).max()) + 1
+        order, n_rows, needed = checked_rows(arrays, order)
         for name, node in bound.io_nodes.items():
             writes = node.op == "output"
-            _check(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
+            require_usable(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
         full, rest = divmod(n_rows, batch_size)
         scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
         scalars = scalars.astype(np.float32)
@@ -160,7 +166,16 @@ class NativeSession(Session):
         self.copiers[name, direction].call(0).run({"values": values}, None, 0, *_ONE_STEP)
 
 
-def _check(name: str, array: np.ndarray, rows: int, columns: int, writes: bool) -> None:
+def checked_rows(arrays: Mapping[str, np.ndarray], order: np.ndarray | None) -> tuple[np.ndarray | None, int, int]:
+    """The order as kernels read it, the number of rows to run, and the number that each input must have."""
+    if order is None:
+        n_rows = len(next(iter(arrays.values())))
+        return None, n_rows, n_rows
+    order = np.ascontiguousarray(order, np.int64)
+    return order, len(order), int(order.view(np.uint64).max()) + 1 if len(order) else 0
+
+
+def require_usable(name: str, array: np.ndarray, rows: int, columns: int, writes: bool) -> None:
     """Kernels check no bounds, so nothing reaches them that could take them outside an array."""
     usable = array.dtype == np.float32 and array.flags.writeable if writes else array.dtype in INPUT_TYPES
     if not (usable and array.flags.c_contiguous and array.shape[1:] == (columns,) and len(array) >= rows):

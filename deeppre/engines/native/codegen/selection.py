@@ -10,7 +10,7 @@ CHAINS = 4  # independent totals in a pass, which hide the latency of each
 Fold = Callable[[Value, Value], Value]
 
 
-def _ordered(bits: Value) -> Value:
+def ordered(bits: Value) -> Value:
     """From a float's bits to a signed integer that sorts as the floats do, and back again."""
     return bits.compare("<", 0).choose(bits ^ 0x7FFFFFFF, bits)
 
@@ -50,12 +50,12 @@ def kth_largest(columns: Value, width: Value, k: Value, wanted: Value) -> Value:
         return scan(code.value(math.inf, code.floats), take, Value.at_most)
 
     # At least k values are as large as `low`. While a row is unsettled, its answer is no larger than `high`.
-    low = Cell(_ordered(scan(code.value(math.inf, code.floats), Value.at_most, Value.at_most).view(I32)))
-    high = Cell(_ordered(scan(code.value(-math.inf, code.floats), Value.at_least, Value.at_least).view(I32)))
+    low = Cell(ordered(scan(code.value(math.inf, code.floats), Value.at_most, Value.at_most).view(I32)))
+    high = Cell(ordered(scan(code.value(-math.inf, code.floats), Value.at_least, Value.at_least).view(I32)))
     rank = k.convert("fptosi", I32)
     with code.repeat(lambda: _any(wanted & low.get().compare("<", high.get()))):
         middle, unsettled = high.get() - ((high.get() - low.get()) >> 1), low.get().compare("<", high.get())
-        count = count_from(_ordered(middle).view(F32))
+        count = count_from(ordered(middle).view(F32))
         low.set((unsettled & count.compare(">=", rank)).choose(middle, low.get()))
         high.set((unsettled & count.compare("<=", rank)).choose(middle - 1, high.get()))
-    return least_from(_ordered(low.get()).view(F32))
+    return least_from(ordered(low.get()).view(F32))

@@ -1,0 +1,1 @@
+"""The native engine's form for sparse plans: wide top-k layers."""
