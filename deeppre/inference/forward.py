@@ -20,11 +20,13 @@ from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sessions import SessionCache, needs_host, scaled_on_host, write_known
 from deeppre.inference.unrolled import decoders, encoders, inverse
 from deeppre.models.dense import Dense
-from deeppre.models.feedforward import architecture_of, forward_plan, layer_axes
+from deeppre.models.feedforward import architecture_of, forward_plan, layer_axes, picks_plan
 from deeppre.models.scores import SCORE
+from deeppre.models.units import RELU
 from deeppre.options import TrainingOptions, buffer_bytes
+from deeppre.plan.sparse import BALANCE, balance_for, guarded_settings
 from deeppre.plan.stages import Plan
-from deeppre.threads import thread_count
+from deeppre.threads import map_blocks, thread_count
 
 ROWS_PER_THREAD = 256
 PIECE_VALUES_PER_THREAD = 2**23  # of the widest layer in one call, which bounds buffers and the wait for Ctrl-C
@@ -41,8 +43,14 @@ class ForwardPass:
         options: TrainingOptions,
         input_scaling: Scaling | None = None,
         output_scaling: Scaling | None = None,
+        trained: Sequence[TrainedLayer] = (),
     ) -> None:
-        """`input_scaling` is applied first, and `output_scaling` is undone last."""
+        """`input_scaling` is applied first, and `output_scaling` is undone last.
+
+        If `layers` begin with the encoder of a single `trained` top-k layer, the engine may run a sparse plan.
+        """
+        self.top_k_layer = trained[0] if len(trained) == 1 and layers[0].top_k and layers[0].units == RELU else None
+        self.asks_for_float32 = options.precision == "float32"
         self.layers, self.architecture = layers, architecture_of(layers)
         self.widths = [len(layers[0].weights), *(len(layer.bias) for layer in layers)]
         self.n_outputs = self.widths[-1]
@@ -52,6 +60,7 @@ class ForwardPass:
         self.engine, self.buffer_bytes = options.engine, buffer_bytes(options)
         self.threads = min(thread_count(options.n_jobs), available_cpus())
         self.settings: dict[str, float] = {f"top_k{n}": layer.top_k for n, layer in enumerate(layers)}
+        self.settings |= guarded_settings(int(layers[0].top_k))
         self._scales_on_host, self._unscales_on_host = needs_host(self.input_scaling), needs_host(self.output_scaling)
         self.dtype = np.dtype(np.float64 if self._unscales_on_host else self.precision)
         self._cache = SessionCache()
@@ -59,7 +68,7 @@ class ForwardPass:
     @classmethod
     def encoding(cls, layers: Sequence[TrainedLayer], options: TrainingOptions) -> Self:
         """From rows on the user's scale to the top layer's codes."""
-        return cls(encoders(layers), options, input_scaling=layers[0].scaling)
+        return cls(encoders(layers), options, input_scaling=layers[0].scaling, trained=layers)
 
     @classmethod
     def decoding(cls, layers: Sequence[TrainedLayer], options: TrainingOptions) -> Self:
@@ -79,9 +88,14 @@ class ForwardPass:
 
     def stream_sparse(self, dataset: Dataset) -> Generator[tuple[int, csr_array], None, None]:
         """The codes of a top-k layer a piece at a time, each after its first row's number. The caller may keep them."""
-        with closing(self.stream(dataset)) as pieces:
-            for start, _, codes in pieces:
-                yield start, csr_array(codes)
+        if not self.engine_class.is_sparse:
+            with closing(self.stream(dataset)) as pieces:
+                yield from ((start, csr_array(codes)) for start, _, codes in pieces)
+            return
+        for start, rows in self._pieces(dataset):
+            codes, marks = self._picks(rows)
+            self._refuse_marked(marks, rows, dataset, start)
+            yield start, codes
 
     def store(self, dataset: Dataset, codes: Spool) -> None:
         for start, rows in self._pieces(dataset):
@@ -90,15 +104,13 @@ class ForwardPass:
     def on_rows(self, rows: np.ndarray, out: np.ndarray | None = None, seed: int = 0) -> np.ndarray:
         """Of an array that an engine can read. A row with a value that is not finite gives NaN throughout."""
         out = np.empty((len(rows), self.n_outputs), self.dtype) if out is None else out
-        batch_size = self._batch_size(len(rows))
-        with self._cache as cache:
-            if batch_size not in cache.sessions:
-                cache.sessions[batch_size] = self._open(batch_size)
-            session = cache.sessions[batch_size]
-            if self._scales_on_host:
-                rows = scaled_on_host(rows, None, self.input_scaling, session)
-            result = out if out.dtype == session.dtype else np.empty(out.shape, session.dtype)
-            session.run("forward", {"data": rows, "result": result}, None, Steps(1, seed, self.settings))
+        if self.engine_class.is_sparse and len(self.layers) == 1:
+            codes, marks = self._picks(rows)
+            map_blocks(lambda block: codes[block].toarray(out=out[block]), out.shape, self.threads)
+            out[np.isnan(marks[:, 0])] = np.nan
+            return out
+        result = out if out.dtype == self.precision else np.empty(out.shape, self.precision)
+        self._run(rows, {"result": result}, seed)
         if self._unscales_on_host:
             out[...] = self.output_scaling.invert(result)
         elif result is not out:
@@ -108,12 +120,46 @@ class ForwardPass:
     @cached_property
     def engine_class(self) -> type[Session]:
         try:
-            return choose_engine(self.engine, self.precision)
+            engine = choose_engine(self.engine, self.precision)
         except UsageError:  # the model was trained on another machine
-            return choose_engine("auto", self.precision)
+            engine = choose_engine("auto", self.precision)
+        if self.top_k_layer and self.precision == "float32":
+            return engine.for_top_k(self.widths[1], int(self.layers[0].top_k), ROWS_PER_THREAD)
+        return engine
+
+    @property
+    def _nominating(self) -> str:
+        """The precision of a sparse plan's dense product. Its winners and their values are float32's in any."""
+        return "float32" if self.asks_for_float32 else self.engine_class.ladder({}, ROWS_PER_THREAD)[0]
 
     def _plan(self) -> Plan:
+        if self.engine_class.is_sparse:
+            return picks_plan(self._nominating)
         return forward_plan(self.architecture, self.precision)
+
+    def _run(self, rows: np.ndarray, outputs: dict[str, np.ndarray], seed: int = 0) -> None:
+        batch_size = self._batch_size(len(rows))
+        with self._cache as cache:
+            if batch_size not in cache.sessions:
+                cache.sessions[batch_size] = self._open(batch_size)
+            session = cache.sessions[batch_size]
+            if self._scales_on_host:
+                rows = scaled_on_host(rows, None, self.input_scaling, session)
+            session.run("forward", {"data": rows, **outputs}, None, Steps(1, seed, self.settings))
+
+    def _picks(self, rows: np.ndarray) -> tuple[csr_array, np.ndarray]:
+        """The codes, and a column that is NaN for rows whose codes mean nothing."""
+        shape = len(rows), int(self.layers[0].top_k)
+        values, units, marks = (
+            np.empty(shape, np.float32),
+            np.empty(shape, np.int32),
+            np.empty((len(rows), 1), np.float32),
+        )
+        self._run(rows, {"codes": values, "codes.units": units, "result": marks})
+        starts = np.arange(len(rows) + 1, dtype=np.int32) * shape[1]
+        codes = csr_array((values.ravel(), units.ravel(), starts), (len(rows), self.n_outputs))
+        codes.eliminate_zeros()  # of rows with fewer than k active units
+        return codes, marks
 
     def _variables(self) -> dict[str, np.ndarray | float]:
         before = Scaling.identity(1) if self._scales_on_host else self.input_scaling
@@ -122,6 +168,8 @@ class ForwardPass:
         values |= {"result_factor": after.factor, "result_offset": after.offset}
         for n, layer in enumerate(self.layers):
             values |= {f"centre{n}": layer.centre, f"weights{n}": layer.weights, f"bias{n}": layer.bias}
+        if self.top_k_layer:
+            values[BALANCE] = balance_for(self.top_k_layer.statistics.variance)
         return values
 
     def _batch_size(self, n_rows: int) -> int:
@@ -154,14 +202,17 @@ class ForwardPass:
                     yield start + first, block[first : first + piece_rows]
 
     def _fill_or_refuse(self, out: np.ndarray, rows: np.ndarray, dataset: Dataset, start: int) -> np.ndarray:
-        """Looking for NaN in the result's first column spares a pass over the data."""
-        if math.isnan(self.on_rows(rows, out)[:, 0].max()):
+        self._refuse_marked(self.on_rows(rows, out), rows, dataset, start)
+        return out
+
+    def _refuse_marked(self, results: np.ndarray, rows: np.ndarray, dataset: Dataset, start: int) -> None:
+        """Looking for NaN in the results' first column spares a pass over the data."""
+        if math.isnan(results[:, 0].max()):
             require_finite(dataset, start, rows)
-            row = dataset.source_row(start + int(np.isnan(out).any(axis=1).argmax()))
+            row = dataset.source_row(start + int(np.isnan(results).any(axis=1).argmax()))
             raise UsageError(
                 f"Row {row} of {dataset.name} is too large for this model. Give data like its training data."
             )
-        return out
 
 
 def forward_in_numpy(layers: Sequence[Dense], rows: np.ndarray) -> np.ndarray:

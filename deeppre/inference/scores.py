@@ -11,7 +11,7 @@ from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.unrolled import unrolled
 from deeppre.models.dense import Dense
-from deeppre.models.scores import error_plan, free_energy_plan, pseudo_likelihood_plan
+from deeppre.models.scores import error_plan, free_energy_plan, pseudo_likelihood_plan, sparse_error_plan
 from deeppre.options import TrainingOptions
 from deeppre.plan.stages import Plan
 
@@ -22,7 +22,7 @@ class ReconstructionError(ForwardPass):
     """The squared error of each scaled row; or `per_feature`, (rows, features)."""
 
     def __init__(self, layers: Sequence[TrainedLayer], options: TrainingOptions, per_feature: bool = False) -> None:
-        super().__init__(unrolled(layers), options, layers[0].scaling)
+        super().__init__(unrolled(layers), options, layers[0].scaling, trained=layers)
         self.per_feature = per_feature
         self.n_outputs = self.widths[0] if per_feature else 1
 
@@ -37,6 +37,8 @@ class ReconstructionError(ForwardPass):
         return float(total) / len(dataset), float(statistics.variance.sum())
 
     def _plan(self) -> Plan:
+        if self.engine_class.is_sparse:
+            return sparse_error_plan(self.architecture, self._nominating, self.per_feature)
         return error_plan(self.architecture, self.precision, self.per_feature)
 
 

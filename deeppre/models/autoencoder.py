@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from deeppre.errors import UsageError
+from deeppre.models.constraints import Constraint, UnitNormRows
 from deeppre.models.defaults import FAINTEST
 from deeppre.models.dense import Dense
 from deeppre.models.graph import Gradients
@@ -77,6 +78,12 @@ class Autoencoder(SparsityOptions, LayerModel):
     top_k: int | None = declare(
         None, COUNT, "top-k", "Keep only each row's k largest codes, of rectified units, in place of the KL penalty."
     )
+    normalize_decoder: bool | None = declare(
+        None,
+        SWITCH,
+        "normalize-decoder",
+        "Keep each unit's decoder weights at a length of 1. By default with top-k and a linear decoder, under adam.",
+    )
     revive_after: int | None = declare(
         None,
         Rule("a whole number of at least 0", lambda v: is_whole(v) and v >= 0, int),
@@ -87,6 +94,10 @@ class Autoencoder(SparsityOptions, LayerModel):
     @property
     def parameters(self) -> Mapping[str, Axes]:
         return TIED if self.tied else UNTIED
+
+    @property
+    def constraints(self) -> Mapping[str, Constraint]:
+        return {"decoder": UnitNormRows()} if self.normalize_decoder else {}
 
     def encode(self, p: Values) -> Dense:
         if self.top_k:
@@ -151,6 +162,8 @@ class Autoencoder(SparsityOptions, LayerModel):
             )
         if self.tied and self.decoder_decay:
             raise UsageError("Tied weights have no decoder of their own. Give weight_decay, not decoder_decay.")
+        if self.tied and self.normalize_decoder:
+            raise UsageError("Tied weights have no decoder of their own. Leave out normalize_decoder, or untie them.")
         if self.top_k and self.asks_for_sparsity:
             raise UsageError("top_k takes the place of the KL penalty. Leave out sparsity_target and sparsity_weight.")
         if self.top_k and self.top_k > self.n_components:
@@ -175,11 +188,14 @@ class Autoencoder(SparsityOptions, LayerModel):
         return replace(self, decoder="linear" if may_be_linear and is_table else "sigmoid")
 
     def with_visible_units_of(self, trained: LayerModel) -> Self:
-        return replace(self, decoder=trained.visible_units.name) if self.decoder == "auto" else self
+        model = with_defaults(self, normalize_decoder="decoder" in trained.constraints)
+        return replace(model, decoder=trained.visible_units.name) if self.decoder == "auto" else model
 
     def choose_scaling(self, data: RawInput) -> Scaling:
         is_linear = self.decoder == "linear"
         if is_linear and (data.mode == "none" or not data.has_one_scale):
+            if self.top_k and not self.tied and data.are_activations:
+                return data.standardized(alike="unit")
             # With equal deviations, columns that are nearly always 0 would take most of the units.
             return data.standardized(TIED_DEVIATION if self.tied else 1, alike="range")
         return data.unit_interval(stretch_faint=bool(self.tied or is_linear))
@@ -187,7 +203,8 @@ class Autoencoder(SparsityOptions, LayerModel):
     def with_defaults(self, context: LayerContext) -> Self:
         if self.top_k:
             patience = 0 if context.optimizer.is_full_batch else SILENT_TURNS * self.n_components / self.top_k
-            return with_defaults(self, revive_after=int(patience))
+            may_normalize = self.decoder == "linear" and not self.tied and context.optimizer.name == "adam"
+            return with_defaults(self, revive_after=int(patience), normalize_decoder=may_normalize)
         # Strict sparsity is what makes filters local. Each sparse layer loses variance, so those above are looser.
         least_share, strength = (0.1, 1) if context.depth else (0.02, 10)
         target = float(np.clip(ACTIVE_UNITS / self.n_components, least_share, 0.3))
@@ -197,7 +214,9 @@ class Autoencoder(SparsityOptions, LayerModel):
             model = self._with_patch_defaults(context, target)
         elif self.sparsity_target is None:  # a narrow layer cannot be sparse: a heavy penalty just flattens its codes
             weight = min(weight, MOST_SPARSITY_WEIGHT * context.total_variance)
-        return with_defaults(model, sparsity_target=target, sparsity_weight=weight, revive_after=0)
+        return with_defaults(
+            model, sparsity_target=target, sparsity_weight=weight, revive_after=0, normalize_decoder=False
+        )
 
     def _with_patch_defaults(self, context: LayerContext, usual_target: float) -> Self:
         """A given edge lies in few patches, so only a unit that is seldom on becomes one, however few the units are.

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from deeppre.models.dense import Dense
 from deeppre.models.graph import scaled_data
-from deeppre.models.units import Unit
-from deeppre.plan.graph import Node, batch, output, setting, variable
+from deeppre.models.units import RELU, Unit
+from deeppre.plan.graph import ROWS, Node, batch, output, setting, variable
 from deeppre.plan.precision import with_precision
+from deeppre.plan.sparse import Nomination, cut_sparse
 from deeppre.plan.stages import Plan, cut
 
 # What the graph of some dense layers depends on: each one's units, and whether it keeps only its top k.
@@ -54,3 +55,18 @@ def forward_plan(architecture: Architecture, precision: str, n_sampled: int = 0)
         x = layer.units.sample(result.preactivation, stream=n) if n < n_sampled else result.output
     x = x * variable("result_factor", (None, axes[-1])) + variable("result_offset", (None, axes[-1]))
     return cut(with_precision({output("result", axes[-1]): x}, precision))
+
+
+def row_output(name: str) -> Node:
+    """A sparse plan's output of one value a row, (rows, 1)."""
+    return Node("output", (), (None, ROWS), name)
+
+
+@cache
+def picks_plan(nominating: str) -> Plan:
+    """Of one rectified top-k layer. It fills "codes" with the picks, and "result" with 0, or NaN for a bad row."""
+    axes = layer_axes(1)
+    x = checked_data(axes[0])
+    codes = symbolic_layers(((RELU, True),), axes)[0](x).output
+    program = {output("codes", axes[1]): codes, row_output("result"): (x - x).sum(1) + (codes - codes).sum(1)}
+    return cut_sparse(program, Nomination(nominating))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, final
+from typing import TYPE_CHECKING, Any, Self, final
 
 import numpy as np
 
@@ -89,8 +89,6 @@ class LayerModel(ABC):
     Its parameters include "weights" and "hidden_bias", which the encoder uses as they are.
     """
 
-    constraints: ClassVar[Mapping[str, Constraint]] = {}  # by the parameter's name
-
     n_components: int = declare(256, COUNT, None, "Hidden units.")
     _: KW_ONLY
     binarize: float | None = declare(
@@ -106,6 +104,11 @@ class LayerModel(ABC):
     def parameters(self) -> Mapping[str, Axes]:
         """The arrays that are trained, with their axes."""
         return UNTIED
+
+    @property
+    def constraints(self) -> Mapping[str, Constraint]:
+        """By the parameter's name."""
+        return {}
 
     @abstractmethod
     def encode(self, p: Values) -> Dense:

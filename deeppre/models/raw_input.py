@@ -17,6 +17,7 @@ from deeppre.data.split import spread_sample
 from deeppre.models.defaults import FAINTEST
 
 FAINT_DEVIATION = 0.02
+FEWEST_ACTIVATIONS, ALIKE = 64, 10  # columns, and the factor within which most of their deviations lie
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class RawInput:
     def has_one_scale(self) -> bool:
         """Whether the columns are pixels or fractions, so that a dim one must stay dim."""
         return self._are_probabilities or shares_a_unit(self.dataset, self.statistics)
+
+    @property
+    def are_activations(self) -> bool:
+        """Many columns of one kind, as another model's are. A few may be outsize; measurements differ far more."""
+        least, most = np.quantile(self.statistics.variance, (0.1, 0.9))
+        return len(self.statistics.variance) >= FEWEST_ACTIVATIONS and bool(most <= ALIKE**2 * least)
 
     @property
     def are_shares(self) -> bool:

@@ -1,11 +1,13 @@
 """Scores of rows: their reconstruction error, or what an RBM thinks of them. Each plan fills "result"."""
 
+from dataclasses import replace
 from functools import cache
 
-from deeppre.models.feedforward import Architecture, checked_data, layer_axes, symbolic_layers
+from deeppre.models.feedforward import Architecture, checked_data, layer_axes, row_output, symbolic_layers
 from deeppre.models.units import Unit, softplus
 from deeppre.plan.graph import Node, output, rint, setting, variable
 from deeppre.plan.precision import with_precision
+from deeppre.plan.sparse import Nomination, cut_sparse
 from deeppre.plan.stages import Plan, cut
 
 SCORE = "score"  # an axis of size 1
@@ -23,6 +25,17 @@ def error_plan(architecture: Architecture, precision: str, per_feature: bool) ->
     if per_feature:
         return cut(with_precision({output("result", INPUT): squares}, precision))
     return _score_plan(squares.sum(1), precision)
+
+
+@cache
+def sparse_error_plan(architecture: Architecture, nominating: str, per_feature: bool) -> Plan:
+    """The same for one top-k layer, whose decoder has no centre."""
+    encoder, decoder = symbolic_layers(architecture, layer_axes(2, reconstructs=True))
+    x = checked_data(INPUT)
+    difference = replace(decoder, centre=0)(encoder(x).output).output - x
+    squares = difference * difference
+    program = {output("result", INPUT): squares} if per_feature else {row_output("result"): squares.sum(1)}
+    return cut_sparse(program, Nomination(nominating))
 
 
 @cache

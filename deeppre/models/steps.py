@@ -1,12 +1,13 @@
 """A model's graph and an optimizer, put together into the plans that train them."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from deeppre.models.graph import StepGraph
 from deeppre.models.optimizers import Optimizer
-from deeppre.plan.graph import Node, variable
+from deeppre.plan.graph import TOP_K, Node, as_node, variable, walk
 from deeppre.plan.precision import Probe, training_programs, with_precision
+from deeppre.plan.sparse import Nomination, cut_sparse, has_sparse_plan
 from deeppre.plan.stages import Plan, cut
 from deeppre.plan.sums import in_passes
 
@@ -40,6 +41,10 @@ class TrainingStep:
     def carried(self) -> list[str]:
         """The variables that one update hands to the next, in any precision."""
         return [target.attr for target, _ in self.assignments]
+
+    @cached_property
+    def has_sparse_plan(self) -> bool:
+        return not self.optimizer.is_full_batch and has_sparse_plan(self.program)
 
     @property
     def loss_variables(self) -> list[str]:
@@ -84,9 +89,25 @@ def training_plans(step: TrainingStep, precision: str, unsigned_left: bool = Tru
 
 
 @cache
-def validation_plan(probe: Probe, precision: str) -> Plan:
-    """Adds the squared error, without any noise, to "validation_error"."""
-    return cut(with_precision(_accumulate_squares("validation_error", probe.reconstruction - probe.target), precision))
+def sparse_training_plans(step: TrainingStep, precision: str) -> dict[str, Plan]:
+    """The plans "step" and, in narrow precisions, "check", which counts in "picked" how often each unit wins."""
+    if precision == "float32":
+        return {"step": cut_sparse(step.program, Nomination(precision))}
+    (codes,) = (node for node in walk([step.probe.reconstruction]) if node.op == TOP_K)
+    check = {variable("picked", (None, codes.axes[1])): (as_node(0) < codes).sum(0)}
+    return {
+        "step": cut_sparse(step.program, Nomination(precision, gathered="bfloat16")),
+        "check": cut_sparse(check, Nomination(precision)),
+    }
+
+
+@cache
+def validation_plan(probe: Probe, precision: str, is_sparse: bool) -> Plan:
+    """Adds the squared error, without any noise, to "validation_error". `precision` is that of training."""
+    program = _accumulate_squares("validation_error", probe.reconstruction - probe.target)
+    if is_sparse:
+        return cut_sparse(program, Nomination(precision))
+    return cut(with_precision(program, "float64" if precision == "float64" else "float32"))
 
 
 @cache

@@ -107,6 +107,9 @@ class DistributedSession(Session):
             return np.concatenate(self.ranks.allgather(own), out=out)
         return self.own.read(name, out)
 
+    def share(self, name: str) -> np.ndarray:
+        return self.read(name) if shared_axis(self.variables[name]) else self.own.share(name)
+
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
         order = np.arange(len(next(iter(arrays.values())))) if order is None else order
         size = self.job.batch_sizes[plan]

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from deeppre.plan.graph import ROWS, TOP_K, Node, Program, setting, variable, walk
 from deeppre.plan.stages import Plan, Stage
 
@@ -22,7 +24,9 @@ _ZERO_IF_ANY, _ZERO_IF_ALL = ("multiply",), ("add", "subtract", "negative", "abs
 
 # Before rounding, the input's columns are divided by this variable and the weights' are multiplied by it.
 BALANCE = "balance"
+FAINT = 1e-4  # of the average column's variance; a fainter column's balance is no smaller
 CANDIDATES = setting("candidates")  # how many units each row nominates
+GUARD = setting("guard")  # 1 if a row whose winners may lie outside its candidates is to score every unit again
 
 
 class NotSparseError(Exception):
@@ -30,11 +34,10 @@ class NotSparseError(Exception):
 
 
 class Nomination(NamedTuple):
-    """How a top-k is found."""
+    """The precisions of a sparse plan."""
 
     precision: str  # of the dense product
-    gathered: str = "float32"  # the precision of the lines that everything else reads
-    is_guarded: bool = False  # a row whose winners may lie outside its candidates scores every unit again
+    gathered: str = "float32"  # of the lines that everything else reads
 
 
 class SparseAxes(NamedTuple):
@@ -47,9 +50,9 @@ class SparsePlan(Plan):
     """Its stages are the three passes, with the axes (rows, features), (units, features) and (None, features).
 
     A pass's `reductions` are the sums over its own first axis, which the last pass finishes. Its temporary `stores`
-    are the lines and picks that the pass over the units reads. A top-k has the arguments (x, weights, bias,
-    balance, k, candidates), and stands for the `k` largest of `maximum(x @ weights + bias, 0)`. Unlike a dense plan,
-    it keeps no more than `k` where values tie.
+    are the lines and picks that the pass over the units reads. A top-k has the arguments (x, weights, bias, balance,
+    k, candidates, guard), and stands for the `k` largest of `maximum(x @ weights + bias, 0)`. Unlike a dense plan, it
+    keeps no more than `k` where values tie.
     """
 
     axes: SparseAxes
@@ -65,6 +68,16 @@ class SparsePlan(Plan):
 
     def cut_alike(self, program: Program) -> "SparsePlan":
         return _cut(program, self.axes)
+
+
+def guarded_settings(k: int) -> dict[str, float]:
+    """Those that find float32's winners. The candidates are so many that few rows need the guard."""
+    return {CANDIDATES.attr: k + k // 2 + 8, GUARD.attr: 1}
+
+
+def balance_for(variance: np.ndarray) -> np.ndarray:
+    """The root of each column's deviation, which shares the burden of outsize columns between the two operands."""
+    return np.asarray(np.maximum(variance / (variance.mean() or 1), FAINT) ** 0.25)
 
 
 def has_sparse_plan(program: Program) -> bool:
@@ -85,7 +98,8 @@ def cut_sparse(program: Program, nomination: Nomination) -> SparsePlan:
     for node in walk(program.values()):
         args = tuple(new[arg] for arg in node.args)
         if node.op == TOP_K:
-            operands = (*(new[each] for each in encoder), variable(BALANCE, (None, axes.features)), args[1], CANDIDATES)
+            balance = variable(BALANCE, (None, axes.features))
+            operands = (*(new[each] for each in encoder), balance, args[1], CANDIDATES, GUARD)
             new[node] = Node(TOP_K, operands, node.axes, nomination)
         elif node.op == "within":
             new[node] = args[0]

@@ -33,6 +33,8 @@ class TrainingLoop(ABC):
         self.task, self.options, self.data, self.call, self.cache = task, options, data, call, cache
         self.resumed, self.n_rows = resumed, len(data.dataset)
         self.engine, self.ranks = choose_engine(options.engine, options.precision), Ranks(options.comm)
+        if task.top_k and task.step.has_sparse_plan:
+            self.engine = self.engine.for_top_k(task.equivalent_layer["hidden"], task.top_k, task.batch_size)
         self.shows_progress = bool(options.verbose) and self.ranks.is_root
         if self.ranks.size > 1:
             self._require_one_job()

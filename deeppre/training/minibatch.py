@@ -12,9 +12,10 @@ from deeppre.engines.base import Steps
 from deeppre.inference.sessions import SLICE_OPERATIONS
 from deeppre.inference.state import HistoryRecord, TrainingState
 from deeppre.interrupts import signals_held
-from deeppre.models.steps import training_plans
+from deeppre.models.steps import sparse_training_plans, training_plans
 from deeppre.options import buffer_bytes
 from deeppre.training.batches import BatchFeed
+from deeppre.training.candidates import CandidateFallback
 from deeppre.training.checkpoints import TaskProgress, Timing
 from deeppre.training.loop import TrainingLoop
 from deeppre.training.precision import PrecisionFallback, TooCoarseError
@@ -52,6 +53,8 @@ class MinibatchLoop(TrainingLoop):
         self.batches = BatchFeed(self.loader, self.n_rows, task.batch_size, task.start, self.n_steps)
         self.schedule = RateSchedule.of(task, options, steps_per_epoch, self.call.is_partial)
         self.fallback = PrecisionFallback(self.engine, options, task, self.state, self.resumed.verified or task.start)
+        if self.engine.is_sparse:
+            self.fallback = CandidateFallback(self.engine, options, task, self.state, self.call.is_partial)
         loop = weakref.proxy(self)  # a cycle would keep the session's memory until the garbage collector runs
         self.recovery = Recovery(lambda: loop._read_progress())
         self.record_gap = self._choose_record_gap(steps_per_epoch)
@@ -73,7 +76,8 @@ class MinibatchLoop(TrainingLoop):
         self.batches.seek(self.state.steps, self.engine.offloads and self.ranks.size == 1)  # it reads meanwhile
         self._open_session()
         slice_steps = self._slice_steps()
-        self.recovery.are_long = slice_steps < 1 / LONG_STEP and not self.call.is_partial and self.ranks.size == 1
+        may_abandon = self.fallback.goes_back and not self.call.is_partial and self.ranks.size == 1
+        self.recovery.are_long = may_abandon and slice_steps < 1 / LONG_STEP
 
         while self.state.steps < self.last_step:
             check_at = min(self.fallback.next_check(self.state.steps), self.last_step)
@@ -97,7 +101,7 @@ class MinibatchLoop(TrainingLoop):
         rows = self.batches.rows_by(step) - self.batches.rows_by(self.state.last_recorded_step)
         error = self.trainer.total("squared_error") / 2 / rows
         if not self.monitor.is_sane(error):
-            if self.fallback.can_widen:
+            if self.fallback.can_widen and self.fallback.goes_back:
                 raise TooCoarseError(f"rounding was not finite at step {step}")
             raise self.monitor.divergence(step)
         report(step - self.task.start.steps, error, precision)
@@ -110,7 +114,7 @@ class MinibatchLoop(TrainingLoop):
 
         if check_is_due or stops_early:
             if self.fallback.can_widen:
-                self.fallback.check(self.trainer, step, self._sample, self._next_steps(1))
+                self.fallback.check(self.trainer, self.state, self._sample, self._next_steps(1))
             self.recovery.drop_backup()  # it holds the verified arrays, which are now written over
             self.fallback.mark_verified(self.trainer, self.state)
             if not self.monitor.has_sane_weights(self.fallback.verified):
@@ -131,11 +135,10 @@ class MinibatchLoop(TrainingLoop):
 
     def _read_progress(self) -> TaskProgress | None:
         """All that resuming needs. None if the weights have diverged, so that the last good checkpoint stays."""
-        live, verified = self.trainer.whole_state(self.state), self.fallback.verified
+        live = self.trainer.whole_state(self.state)
         if not self.monitor.has_sane_weights(live):
             return None
-        is_start = verified.variables is self.task.start.variables and not verified.note
-        return TaskProgress(live=live, verified=None if is_start else verified, best=self.monitor.best)
+        return replace(self.fallback.progress(live), best=self.monitor.best)
 
     def salvage(self) -> TrainingState | None:
         if self.recovery.session_is_whole and self.state.steps == self.last_step:
@@ -160,12 +163,16 @@ class MinibatchLoop(TrainingLoop):
             is_primed = cache.data_range == data_range
         else:
             cache.clear()
-            plans = training_plans(task.step, precision, unsigned_left)
+            if self.engine.is_sparse:
+                plans = sparse_training_plans(task.step, precision)
+            else:
+                plans = training_plans(task.step, precision, unsigned_left)
             cache.sessions[spec] = spec.open(plans, task, state, self.data.validation is not None)
             is_primed = state.precision == precision and state.variables.get(SIGNEDNESS) == unsigned_left
         cache.owner, cache.data_range = None, data_range  # until this run has ended well
         self.trainer = Trainer(cache.sessions[spec], spec, task)
         self.state = replace(state, engine=self.engine.name, precision=precision)
+        self.fallback.opened(self.trainer)
         if "prime" in self.trainer.session.job.plans and not is_primed:
             self.trainer.prime(self._sample, self._next_steps(1))
 
@@ -178,7 +185,8 @@ class MinibatchLoop(TrainingLoop):
     def _next_steps(self, count: int) -> Steps:
         """Adam corrects for the age of its moments, so steps count from where those began, under another seed."""
         first, optimizer_start = self.state.steps + 1, self.task.start.optimizer_start
-        return Steps(first - optimizer_start, self.task.start.seed + optimizer_start, self.schedule.at(first, count))
+        settings = {**self.schedule.at(first, count), **self.fallback.settings}
+        return Steps(first - optimizer_start, self.task.start.seed + optimizer_start, settings)
 
     def _slice_steps(self) -> float:
         """How many steps take about 0.15 s."""

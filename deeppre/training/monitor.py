@@ -80,4 +80,6 @@ class Monitor:
 def _largest(values: np.ndarray, threads: int) -> float:
     """The greatest magnitude, or NaN if there is one."""
     rows = np.atleast_2d(values)
+    if rows.strides[0] < rows.strides[1]:  # blocks follow the order in memory
+        rows = rows.T
     return float(np.max(map_blocks(lambda block: [rows[block].max(), -rows[block].min()], rows.shape, threads)))

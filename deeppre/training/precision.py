@@ -7,6 +7,7 @@ from dataclasses import replace
 from deeppre.engines.base import Session, Steps
 from deeppre.inference.state import TrainingState
 from deeppre.options import PRECISIONS, TrainingOptions
+from deeppre.training.checkpoints import TaskProgress
 from deeppre.training.task import Inputs, Task
 from deeppre.training.trainer import Trainer
 
@@ -25,6 +26,8 @@ class TooCoarseError(Exception):
 class PrecisionFallback:
     """The precisions that are left to try, and the last state that passed a check, to which training goes back."""
 
+    goes_back = True
+
     def __init__(
         self, engine: type[Session], options: TrainingOptions, task: Task, state: TrainingState, verified: TrainingState
     ) -> None:
@@ -39,15 +42,28 @@ class PrecisionFallback:
     def can_widen(self) -> bool:
         return len(self._ladder) > 1
 
+    @property
+    def settings(self) -> dict[str, float]:
+        """What the steps take from the checks so far."""
+        return {}
+
+    def opened(self, trainer: Trainer) -> None:
+        """A session has been filled."""
+
+    def progress(self, live: TrainingState) -> TaskProgress:
+        """What a checkpoint needs in order to go on from `live`, and to go back from it."""
+        is_start = self.verified.variables is self.task.start.variables and not self.verified.note
+        return TaskProgress(live=live, verified=None if is_start else self.verified)
+
     def next_check(self, step: int) -> float:
         """The first step after `step` that ends with a check."""
         return next_check(step, self.task.batch_size) if self.can_widen else math.inf
 
-    def check(self, trainer: Trainer, step: int, sample: Inputs, steps: Steps) -> None:
+    def check(self, trainer: Trainer, state: TrainingState, sample: Inputs, steps: Steps) -> None:
         """Raise `TooCoarseError` if rounding is too large a part of the error on these rows."""
         if (share := trainer.rounding_share(sample, steps)) > TOLERANCE:
             amount = f"was {share:.2%} of the error" if share < math.inf else "was not finite"
-            raise TooCoarseError(f"rounding {amount} at step {step}")
+            raise TooCoarseError(f"rounding {amount} at step {state.steps}")
 
     def mark_verified(self, trainer: Trainer, state: TrainingState) -> None:
         """Copy the session's variables into `verified`, over the old ones where nobody else has those."""

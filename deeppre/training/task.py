@@ -97,6 +97,11 @@ class Task:
         return {"visible": visible, "hidden": max(1, round(n_weights / visible))}
 
     @property
+    def top_k(self) -> int:
+        """Of a single layer, or 0."""
+        return int(self.settings.get("top_k", 0))
+
+    @property
     def step_operations(self) -> float:
         """Five products, and passes over the weights that cost as much as about 20 rows."""
         widths = self.equivalent_layer

@@ -14,6 +14,7 @@ from deeppre.models.steps import TrainingStep, validation_plan
 from deeppre.options import TrainingOptions
 from deeppre.parallel.ranks import Ranks
 from deeppre.parallel.session import DistributedSession
+from deeppre.plan.sparse import BALANCE, balance_for, guarded_settings
 from deeppre.plan.stages import Plan
 from deeppre.threads import thread_count
 from deeppre.training.task import Inputs, Task
@@ -57,8 +58,7 @@ class SessionSpec:
     def open(self, plans: Mapping[str, Plan], task: Task, state: TrainingState, validates: bool) -> Session:
         """A session that holds the variables of `state`."""
         if validates:
-            exact = "float64" if self.precision == "float64" else "float32"
-            plans = {**plans, "validate": validation_plan(self.step.probe, exact)}
+            plans = {**plans, "validate": validation_plan(self.step.probe, self.precision, self.engine.is_sparse)}
         rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size, "closing": 1}
         job = Job(
             plans,
@@ -73,6 +73,7 @@ class SessionSpec:
         session = self.engine(job) if self.ranks.size == 1 else DistributedSession(self.engine, job, self.ranks)
         scaling = Scaling.identity(1) if needs_host(task.scaling) else task.scaling
         write_known(session, {"factor": scaling.factor, "offset": scaling.offset, **task.constants, **state.variables})
+        write_known(session, {BALANCE: balance_for(task.statistics.variance)})
         return session
 
 
@@ -105,7 +106,9 @@ class Trainer:
 
     def validation_error(self, validation: Inputs) -> float:
         self.session.write("validation_error", 0.0)
-        self.run("validate", validation, None, Steps(settings=self.task.settings))
+        self.run(
+            "validate", validation, None, Steps(settings={**self.task.settings, **guarded_settings(self.task.top_k)})
+        )
         return self.total("validation_error") / 2 / len(validation["data"])
 
     def total(self, name: str) -> float:
@@ -115,7 +118,11 @@ class Trainer:
         """Copies of these variables. The arrays of `into` are written over, which saves allocating any."""
         return {name: self.session.read(name, into.get(name) if into else None) for name in names}
 
+    def share(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """These variables, which may change with the next step."""
+        return {name: self.session.share(name) for name in names}
+
     def whole_state(self, state: TrainingState) -> TrainingState:
-        """`state` with every variable, so that a new session can go on to the same bits."""
+        """`state` with every variable, so that a new session can go on to the same bits. See `share`."""
         signedness = np.array(self.spec.engine.takes_unsigned_left())
-        return replace(state, variables={**self.read(self.session.variables), SIGNEDNESS: signedness})
+        return replace(state, variables={**self.share(self.session.variables), SIGNEDNESS: signedness})

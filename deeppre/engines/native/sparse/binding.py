@@ -10,7 +10,6 @@ from deeppre.engines.base import INPUT_TYPES, Job
 from deeppre.engines.native.blocking import CHUNK, LEFT_BYTES
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
-from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import ceil_div
 from deeppre.engines.native.memory import address, allocate
 from deeppre.engines.native.routines import affinity_functions, product_routine, runtime
@@ -61,6 +60,7 @@ class SparseCall:
         rows: int,
         k: int,
         candidates: int,
+        guard: int,
     ) -> None:
         isa, features, units = storage.isa, job.sizes[plan.axes.features], job.sizes[plan.axes.units]
         self.plan, self.storage, self.runtime, self.threads = plan, storage, runtime(isa), threads
@@ -71,7 +71,13 @@ class SparseCall:
         room = 2 * candidates + SPARE_ROOM
         pool_bytes = _in_lines(4 * (room + isa.panel + isa.lanes + 2 * LINES_AT_ONCE))
         self.sizes = {
-            **{"features": features, "width": width, "units": units, "k": k, "candidates": candidates, "room": room},
+            "features": features,
+            "width": width,
+            "units": units,
+            "k": k,
+            "candidates": candidates,
+            "room": room,
+            "guard": guard,
             "block_rows": min(block_rows, MOST_BLOCK_ROWS),
             "pick_shift": (k - 1).bit_length(),
             "pool_bytes": pool_bytes,

@@ -17,7 +17,7 @@ PACKED = "packed"  # the copy of the encoder's weights that the dense product re
 
 SIZES = (
     *("features", "width", "units", "rows"),  # `width` is the features, padded
-    *("k", "candidates", "room"),  # a row's pool of candidates is thinned once it holds more than `room`
+    *("k", "candidates", "guard", "room"),  # a row's pool of candidates is thinned once it holds more than `room`
     *("block_rows", "pick_shift"),  # of a task; a row has 2**pick_shift places for its picks
     *("slot_bytes", "list_bytes", "pool_bytes"),
 )

@@ -12,7 +12,7 @@ from deeppre.engines.native.table import PRODUCT
 from deeppre.plan.graph import Node
 
 # A guarded row trusts its candidates if its last winner clears their bar by this many times their worst rounding.
-GUARD = 1.25
+MARGIN = 1.25
 
 
 class Pool:
@@ -160,11 +160,11 @@ class Picker:
         kernel, code, pool = self.kernel, self.code, Pool(self.kernel, row)
         pool.thin(kernel.word("candidates"), kernel.word("candidates"))
         bar, worst = pool.get("bar"), self._score_again(pool, line, exact, code.value(0))
-        pool.set(bar=code.value(0.0, F32))
         self._keep_winners(pool)
-        if self.nomination.is_guarded:
-            with code.when(pool.get("bar").compare("<", bar + worst * GUARD)):
-                self._score_every_unit(pool, line, exact)
+        with code.when(
+            kernel.word("guard").compare("!=", 0) & self._last_score(pool).compare("<", bar + worst * MARGIN)
+        ):
+            self._score_every_unit(pool, line, exact)
         self._name_lines_past_the_end(pool)
         return pool
 
@@ -185,12 +185,14 @@ class Picker:
     def _keep_winners(self, pool: Pool) -> None:
         pool.keep_from(self.code.value(2.0**-126, F32))  # the least positive float
         pool.thin(self.kernel.word("k"), self.kernel.word("k"))
-        # The bar of the bisection may lie anywhere between the last winner and the next score.
-        with self.code.when(pool.get("count").compare("==", self.kernel.word("k"))):
-            least = Cell(self.code.value(math.inf, self.code.floats))
-            with pool.vectors() as (_, scores, real):
-                least.set(real.choose(least.get().at_most(scores), least.get()))
-            pool.set(bar=self.kernel.lane(self.kernel.total(least.get(), Value.at_most)))
+
+    def _last_score(self, pool: Pool) -> Value:
+        """What another unit would have to beat: the least of `k` winners, or 0 where there are fewer."""
+        kernel, least = self.kernel, Cell(self.code.value(math.inf, self.code.floats))
+        with pool.vectors() as (_, scores, real):
+            least.set(real.choose(least.get().at_most(scores), least.get()))
+        last = kernel.lane(kernel.total(least.get(), Value.at_most))
+        return pool.get("count").compare("==", kernel.word("k")).choose(last, 0.0)
 
     def _score_every_unit(self, pool: Pool, line: Value, exact: Value) -> None:
         kernel, code, piece = self.kernel, self.code, self.kernel.word("room") - self.kernel.word("k")

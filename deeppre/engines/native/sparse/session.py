@@ -15,7 +15,7 @@ from deeppre.engines.native.sparse.binding import SparseCall
 from deeppre.engines.native.sparse.layout import PACKED, RUN, Storage, line_bytes
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node
-from deeppre.plan.sparse import BALANCE, CANDIDATES, SparsePlan
+from deeppre.plan.sparse import BALANCE, SparsePlan
 from deeppre.threads import map_blocks
 
 WORK_PER_THREAD = 2**22  # multiplications in a step; fewer do not pay for a thread's barriers
@@ -53,7 +53,7 @@ class SparseSession(Session):
         copies = {(node, kind): self._bytes_of(node, kind) for node, kinds in self.storage.copies for kind in kinds}
         self.buffers |= allocate({**copies, "spacing": 4 * self.padded_units, "correction": 4 * self.padded_units})
         self.buffers["correction"].view(np.float32)[units:] = -np.inf  # so that no padding is nominated
-        self.calls: dict[SparsePlan, tuple[tuple[int, int], SparseCall]] = {}
+        self.calls: dict[SparsePlan, tuple[tuple[int, ...], SparseCall]] = {}
         self.copies_are_stale = True
 
     @classmethod
@@ -95,17 +95,17 @@ class SparseSession(Session):
         if not n_rows:
             return
         scalars, keys = steps.tables(plan, n_rows, size)
-        k = candidates = 1
+        k, candidates, guard = 1, 1, 0
         if plan.top_k:  # the same in every step
-            wanted = (scalars[0, plan.scalars.index(node)] for node in (plan.top_k.args[4], CANDIDATES))
-            k, candidates = (int(np.clip(each, 1, self.job.sizes[self.axes.units])) for each in wanted)
+            k, candidates, guard = (int(scalars[0, plan.scalars.index(node)]) for node in plan.top_k.args[4:])
+            k, candidates = (min(max(each, 1), self.job.sizes[self.axes.units]) for each in (k, candidates))
         for node in plan.arrays:
             if node.op == "input":
                 require_usable(node.attr, arrays[node.attr], needed, self.job.sizes[self.axes.features], False)
             elif node.op == "output":
                 self._require_output(node, arrays, n_rows, k)
 
-        counts = k, max(k, candidates)
+        counts = k, max(k, candidates), guard
         if plan not in self.calls or self.calls[plan][0] != counts:
             self.calls[plan] = (
                 counts,
