@@ -50,7 +50,9 @@ class SparseSession(Session):
         self.buffers: dict[Hashable, np.ndarray] = {}
         for node in self.variables.values():  # each apart, since a shared one outlives the rest
             self.buffers |= allocate({(node, "float32"): self._bytes_of(node, "float32")})
-        copies = {(node, kind): self._bytes_of(node, kind) for node, kinds in self.storage.copies for kind in kinds}
+        copies: dict[Hashable, int] = {
+            (node, kind): self._bytes_of(node, kind) for node, kinds in self.storage.copies for kind in kinds
+        }
         self.buffers |= allocate({**copies, "spacing": 4 * self.padded_units, "correction": 4 * self.padded_units})
         self.buffers["correction"].view(np.float32)[units:] = -np.inf  # so that no padding is nominated
         self.calls: dict[SparsePlan, tuple[tuple[int, ...], SparseCall]] = {}
