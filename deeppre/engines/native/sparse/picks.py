@@ -40,9 +40,9 @@ class Pool:
         code, lanes = self.code, self.kernel.isa.lanes
         bits = passes.cast("bitcast", f"i{lanes}").convert("zext", I64)
         if lanes == 16:  # only AVX-512 can compress a vector, which spares a branch that cannot be predicted
-            for places, values, element in ((self.scores, scores, "f32"), (self.units, units, "i32")):
-                name, rest = f"llvm.experimental.vector.compress.v16{element}", code.value(0, values.type)
-                (places + count.get() * 4).store(code.intrinsic(name, values.type, values, passes, rest))
+            for places, values in ((self.scores, scores.view(I32)), (self.units, units)):
+                name, rest = "llvm.experimental.vector.compress.v16i32", code.value(0, code.integers)
+                (places + count.get() * 4).store(code.intrinsic(name, code.integers, values, passes, rest))
             count.set(count.get() + code.intrinsic("llvm.ctpop.i64", I64, bits))
             return
         left = Cell(bits)
