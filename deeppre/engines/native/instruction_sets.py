@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from numpy._core._multiarray_umath import __cpu_features__
 
 from deeppre.engines.mkl.library import has_exact_int8
-from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Type, Value
+from deeppre.engines.native.codegen.builder import F32, I8, I16, I32, Type, Value, vector
 from deeppre.errors import UsageError
 
 MultiplyAdd = Callable[[Value, Value, Value], Value]
@@ -25,6 +25,7 @@ class Multiplier:
     speed: float  # multiplications a second, relative to float32
     most_rows: int = 8  # in a tile, where the step needs a register of its own
     by_library: bool = False  # MKL multiplies instead, from row-major operands
+    left_levels: int = 127  # how far the left operand of an 8-bit product may lie from its middle
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,13 @@ def _pairs(intrinsic: str, most_rows: int) -> Multiplier:
     return Multiplier(2, step, 1.5, most_rows)
 
 
+def _seven_by_eight_bits(sums: Value, left: Value, right: Value) -> Value:
+    """AVX2's 8-bit multiplication, which cannot saturate while its left operand stays under 128."""
+    code, words = sums.code, vector(I16, 2 * sums.code.lanes)
+    pairs = code.intrinsic("llvm.x86.avx2.pmadd.ub.sw", words, left.view(I8, 4), right.view(I8, 4))
+    return sums + code.intrinsic("llvm.x86.avx2.pmadd.wd", sums.type, pairs, code.value(1, words))
+
+
 def _vnni(bits: int) -> Multiplier:
     return Multiplier(4, _dot(f"llvm.x86.avx512.vpdpbusd.{bits}", I32, 1), 4)
 
@@ -81,6 +89,13 @@ _HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), 
 PORTABLE = InstructionSet("portable", _HOST, "", (), 4, 4, 2, _FLOAT32)
 AVX2 = InstructionSet(
     "avx2", "x86_64", "x86-64-v3", _V3, 8, 4, 3, _FLOAT32 | {"int8": _pairs("llvm.x86.avx2.pmadd.wd", 3)}
+)
+# 1.3 times as fast and a bit coarser, which a product that only nominates candidates can afford.
+AVX2_NOMINATING = replace(
+    AVX2,
+    name="avx2-nominating",
+    tile_vectors=2,
+    multipliers=_FLOAT32 | {"int8": Multiplier(4, _seven_by_eight_bits, 2, left_levels=63)},
 )
 AVX2_VNNI = _extend(AVX2, "avx2-vnni", "avxvnni", int8=_vnni(256))
 AVX512 = InstructionSet(
@@ -140,3 +155,10 @@ def chosen(batch_size: int = 0) -> InstructionSet:
     if batch_size >= LEAST_AMX_BATCH and "amx-int8" in host_features() and can_run(AVX512_MKL):
         return AVX512_MKL
     return next(filter(can_run, INSTRUCTION_SETS))
+
+
+def for_nominating(isa: InstructionSet, precision: str) -> InstructionSet:
+    """The form of it that sparse plans use. They generate all their own products."""
+    if precision != "int8":
+        return isa
+    return {AVX2: AVX2_NOMINATING, AVX512_MKL: AVX512_BF16}.get(isa, isa)

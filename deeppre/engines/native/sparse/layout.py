@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from deeppre.engines.native.instruction_sets import InstructionSet
+from deeppre.engines.native.instruction_sets import InstructionSet, for_nominating
 from deeppre.engines.native.layouts import MatrixLayout, ceil_div, panel_bytes
 from deeppre.engines.native.table import CALL, PRODUCT, ROWS
 from deeppre.plan.graph import Node, variable
@@ -50,7 +50,7 @@ class Storage:
                 precisions.add(plan.top_k.attr.precision)
         (nominating,) = precisions
         copies = ((matrix, tuple(sorted(kinds - {"float32"}))) for matrix, kinds in found.items())
-        return cls(isa, tuple((matrix, kinds) for matrix, kinds in copies if kinds), nominating)
+        return cls(for_nominating(isa, nominating), tuple(each for each in copies if each[1]), nominating)
 
     def copies_of(self, matrix: Node) -> tuple[str, ...]:
         return dict(self.copies).get(matrix, ())

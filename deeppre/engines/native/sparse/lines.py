@@ -14,7 +14,7 @@ from deeppre.engines.native.table import TASK
 from deeppre.plan.graph import Node
 
 TINY = 1e-30  # keeps the spacing of a line of zeros above 0
-LEVELS = 127
+RIGHT_LEVELS = 127
 
 
 class LineKernel:
@@ -169,6 +169,10 @@ class LineKernel:
 
     # The dense product's operands.
 
+    def left_middle(self, precision: str) -> int:
+        """The level of a zero in the left operand."""
+        return self.isa.multipliers[precision].left_levels + 1 if precision == "int8" and self.isa.unsigned_left else 0
+
     def pack(
         self,
         values_at: Callable[[Value], Value],
@@ -185,18 +189,19 @@ class LineKernel:
         """
         code, lanes, group = self.code, self.isa.lanes, self.isa.multipliers[precision].group
         spacing, level_sum = code.value(1.0, code.floats), Cell(self.zeros)
+        levels = self.isa.multipliers[precision].left_levels if left else RIGHT_LEVELS
         if precision == "int8":
             largest = Cell(self.zeros)
             with self.columns() as column:
                 largest.set(reduce(Value.at_least, self.maths["absolute"](values_at(column)), largest.get()))
-            spacing = self.total(largest.get(), Value.at_least).at_least(TINY) * (1 / LEVELS)
+            spacing = self.total(largest.get(), Value.at_least).at_least(TINY) * (1 / levels)
         scale, start = 1.0 / spacing, panels + number // lanes * stride + number % lanes * 4
         with self.columns() as column:
             values = values_at(column)
             if precision == "int8":
                 rounded = values * scale + ROUNDER
                 level_sum.set(reduce(Value.__add__, rounded - ROUNDER) + level_sum.get())
-                bits = rounded.view(I32) + (LEVELS + 1 if left and self.isa.unsigned_left else 0)
+                bits = rounded.view(I32) + (self.left_middle(precision) if left else 0)
             else:
                 bits = bfloat16_bits(values) if precision == "bfloat16" else values.view(I32)
             first = start + column // group * self.vector_bytes

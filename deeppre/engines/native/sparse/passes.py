@@ -15,7 +15,7 @@ from deeppre.engines.native.sparse.layout import (
     kept_precision,
     table_keys,
 )
-from deeppre.engines.native.sparse.lines import LEVELS, LineKernel
+from deeppre.engines.native.sparse.lines import LineKernel
 from deeppre.engines.native.sparse.picks import Picker, Pool, collect, sort_by_unit
 from deeppre.plan.graph import ROWS, TOP_K, Node, variable, walk
 from deeppre.plan.random_numbers import row_bits
@@ -308,7 +308,7 @@ class _UnitPass(_Pass):
             unit,
             left=False,
         )
-        offset = LEVELS + 1 if self.isa.unsigned_left else 0  # that the rows' levels have
+        offset = self.left_middle(self.storage.nominating)
         (self.address("spacing") + unit * 4).store(spacing)
         (self.address("correction") + unit * 4).store(level_sum * spacing * float(-offset))
 
