@@ -14,7 +14,7 @@ from deeppre.models.constraints import Constraint, UnitNormRows
 from deeppre.models.defaults import FAINTEST
 from deeppre.models.dense import Dense
 from deeppre.models.graph import Gradients
-from deeppre.models.initialization import transposed
+from deeppre.models.initialization import transposed, uniform_weights
 from deeppre.models.layer import (
     HIDDEN,
     LARGE_PATCH,
@@ -26,7 +26,7 @@ from deeppre.models.layer import (
     LayerModel,
     Values,
 )
-from deeppre.models.optimizers import optimizer_of
+from deeppre.models.optimizers import Adam, Optimizer, optimizer_of
 from deeppre.models.sparsity import (
     MEAN_ACTIVATION,
     SparsityOptions,
@@ -53,6 +53,11 @@ NARROW_INPUT, FEWEST_COLUMNS = 64, 4  # Adam's rate rises between these widths, 
 USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an outlier
 SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
 REVIVAL = 0.01  # what a dead unit's bias gains in a step
+
+# A dictionary's defaults. Its units are seldom picked and change quickly, so Adam must forget old gradients soon.
+DICTIONARY_DECAYS = 0.85, 0.99
+DICTIONARY_GAIN = 0.4  # of the first encoder; at 1, the k units that overlap a row would together overshoot it
+DICTIONARY_SCALES = {"weights": 0.35, "hidden_bias": 5.0}
 
 BLANK = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
 SILENCE = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
@@ -98,6 +103,10 @@ class Autoencoder(SparsityOptions, LayerModel):
     @property
     def constraints(self) -> Mapping[str, Constraint]:
         return {"decoder": UnitNormRows()} if self.normalize_decoder else {}
+
+    def is_dictionary(self, optimizer: Optimizer) -> bool:
+        """Top-k codes that weight directions of length 1, and so are in the input's units."""
+        return bool(self.top_k and self.normalize_decoder and self.decoder == "linear" and optimizer.name == "adam")
 
     def encode(self, p: Values) -> Dense:
         if self.top_k:
@@ -232,6 +241,15 @@ class Autoencoder(SparsityOptions, LayerModel):
             decay = 0
         return with_defaults(self, sparsity_target=target, decoder_decay=decay)
 
+    def adjusted(self, optimizer: Optimizer) -> Optimizer:
+        return replace(optimizer, update=Adam(DICTIONARY_DECAYS)) if self.is_dictionary(optimizer) else optimizer
+
+    def with_fit_defaults(self, context: LayerContext) -> tuple[Self, dict[str, Any]]:
+        return self, {"rate_schedule": "trapezoid"} if self.is_dictionary(context.optimizer) else {}
+
+    def default_weight_decay(self, context: LayerContext) -> float:
+        return 0.0 if self.is_dictionary(context.optimizer) else super().default_weight_decay(context)
+
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)
         if context.optimizer.name != "adam":
@@ -251,6 +269,9 @@ class Autoencoder(SparsityOptions, LayerModel):
         scales: dict[str, float] = {}
         if not context.optimizer.preconditioned or context.deviation <= FAINTEST:
             return scales
+        if self.is_dictionary(context.optimizer):  # its weights have no unit, and its biases have the input's
+            bias_scale = DICTIONARY_SCALES["hidden_bias"] * context.deviation
+            return {**DICTIONARY_SCALES, "hidden_bias": bias_scale, "visible_bias": context.deviation}
         if not self.tied:  # weights that also decode cannot follow the input's deviation
             scales["weights"] = INPUT_DEVIATION / context.deviation
         if self.decoder == "linear":
@@ -259,6 +280,11 @@ class Autoencoder(SparsityOptions, LayerModel):
 
     def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]:
         """The decoder starts as the encoder's transpose. Each is scaled like its steps."""
+        if self.is_dictionary(context.optimizer):
+            shape = int(self.n_components), context.n_features
+            decoder = uniform_weights(shape, math.sqrt(3 / context.n_features), seed, context.threads)  # rows near 1
+            biases = {"hidden_bias": np.zeros(len(decoder)), "visible_bias": context.statistics.mean.copy()}
+            return {"weights": (decoder * DICTIONARY_GAIN).T, "decoder": decoder, **biases}
         scales = self.learning_rate_scales(context)
         gain = scales.get("weights", 1.0)
         parameters = self.small_random_parameters(context, seed, self.sparsity_target or 0, gain)

@@ -10,6 +10,8 @@ TINY = 1e-20  # keeps a row of zeros finite
 class Constraint(ABC):
     """sgd and adam project the parameter after each update. lbfgs and cg minimise the loss of its projection."""
 
+    is_by_rows = False  # whether each row is projected on its own
+
     @abstractmethod
     def project(self, parameter: Node) -> Node:
         """The nearest value that meets the constraint."""
@@ -21,6 +23,8 @@ class Constraint(ABC):
 
 class UnitNormRows(Constraint):
     """Each row of a matrix has a length of 1."""
+
+    is_by_rows = True
 
     def project(self, parameter: Node) -> Node:
         return parameter * _inverse_norms(parameter)

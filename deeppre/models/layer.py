@@ -165,6 +165,10 @@ class LayerModel(ABC):
         """Give a value to each option that is None."""
         return self
 
+    def adjusted(self, optimizer: Optimizer) -> Optimizer:
+        """The optimizer, with the constants that suit this model."""
+        return optimizer
+
     def centres_input(self, optimizer: Optimizer) -> bool:
         """Whether the data's mean is subtracted before the encoder. That changes no loss, and helps Adam greatly."""
         return optimizer.preconditioned

@@ -35,18 +35,23 @@ def momentum(parameter: Node, gradient: Node) -> dict[Node, Node]:
     return {parameter: parameter + moved, velocity: moved}
 
 
-def adam(parameter: Node, gradient: Node) -> dict[Node, Node]:
-    """Adam's steps ignore the gradient's size, so scaling a layer's input is the same as scaling its weights' steps.
+@dataclass(frozen=True)
+class Adam:
+    """Its steps ignore the gradient's size, so scaling a layer's input is the same as scaling its weights' steps.
 
     The setting "lr_scale.<parameter>" is that factor.
     """
-    first, second = _state(parameter, "first_moment"), _state(parameter, "second_moment")
-    new_first = first + (1 - ADAM_DECAYS[0]) * (gradient - first)
-    new_second = second + (1 - ADAM_DECAYS[1]) * (gradient * gradient - second)
-    first_correction, second_correction = (1 - exp(STEP * math.log(decay)) for decay in ADAM_DECAYS)
-    size = RATE * setting(f"lr_scale.{parameter.attr}") * sqrt(second_correction) / first_correction
-    moved = parameter - size * new_first * inverse_sqrt(new_second + ADAM_EPSILON**2)
-    return {parameter: moved, first: new_first, second: new_second}
+
+    decays: tuple[float, float] = ADAM_DECAYS
+
+    def __call__(self, parameter: Node, gradient: Node) -> dict[Node, Node]:
+        first, second = _state(parameter, "first_moment"), _state(parameter, "second_moment")
+        new_first = first + (1 - self.decays[0]) * (gradient - first)
+        new_second = second + (1 - self.decays[1]) * (gradient * gradient - second)
+        first_correction, second_correction = (1 - exp(STEP * math.log(decay)) for decay in self.decays)
+        size = RATE * setting(f"lr_scale.{parameter.attr}") * sqrt(second_correction) / first_correction
+        moved = parameter - size * new_first * inverse_sqrt(new_second + ADAM_EPSILON**2)
+        return {parameter: moved, first: new_first, second: new_second}
 
 
 def _state(parameter: Node, name: str) -> Node:
@@ -56,7 +61,7 @@ def _state(parameter: Node, name: str) -> Node:
 OPTIMIZERS = {
     "sgd": Optimizer("sgd", sgd, preconditioned=False, values_per_weight=1),
     "momentum": Optimizer("momentum", momentum, preconditioned=False, values_per_weight=2),
-    "adam": Optimizer("adam", adam, preconditioned=True, values_per_weight=3),
+    "adam": Optimizer("adam", Adam(), preconditioned=True, values_per_weight=3),
     "lbfgs": Optimizer("lbfgs", None, preconditioned=True, values_per_weight=50),
     "cg": Optimizer("cg", None, preconditioned=True, values_per_weight=10),
 }

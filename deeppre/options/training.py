@@ -53,7 +53,7 @@ class TrainingOptions(CommonOptions):
     )
     rate_schedule: str = declare(
         "auto",
-        one_of("auto", "constant", "inverse", "linear", "cosine"),
+        one_of("auto", "constant", "inverse", "linear", "cosine", "trapezoid"),
         "rate-schedule",
         "How the learning rate falls. Under auto adam's falls, and sgd's stays constant.",
     )

@@ -10,12 +10,14 @@ from deeppre.errors import UsageError
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.numeric import on_arrays
 from deeppre.models import MODELS
+from deeppre.models.constraints import Constraint
 from deeppre.models.defaults import total_steps
 from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
 from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.raw_input import RawInput
 from deeppre.models.steps import TrainingStep
 from deeppre.options import TrainingOptions, given_options, values_of
+from deeppre.threads import map_blocks
 from deeppre.training.task import Task
 
 logger = logging.getLogger("deeppre")
@@ -43,7 +45,7 @@ def new_layer(
 
     parameters = model.initial_parameters(context, seed)
     for name, constraint in model.constraints.items():
-        parameters[name] = on_arrays(constraint.project, parameters[name])
+        parameters[name] = _projected(parameters[name], constraint, context.threads)
     dtype = np.float64 if options.precision == "float64" else np.float32
     centre = context.statistics.mean if model.centres_input(context.optimizer) else np.zeros(context.n_features)
     return TrainedLayer(
@@ -60,6 +62,15 @@ def new_layer(
         seed=seed,
         optimizer=context.optimizer.name,
     )
+
+
+def _projected(values: np.ndarray, constraint: Constraint, threads: int) -> np.ndarray:
+    """By blocks where that is possible, since float64 copies of a wide matrix would set the peak of memory."""
+    if not constraint.is_by_rows:
+        return on_arrays(constraint.project, values)
+    result = np.empty_like(values)
+    map_blocks(lambda rows: np.copyto(result[rows], on_arrays(constraint.project, values[rows])), values.shape, threads)
+    return result
 
 
 def context_of(layer: TrainedLayer, options: TrainingOptions) -> LayerContext:
@@ -121,7 +132,7 @@ def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_ne
     batch_size = model.batch_size(options, n_rows)
     return Task(
         title=f"Layer {layer.depth + 1}",
-        step=TrainingStep.of(graph, optimizer),
+        step=TrainingStep.of(graph, model.adjusted(optimizer)),
         sizes=sizes,
         start=layer,
         is_new=is_new,

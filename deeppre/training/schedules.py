@@ -9,8 +9,9 @@ from deeppre.options import TrainingOptions
 from deeppre.training.task import Task
 
 DECAY_STEPS = 1500  # under "inverse" the rate is about level for this long, and then falls as 1 / step
-WARM_UP_SHARE, MOST_WARM_UP_STEPS = 0.05, 500  # "cosine" begins by rising, which spares pretrained weights
-NEED_THE_LENGTH = ("linear", "cosine")
+WARM_UP_SHARE, MOST_WARM_UP_STEPS = 0.05, 500  # a rising rate spares weights while Adam learns their gradients' size
+FALLING_SHARE = 0.25  # of the steps, under "trapezoid"
+NEED_THE_LENGTH = ("linear", "cosine", "trapezoid")
 
 
 def schedule_of(task: Task, options: TrainingOptions, is_partial: bool) -> str:
@@ -54,4 +55,6 @@ class RateSchedule:
         if self.kind == "linear":
             return 1 - done
         warm = np.minimum(1, steps / min(WARM_UP_SHARE * self.n_steps, MOST_WARM_UP_STEPS))
+        if self.kind == "trapezoid":
+            return warm * np.minimum(1, (1 - done) / FALLING_SHARE)
         return warm * (1 + np.cos(np.pi * done)) / 2
