@@ -254,6 +254,8 @@ class Autoencoder(SparsityOptions, LayerModel):
         rate = super().default_learning_rate(context)
         if context.optimizer.name != "adam":
             return rate
+        if self.is_dictionary(context.optimizer):
+            return 0.008
         if context.depth:
             return rate / 2
         if self.top_k:

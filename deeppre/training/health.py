@@ -4,14 +4,14 @@ import os
 import sys
 import traceback
 import warnings
-from functools import reduce
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
-from deeppre.data import Scaling, Statistics, as_dataset, measure
+from deeppre.data import Scaling, as_dataset, measure
 from deeppre.errors import HealthWarning
+from deeppre.inference.activity import UnitActivity
 from deeppre.inference.forward import IN_NUMPY, ForwardPass, forward_in_numpy
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sampling import SamplingPass
@@ -94,8 +94,11 @@ def _of_units(task: Task, layer: TrainedLayer, data: TrainingSet, options: Train
     if count * layer.weights.size <= SAMPLE_PRODUCTS:
         options = IN_NUMPY
     sample = data.sample(count, layer.seed)["data"]
-    pieces = ForwardPass.encoding([layer], options).stream(as_dataset(sample))
-    dead = dead_units(reduce(Statistics.merge, (measure(as_dataset(codes)) for _, _, codes in pieces)))
+    encoding = ForwardPass.encoding([layer], options)
+    if layer.encoder.top_k:
+        dead = UnitActivity.of(encoding.stream_sparse(as_dataset(sample)), n_units, strongest=0).dead_units
+    else:
+        dead = dead_units(measure(as_dataset(encoding(as_dataset(sample)))))
     if dead <= MOSTLY * n_units:
         return None
     remedy = "Try a lower " + _listed(task, "learning_rate", "weight_decay", "sparsity_weight")

@@ -73,7 +73,7 @@ class LineKernel:
 
     def prefetch(self, line: Value, column: Value, precision: str = "float32") -> None:
         for place in list(self._places(line, column, precision))[:: max(1, CACHE_LINE // self.vector_bytes)]:
-            place.prefetch(level=2)
+            place.prefetch()
 
     def _places(self, line: Value, column: Value, precision: str) -> Value:
         size = 2 if precision == "bfloat16" else 4
