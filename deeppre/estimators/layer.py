@@ -15,6 +15,7 @@ from deeppre.estimators.encoder import Encoder
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sessions import SessionCache
 from deeppre.models import MODELS
+from deeppre.models.optimizers import uses_adam
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
 from deeppre.store.model_file import SavedModel
@@ -91,12 +92,12 @@ class LayerEstimator(Encoder):
             scaling = self._scaling_to_binarize(dataset, model.binarize)
             if scaling:
                 dataset = BinaryDataset(dataset, scaling, model.binarize)
-            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, depth)
+            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, depth, model.is_top_k)
             if call.checkpointer.began_in_first_release:
                 raw = first_release.layer_input(raw)
             layer, sessions = new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), SessionCache()
         else:
-            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth)
+            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth, model.is_top_k)
             layer, sessions = continued_layer(model, self, raw, self._layer), self._sessions
         if is_new and not call.is_partial:
             layer, options = with_fit_defaults(layer, options)
@@ -105,7 +106,8 @@ class LayerEstimator(Encoder):
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
             self._timing, self._sessions = timing, sessions
 
-        train(layer_task(layer, options, len(data.dataset), is_new), options, data, call, sessions, adopt)
+        task = layer_task(layer, options, len(data.dataset), is_new, call.is_partial)
+        train(task, options, data, call, sessions, adopt)
 
     def _layer_seed(self, call: FitCall) -> int:
         """A stack gives each layer a seed of its own, but holds out the same rows from all."""
@@ -113,7 +115,9 @@ class LayerEstimator(Encoder):
 
     def _memory_need(self, data_shape: tuple[int, int]) -> MemoryNeed:
         (n_rows, n_features), model = data_shape, self._model
-        return MemoryNeed.of(model.shapes(n_features).values(), model.batch_size(self, n_rows), self)
+        need = MemoryNeed.of(model.shapes(n_features).values(), model.batch_size(self, n_rows), self)
+        # A sparse plan has no dense codes, and trains its result in place.
+        return replace(need, working=0) if model.is_top_k and uses_adam(self) else need
 
     def _scaling_to_binarize(self, dataset: Dataset, threshold: float | None) -> Scaling | None:
         """The threshold is a share of this scaling's range, so the layer keeps it, whatever its units."""

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from deeppre.errors import UsageError
+from deeppre.models import dictionary
 from deeppre.models.constraints import Constraint, UnitNormRows
 from deeppre.models.defaults import FAINTEST
 from deeppre.models.dense import Dense
 from deeppre.models.graph import Gradients
-from deeppre.models.initialization import transposed, uniform_weights
+from deeppre.models.initialization import transposed
 from deeppre.models.layer import (
     HIDDEN,
     LARGE_PATCH,
@@ -26,7 +27,7 @@ from deeppre.models.layer import (
     LayerModel,
     Values,
 )
-from deeppre.models.optimizers import Adam, Optimizer, optimizer_of
+from deeppre.models.optimizers import Adam, Optimizer, optimizer_of, scaled_rate
 from deeppre.models.sparsity import (
     MEAN_ACTIVATION,
     SparsityOptions,
@@ -54,11 +55,6 @@ USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an
 SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
 REVIVAL = 0.01  # what a dead unit's bias gains in a step
 
-# A dictionary's defaults. Its units are seldom picked and change quickly, so Adam must forget old gradients soon.
-DICTIONARY_DECAYS = 0.85, 0.99
-DICTIONARY_GAIN = 0.4  # of the first encoder; at 1, the k units that overlap a row would together overshoot it
-DICTIONARY_SCALES = {"weights": 0.35, "hidden_bias": 5.0}
-
 BLANK = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
 SILENCE = variable("silence", (None, HIDDEN))  # for how many rows each unit has been off
 
@@ -70,8 +66,8 @@ class Autoencoder(SparsityOptions, LayerModel):
         "auto",
         one_of(*OUTPUT_UNITS),
         "decoder",
-        "An autoencoder's output units; in a stack, the bottom layer's. auto is linear for a table of measurements, "
-        "and sigmoid for pixels and fractions, and under sgd.",
+        "An autoencoder's output units; in a stack, the bottom layer's. auto is linear for a table of measurements "
+        "and with top-k, and sigmoid for patches, other pixels and fractions, and under sgd.",
     )
     tied: bool = declare(False, SWITCH, "tied", "An autoencoder decodes with the transpose of its encoder.")
     decoder_decay: float | None = declare(
@@ -107,6 +103,11 @@ class Autoencoder(SparsityOptions, LayerModel):
     def is_dictionary(self, optimizer: Optimizer) -> bool:
         """Top-k codes that weight directions of length 1, and so are in the input's units."""
         return bool(self.top_k and self.normalize_decoder and self.decoder == "linear" and optimizer.name == "adam")
+
+    @property
+    def _units_per_pick(self) -> float:
+        """The average top-k unit is on in one of this many rows."""
+        return self.n_components / (self.top_k or self.n_components)
 
     def encode(self, p: Values) -> Dense:
         if self.top_k:
@@ -153,7 +154,8 @@ class Autoencoder(SparsityOptions, LayerModel):
         if not self.revive_after:
             return {}
         is_dead = p.revive_after < updated[SILENCE]
-        return {p.hidden_bias: updated[p.hidden_bias] + is_dead * REVIVAL}
+        gain = scaled_rate(p.hidden_bias) if self.normalize_decoder else REVIVAL  # the first fades as training ends
+        return {p.hidden_bias: updated[p.hidden_bias] + is_dead * gain}
 
     def without_noise(self) -> Self:
         return replace(self, corruption=0.0)
@@ -192,9 +194,12 @@ class Autoencoder(SparsityOptions, LayerModel):
         """Scaled into [0, 1], a measurement's usual values are squeezed by its rare ones, and new extremes cut off."""
         if self.decoder != "auto":
             return self
-        may_be_linear = optimizer_of(options).preconditioned and data.mode == "auto" and self.loss == "squared"
-        is_table = self.binarize is None and not (data.has_one_scale or data.is_patches)
-        return replace(self, decoder="linear" if may_be_linear and is_table else "sigmoid")
+        optimizer = optimizer_of(options)
+        if self.loss != "squared" or self.binarize is not None or data.is_patches:
+            return replace(self, decoder="sigmoid")
+        is_table = optimizer.preconditioned and data.mode == "auto" and not data.has_one_scale
+        may_be_dictionary = self.top_k and not self.tied and optimizer.name == "adam"
+        return replace(self, decoder="linear" if is_table or may_be_dictionary else "sigmoid")
 
     def with_visible_units_of(self, trained: LayerModel) -> Self:
         model = with_defaults(self, normalize_decoder="decoder" in trained.constraints)
@@ -211,9 +216,11 @@ class Autoencoder(SparsityOptions, LayerModel):
 
     def with_defaults(self, context: LayerContext) -> Self:
         if self.top_k:
-            patience = 0 if context.optimizer.is_full_batch else SILENT_TURNS * self.n_components / self.top_k
             may_normalize = self.decoder == "linear" and not self.tied and context.optimizer.name == "adam"
-            return with_defaults(self, revive_after=int(patience), normalize_decoder=may_normalize)
+            model = with_defaults(self, normalize_decoder=may_normalize)
+            turns = dictionary.SILENT_TURNS if model.is_dictionary(context.optimizer) else SILENT_TURNS
+            patience = 0 if context.optimizer.is_full_batch else turns * self._units_per_pick
+            return with_defaults(model, revive_after=int(patience))
         # Strict sparsity is what makes filters local. Each sparse layer loses variance, so those above are looser.
         least_share, strength = (0.1, 1) if context.depth else (0.02, 10)
         target = float(np.clip(ACTIVE_UNITS / self.n_components, least_share, 0.3))
@@ -242,10 +249,20 @@ class Autoencoder(SparsityOptions, LayerModel):
         return with_defaults(self, sparsity_target=target, decoder_decay=decay)
 
     def adjusted(self, optimizer: Optimizer) -> Optimizer:
-        return replace(optimizer, update=Adam(DICTIONARY_DECAYS)) if self.is_dictionary(optimizer) else optimizer
+        return replace(optimizer, update=Adam(dictionary.ADAM_DECAYS)) if self.is_dictionary(optimizer) else optimizer
 
     def with_fit_defaults(self, context: LayerContext) -> tuple[Self, dict[str, Any]]:
         return self, {"rate_schedule": "trapezoid"} if self.is_dictionary(context.optimizer) else {}
+
+    def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
+        if self.is_dictionary(optimizer_of(options)):
+            return dictionary.batch_size(n_rows, self._units_per_pick)
+        return super().default_batch_size(options, n_rows)
+
+    def min_steps(self, optimizer: Optimizer, batch_size: int) -> int:
+        if self.is_dictionary(optimizer):
+            return dictionary.min_steps(batch_size)
+        return super().min_steps(optimizer, batch_size)
 
     def default_weight_decay(self, context: LayerContext) -> float:
         return 0.0 if self.is_dictionary(context.optimizer) else super().default_weight_decay(context)
@@ -255,7 +272,7 @@ class Autoencoder(SparsityOptions, LayerModel):
         if context.optimizer.name != "adam":
             return rate
         if self.is_dictionary(context.optimizer):
-            return 0.008
+            return dictionary.learning_rate(context, self._units_per_pick)
         if context.depth:
             return rate / 2
         if self.top_k:
@@ -271,9 +288,8 @@ class Autoencoder(SparsityOptions, LayerModel):
         scales: dict[str, float] = {}
         if not context.optimizer.preconditioned or context.deviation <= FAINTEST:
             return scales
-        if self.is_dictionary(context.optimizer):  # its weights have no unit, and its biases have the input's
-            bias_scale = DICTIONARY_SCALES["hidden_bias"] * context.deviation
-            return {**DICTIONARY_SCALES, "hidden_bias": bias_scale, "visible_bias": context.deviation}
+        if self.is_dictionary(context.optimizer):
+            return dictionary.learning_rate_scales(context)
         if not self.tied:  # weights that also decode cannot follow the input's deviation
             scales["weights"] = INPUT_DEVIATION / context.deviation
         if self.decoder == "linear":
@@ -283,10 +299,7 @@ class Autoencoder(SparsityOptions, LayerModel):
     def initial_parameters(self, context: LayerContext, seed: int) -> dict[str, np.ndarray]:
         """The decoder starts as the encoder's transpose. Each is scaled like its steps."""
         if self.is_dictionary(context.optimizer):
-            shape = int(self.n_components), context.n_features
-            decoder = uniform_weights(shape, math.sqrt(3 / context.n_features), seed, context.threads)  # rows near 1
-            biases = {"hidden_bias": np.zeros(len(decoder)), "visible_bias": context.statistics.mean.copy()}
-            return {"weights": (decoder * DICTIONARY_GAIN).T, "decoder": decoder, **biases}
+            return dictionary.initial_parameters(context, int(self.n_components), int(self.top_k or 1), seed)
         scales = self.learning_rate_scales(context)
         gain = scales.get("weights", 1.0)
         parameters = self.small_random_parameters(context, seed, self.sparsity_target or 0, gain)

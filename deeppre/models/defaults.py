@@ -7,15 +7,15 @@ from deeppre.options import TrainingOptions
 
 MIN_BATCH_SIZE, MAX_BATCH_SIZE = 16, 256
 BATCHES_PER_EPOCH = 32  # what small data is cut into
-MAX_EPOCHS = 200
+MIN_STEPS, MAX_EPOCHS = 4000, 200  # of a layer
 ITERATIONS = 200  # of lbfgs and cg
 SGD_RATE = 0.1
 FAINTEST = 1e-6  # a deviation below this is rounding noise, or that of a single row
 
 
-def default_batch_size(n_rows: int) -> int:
+def default_batch_size(n_rows: int, largest: int = MAX_BATCH_SIZE) -> int:
     power_of_two = 2 ** int(math.log2(max(1, n_rows // BATCHES_PER_EPOCH)))
-    return min(max(power_of_two, MIN_BATCH_SIZE), MAX_BATCH_SIZE)
+    return min(max(power_of_two, MIN_BATCH_SIZE), largest)
 
 
 def total_steps(options: TrainingOptions, steps_per_epoch: int, min_steps: int, max_epochs: int = MAX_EPOCHS) -> int:

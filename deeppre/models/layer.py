@@ -14,7 +14,7 @@ import numpy as np
 
 from deeppre.errors import UsageError
 from deeppre.models.constraints import Constraint
-from deeppre.models.defaults import SGD_RATE, default_batch_size
+from deeppre.models.defaults import MAX_BATCH_SIZE, MIN_STEPS, SGD_RATE, default_batch_size
 from deeppre.models.dense import Activations, Bounds, Dense
 from deeppre.models.graph import Gradients, StepGraph, data_bounds, scaled_data
 from deeppre.models.initialization import glorot_limit, logit, uniform_weights
@@ -59,6 +59,8 @@ class LayerContext:
     depth: int  # the number of layers below
     whitened: bool  # whether the bottom layer's input is
     on_patches: bool = False  # whether this layer's input is prepared patches
+    batch_size: int = MAX_BATCH_SIZE  # these two are known by the time that the rate is chosen
+    n_steps: int = MIN_STEPS  # of `fit`; `partial_fit` cannot know them
 
     @property
     def optimizer(self) -> Optimizer:
@@ -180,6 +182,10 @@ class LayerModel(ABC):
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         return default_batch_size(n_rows)
 
+    def min_steps(self, optimizer: Optimizer, batch_size: int) -> int:
+        """By default, training takes whole passes until it has made this many updates."""
+        return MIN_STEPS
+
     def default_learning_rate(self, context: LayerContext) -> float:
         if context.optimizer.name == "adam":
             return ADAM_RATE
@@ -228,6 +234,10 @@ class LayerModel(ABC):
         """The numeric options. A graph reads them as it runs, so that changing one compiles nothing."""
         numeric = (name for name, option in options_of(self).items() if option.rule.parsed_as in (int, float))
         return {name: getattr(self, name) or 0 for name in numeric}
+
+    @property
+    def is_top_k(self) -> bool:
+        return bool(self.settings.get("top_k"))
 
     @property
     def hidden_units(self) -> Unit:

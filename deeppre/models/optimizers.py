@@ -49,9 +49,13 @@ class Adam:
         new_first = first + (1 - self.decays[0]) * (gradient - first)
         new_second = second + (1 - self.decays[1]) * (gradient * gradient - second)
         first_correction, second_correction = (1 - exp(STEP * math.log(decay)) for decay in self.decays)
-        size = RATE * setting(f"lr_scale.{parameter.attr}") * sqrt(second_correction) / first_correction
+        size = scaled_rate(parameter) * sqrt(second_correction) / first_correction
         moved = parameter - size * new_first * inverse_sqrt(new_second + ADAM_EPSILON**2)
         return {parameter: moved, first: new_first, second: new_second}
+
+
+def scaled_rate(parameter: Node) -> Node:
+    return RATE * setting(f"lr_scale.{parameter.attr}")
 
 
 def _state(parameter: Node, name: str) -> Node:

@@ -22,8 +22,9 @@ BLOCK_VALUES, MAX_BLOCKS = 2**18, 256  # it knew larger data by this many blocks
 
 
 def model_and_options(model: LayerModel, options: TrainingOptions) -> tuple[LayerModel, TrainingOptions]:
-    if isinstance(model, Autoencoder) and model.decoder == "auto":
-        model = replace(model, decoder="sigmoid")
+    if isinstance(model, Autoencoder):
+        decoder = "sigmoid" if model.decoder == "auto" else model.decoder
+        model = replace(model, decoder=decoder, normalize_decoder=False)
     is_rate_given = options.learning_rate is not None
     former: dict[str, object] = {}
     if options.rate_schedule == "auto":

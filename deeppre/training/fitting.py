@@ -53,6 +53,7 @@ def train(
                 cache.clear()
         loop.wait_seconds += loop.trainer.session.wait_seconds  # which is complete once the session is closed
         timing = loop.timing()
+        del loop  # with its buffers, so that the check below does not raise the peak of memory
     result = adopt_state(state, timing)
     if not call.is_partial and Ranks(options.comm).is_root:
         warn_if_useless(task, result, data, options)

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +24,7 @@ FENCE = 4  # an extreme value lies this many of the bulk's widths outside it: ab
 NORMAL_GROWTH, MOST_GROWTH = 1.8, 30  # of the distance from the median, between the outer tenth and hundredth
 SUSPECT = 4  # a column with no value this many deviations from its mean has none, as they would inflate its deviation
 MIN_ROWS, SAMPLE_ROWS, SAMPLE_VALUES = 30, 4096, 2**23
+LONGEST = 4  # times the upper quartile of the rows' lengths
 NAMED_ROWS = 5
 
 
@@ -37,17 +39,14 @@ class Survey:
 
 
 class TamedDataset(DatasetView):
-    """Each extreme value is replaced by the nearer end of its column's bulk."""
+    is_needed: bool  # whether it changes any row
+    treatment: str  # what the note says that training does
 
-    def __init__(self, source: Dataset, sample: np.ndarray) -> None:
+    def __init__(self, source: Dataset) -> None:
         super().__init__(source, (len(source), *source.sample_shape), source.row_dtype)
-        sample = np.sort(sample.astype(float), axis=0)
-        trimmed, tenth = max(1, int(TAIL * len(sample))), len(sample) // 10
-        self.low, self.high, median = sample[trimmed], sample[-1 - trimmed], sample[len(sample) // 2]
-        # A column that is nearly constant, such as that of a rare category, has no bulk to measure by.
-        margin = np.where(self.high > self.low, FENCE * (self.high - self.low), np.inf)
-        self.lowest = self.low - margin * _heaviness(median - sample[tenth], median - self.low)
-        self.highest = self.high + margin * _heaviness(sample[-1 - tenth] - median, self.high - median)
+
+    @abstractmethod
+    def _tame(self, rows: np.ndarray) -> None: ...
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         self.source.read_into(out, start)
@@ -65,9 +64,48 @@ class TamedDataset(DatasetView):
         changed = start + np.flatnonzero((tamed != rows).any(1))
         return Survey(measure(as_dataset(tamed)), changed[: NAMED_ROWS + 1].tolist())
 
+
+class ClippedDataset(TamedDataset):
+    """Each extreme value is replaced by the nearer end of its column's bulk."""
+
+    treatment = "takes the nearest usual value in place of each"
+
+    def __init__(self, source: Dataset, sample: np.ndarray, statistics: Statistics) -> None:
+        super().__init__(source)
+        sample = np.sort(sample.astype(float), axis=0)
+        trimmed, tenth = max(1, int(TAIL * len(sample))), len(sample) // 10
+        self.low, self.high, median = sample[trimmed], sample[-1 - trimmed], sample[len(sample) // 2]
+        # A column that is nearly constant, such as that of a rare category, has no bulk to measure by.
+        margin = np.where(self.high > self.low, FENCE * (self.high - self.low), np.inf)
+        self.lowest = self.low - margin * _heaviness(median - sample[tenth], median - self.low)
+        self.highest = self.high + margin * _heaviness(sample[-1 - tenth] - median, self.high - median)
+        self.is_needed = bool((statistics.low < self.lowest).any() or (statistics.high > self.highest).any())
+
     def _tame(self, rows: np.ndarray) -> None:
         np.copyto(rows, self.low, "unsafe", where=rows < self.lowest)
         np.copyto(rows, self.high, "unsafe", where=rows > self.highest)
+
+
+class ShortenedDataset(TamedDataset):
+    """Each very long row is moved towards the centre. It keeps its direction, which a dictionary then learns."""
+
+    treatment = "shortens those rows"
+
+    def __init__(self, source: Dataset, sample: np.ndarray, statistics: Statistics) -> None:
+        super().__init__(source)
+        self.centre = np.median(sample, axis=0).astype(np.result_type(sample, np.float32))
+        lengths = np.linalg.norm(sample.astype(float) - self.centre, axis=1)
+        self.longest = LONGEST * float(np.quantile(lengths, 0.75)) or np.inf  # most rows may be the same
+        # A long row that is too rare for the sample still shows in some column's range.
+        reach = np.maximum(statistics.high - self.centre, self.centre - statistics.low)
+        self.is_needed = bool(max(lengths.max(), reach.max()) > self.longest)
+
+    def _tame(self, rows: np.ndarray) -> None:
+        offsets = rows - self.centre
+        with np.errstate(over="ignore"):
+            long = np.flatnonzero(np.einsum("ij,ij->i", offsets, offsets) > self.longest**2)
+        lengths = np.linalg.norm(offsets[long].astype(float), axis=1, keepdims=True)
+        rows[long] = self.centre + offsets[long] * np.minimum(1, self.longest / lengths)
 
 
 def _heaviness(to_tenth: np.ndarray, to_hundredth: np.ndarray) -> np.ndarray:
@@ -77,32 +115,38 @@ def _heaviness(to_tenth: np.ndarray, to_hundredth: np.ndarray) -> np.ndarray:
 
 
 def measured(
-    data: TrainingSet, options: TrainingOptions, call: FitCall, depth: int = 0
+    data: TrainingSet, options: TrainingOptions, call: FitCall, depth: int = 0, is_top_k: bool = False
 ) -> tuple[TrainingSet, RawInput]:
     """The data to train on, and the same with its exact statistics. At a `depth` it is codes, which get no note."""
     is_patches = data.dataset.preparation is not None
     raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling, depth, is_patches)
-    if (tamed := _tamed(raw)) is None:
+    if (tamed := _tamed(raw, is_top_k)) is None:
         return data, raw
     survey = tamed.survey(options)
     if not depth and Ranks(options.comm).is_root:
         rows = [tamed.source_row(row) for row in survey.extreme_rows]
         logger.warning(
-            "%s has extreme values in %s %s (counted from 0). Training takes the nearest usual value in place of "
-            "each; scores and codes are of the rows as they are.",
+            "%s has extreme values in %s %s (counted from 0). Training %s; "
+            "scores and codes are of the rows as they are.",
             tamed.name,
             "row" if len(rows) == 1 else "rows",
             ", ".join(map(str, rows[:NAMED_ROWS])) + (" and more" if len(rows) > NAMED_ROWS else ""),
+            tamed.treatment,
         )
     return replace(data, dataset=tamed), replace(raw, dataset=tamed, statistics=survey.statistics)
 
 
-def _tamed(raw: RawInput) -> TamedDataset | None:
+def _tamed(raw: RawInput, is_top_k: bool) -> TamedDataset | None:
     """None if there is nothing to tame."""
     dataset, statistics = raw.dataset, raw.statistics
     reach = np.maximum(statistics.high - statistics.mean, statistics.mean - statistics.low)
     is_suspect = (reach > SUSPECT * np.sqrt(statistics.variance)).any()
     if raw.mode == "none" or len(dataset) < MIN_ROWS or not is_suspect or raw.has_one_scale:
         return None
-    tamed = TamedDataset(dataset, raw.sample(int(np.clip(SAMPLE_VALUES // dataset.shape[1], 2 / TAIL, SAMPLE_ROWS))))
-    return tamed if (statistics.low < tamed.lowest).any() or (statistics.high > tamed.highest).any() else None
+    count = int(np.clip(SAMPLE_VALUES // dataset.shape[1], 2 / TAIL, SAMPLE_ROWS))
+    tamed: TamedDataset
+    if is_top_k and raw.are_activations:
+        tamed = ShortenedDataset(dataset, raw.sample(count // 4), statistics)  # a quartile needs fewer rows than a tail
+    else:
+        tamed = ClippedDataset(dataset, raw.sample(count), statistics)
+    return tamed if tamed.is_needed else None

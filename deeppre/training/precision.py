@@ -69,7 +69,8 @@ class PrecisionFallback:
         """Copy the session's variables into `verified`, over the old ones where nobody else has those."""
         old = self.verified.variables
         is_ours = old is not self.task.start.variables or self.task.is_new
-        is_reusable = is_ours and old[self.task.step.parameters[0]].dtype == trainer.session.dtype
+        arrays = (old[name] for name in self.task.step.parameters)
+        is_reusable = is_ours and all(each.dtype == trainer.session.dtype and each.flags.carray for each in arrays)
         self.verified = replace(state, variables=trainer.read(self.task.step.carried, old if is_reusable else None))
 
     def widen(self, fault: TooCoarseError) -> TrainingState:

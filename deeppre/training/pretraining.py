@@ -21,7 +21,6 @@ from deeppre.threads import map_blocks
 from deeppre.training.task import Task
 
 logger = logging.getLogger("deeppre")
-MIN_STEPS = 4000
 
 
 def new_layer(
@@ -116,11 +115,12 @@ def continued_layer(model: LayerModel, options: TrainingOptions, data: RawInput,
     return layer.recentred(seen.mean if centres else 0)
 
 
-def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_new: bool) -> Task:
+def layer_task(
+    layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_new: bool, is_partial: bool = False
+) -> Task:
     """`layer` is from one of the two functions above."""
     model, optimizer = layer.model, optimizer_of(options)
     assert isinstance(model, LayerModel)
-    context = context_of(layer, options)
     graph = model.step_graph(model.centres_input(optimizer), optimizer.is_full_batch)
     if resized := model.resized_state(layer.variables, options, n_rows):
         layer = replace(layer, variables={**layer.variables, **resized})
@@ -130,6 +130,10 @@ def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_ne
         if state.is_matrix and state.attr in layer.variables:  # it may have an axis of its own
             sizes |= dict(zip(map(str, state.axes), layer.variables[state.attr].shape, strict=True))
     batch_size = model.batch_size(options, n_rows)
+    n_steps = total_steps(options, -(-n_rows // batch_size), model.min_steps(optimizer, batch_size))
+    context = replace(context_of(layer, options), batch_size=batch_size)
+    if not is_partial:
+        context = replace(context, n_steps=n_steps)
     return Task(
         title=f"Layer {layer.depth + 1}",
         step=TrainingStep.of(graph, model.adjusted(optimizer)),
@@ -143,7 +147,7 @@ def layer_task(layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_ne
         model_options=values_of(model),
         default_schedule="inverse" if uses_adam(options) else "constant",
         batch_size=batch_size,
-        n_steps=total_steps(options, -(-n_rows // batch_size), MIN_STEPS),
+        n_steps=n_steps,
     )
 
 

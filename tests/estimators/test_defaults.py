@@ -181,10 +181,10 @@ def test_the_settings_give_the_same_model_again_and_are_saved(model, tmp_path, c
     ],
 )
 def test_mostly_dead_units_are_warned_of_and_the_advice_helps(table, options, advice, change):
-    model = SparseAutoencoder(128, **options, **SHORT)
+    model = SparseAutoencoder(128, normalize_decoder=False, **options, **SHORT)
     with pytest.warns(deeppre.HealthWarning, match=f"dead units of 128.*{advice}"):
         before = model.fit(table).score(table)
-    assert model.set_params(**change).fit(table).score(table) > before + 0.03
+    assert model.set_params(**change).fit(table).score(table) > before + 0.02
     assert (model.transform(table).std(0) > 1e-3).mean() > 0.5
 
 

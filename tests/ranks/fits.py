@@ -78,6 +78,7 @@ FITS = {
     "layers that differ": lambda comm: Stack(
         [SparseAutoencoder(7, batch_size=3), RBM(5, shuffle=False), SparseAutoencoder(3, top_k=2)], **options(comm)
     ).fit(X),
+    "dictionary": lambda comm: SparseAutoencoder(128, top_k=3, **options(comm, engine="native")).fit(X),
     "rbms": lambda comm: stack(comm, model="rbm", binarize=0.5),
     "persistent chains": lambda comm: stack(comm, model="rbm", persistent=True, centered=True, sparsity_target=0.2),
     "early stopping": lambda comm: stack(comm, early_stopping=True, n_iter_no_change=1, max_steps=15),

@@ -31,7 +31,7 @@ def test_ranks_give_the_result_of_one_process(ranks, size):
         alone, precision = ranks[2][name, 1], "float64" if "float64" in name else "float32"
         # A line search magnifies rounding, because it divides by differences between costs.
         tolerance = 1e-6 if precision == "float64" else 5e-3 if "lbfgs" in name else 2e-4
-        assert alone["ran"][:2] == ("native" if name == "autoencoders" else "reference", precision)
+        assert alone["ran"][:2] == ("native" if name in ("autoencoders", "dictionary") else "reference", precision)
         assert ranks[0][name, size]["ran"] == alone["ran"], name
         assert distance(ranks[0][name, size], alone) < tolerance, name
         assert all(distance(rank[name, size], ranks[0][name, size]) == 0 for rank in ranks[:size]), name

@@ -36,4 +36,4 @@ assert chosen().name == '$2', f'a $1 gets {chosen().name}, not $2'"
 expect_choice cortex-a72 neon
 expect_choice neoverse-n1 neon-dot
 # The test of leaks starts a new Python, which an emulated one cannot do.
-python_on neoverse-n1 -m pytest tests/engines/native/test_{instruction_sets,threads}.py -k "not leak" "$@"
+python_on neoverse-n1 -m pytest tests/engines/native/test_{instruction_sets,threads,sparse}.py -k "not leak and not inside_their_arrays" "$@"
