@@ -31,6 +31,7 @@ NEEDS = {
     "n_iter_no_change": {"early_stopping": True, "optimizer": "adam", "learning_rate": 3.0, "n_iter": 30},
     "initial_epochs": {"optimizer": "sgd", "initial_momentum": 0.5},
     "shuffle": {"batch_size": 16},
+    "rate_schedule": {"n_iter": 6},  # the trapezoid falls in the last quarter
 }
 # They say how data is read, and have tests of their own.
 OF_THE_INPUT = {"patch_input", "memory"}

@@ -54,12 +54,13 @@ def test_what_a_line_search_cannot_use_is_refused():
     [
         ({"rate_schedule": "linear"}, [0.4, 0.3, 0.2, 0.1], [0] * 4),
         ({"rate_schedule": "cosine"}, [0.4, 0.2 + 0.02**0.5, 0.2, 0.2 - 0.02**0.5], [0] * 4),
+        ({"rate_schedule": "trapezoid"}, [0.2, *[0.4] * 30, *np.arange(9, 0, -1) * 0.04], [0] * 40),
         ({"momentum": 0.9, "initial_momentum": 0.5, "initial_epochs": 2}, [0.4] * 4, [0.5, 0.5, 0.9, 0.9]),
     ],
 )
 def test_schedules_are_the_steps_that_they_name(options, rates, momenta):
     common = {"batch_size": len(X), "precision": "float64", "random_state": 0}
-    scheduled = SparseAutoencoder(5, learning_rate=0.4, n_iter=4, **common, **options).fit(X)
+    scheduled = SparseAutoencoder(5, learning_rate=0.4, n_iter=len(rates), **common, **options).fit(X)
     by_hand = SparseAutoencoder(5, **common)
     for rate, momentum in zip(rates, momenta, strict=True):
         by_hand.set_params(learning_rate=rate, momentum=momentum).partial_fit(X)
