@@ -17,6 +17,7 @@ from deeppre.cli.output import remark
 @click.option(
     "--steps", "max_steps", type=click.IntRange(1), help="Updates per layer. By default 50; with --full, 200."
 )
+@click.option("--repeat", type=click.IntRange(1), help="Time each rung so often, and give the median and the range.")
 @click.option("--loader/--no-loader", default=True, help="Whether to compare the loading thread on and off.")
 @flags.experiment
 @flags.reading

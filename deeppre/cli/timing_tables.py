@@ -16,9 +16,11 @@ def print_ablation(result: Result) -> None:
         f"Layers of {layers}, each {result['steps']:,} step(s) of {result['batch_size']:,} rows; "
         f"{threads} thread(s) of {result['machine']['cpu']}."
     )
+    if result["repeat"]:
+        click.echo(f"Times are medians of {result['repeat']} turn(s).")
     for table in tables_of(result):
         click.echo()
-        _print_rungs(table, threads // 2)
+        _print_rungs(table, threads // 2, has_range=bool(result["repeat"]))
         if table["cost_spread"] is not None:
             early = f" after {table['cost_steps']} step(s) a layer" if table["cost_steps"] < result["steps"] else ""
             click.echo(
@@ -45,9 +47,12 @@ def print_ablation(result: Result) -> None:
     _print_notes(reasons, any(rung["extrapolated"] for rung in rungs))
 
 
-def _print_rungs(table: Result, half: int) -> None:
+def _print_rungs(table: Result, half: int, has_range: bool) -> None:
     def timing(rung: Result) -> list[str]:
-        return [_cell(rung["seconds"], "", rung["extrapolated"]), _cell(rung["speedup"], "x")]
+        seconds = _cell(rung["seconds"], "", rung["extrapolated"])
+        if has_range and rung["seconds"]:
+            seconds += f" ({figure(rung['fastest_seconds'])}-{figure(rung['slowest_seconds'])})"
+        return [seconds, _cell(rung["speedup"], "x")]
 
     rows = [
         [
@@ -59,7 +64,7 @@ def _print_rungs(table: Result, half: int) -> None:
         ]
         for place, rung in enumerate(table["rungs"])
     ]
-    halves = [f"seconds on {half}", "speed-up"] if half else []
+    halves = [f"seconds on {half}", f"speed-up on {half}"] if half else []
     print_table([table["model"], "seconds", "speed-up", "Gop/s", "cost", *halves], rows)
 
 

@@ -17,6 +17,7 @@ from deeppre.experiments.loading import compare_loading
 from deeppre.experiments.stacking import Outcome, train_stack
 from deeppre.experiments.trial import Contender
 from deeppre.experiments.workload import MODELS, Rows, Start, Workload, patch_rows
+from deeppre.options import COUNT
 from deeppre.seeds import choose_seed
 from deeppre.threads import thread_count
 
@@ -52,15 +53,19 @@ def ablate(
     n_jobs: int | None = None,
     random_state: Any = 0,
     limit: float | None = None,
+    repeat: int | None = None,
     loader: bool = True,
     progress: Progress = lambda text: None,
 ) -> Result:
     """Train one stack on every rung, on all the threads and on half, and return what `deeppre ablate --json` prints.
 
     `data` is anything that `fit` takes; by default, patches of the bundled photographs. `full` gives the paper's batch
-    size and steps. A rung that would take more than `limit` seconds is timed on fewer steps. `loader` adds the
-    comparison of the loading thread on and off. `progress` is called with a line before each measurement.
+    size and steps. A rung that would take more than `limit` seconds is timed on fewer steps. With `repeat`, the rungs
+    take so many turns each, and a time is their median. `loader` adds the comparison of the loading thread on and off.
+    `progress` is called with a line before each measurement.
     """
+    if repeat is not None:
+        COUNT.require(repeat, "repeat")
     require_options(
         limit, layers=layers, batch_size=batch_size, max_steps=max_steps, n_jobs=n_jobs, random_state=random_state
     )
@@ -73,7 +78,7 @@ def ablate(
         job.require_memory(**COPIES)
         source = patch_rows(job.layers[0], job.distinct_rows + HELD_OUT, job.seed) if dataset is None else dataset
         rows, held_out = _split(source, job)
-        tables = [RungTable(replace(job, model=model), rows, held_out, limit, progress) for model in models]
+        tables = [RungTable(replace(job, model=model), rows, held_out, limit, repeat, progress) for model in models]
         counts = {"rungs": threads, "half_cores": threads // 2}
         # Looking for a GPU loads PyTorch, with an MKL and an OpenMP of its own, so that waits until the CPU is done.
         on_cpu = [name for name in names if name != "cuda"]
@@ -85,7 +90,7 @@ def ablate(
     for table in tables:
         table.measure([name for name in names if name == "cuda"], counts.values())
     first, *others = (table.result(names, counts) for table in tables)
-    about = {"layers": list(job.layers), "batch_size": batch_size, "steps": steps, "seed": job.seed}
+    about = {"layers": list(job.layers), "batch_size": batch_size, "steps": steps, "seed": job.seed, "repeat": repeat}
     return {
         "experiment": "ablation",
         "machine": machine(threads),
@@ -105,16 +110,18 @@ def tables_of(result: Result) -> list[Result]:
 
 @dataclass
 class RungTiming:
-    shared: Outcome  # of the steps that every rung takes
-    whole: Outcome | None  # of the whole job, if it was run
+    shared: list[Outcome]  # each turn at the steps that every rung takes
+    whole: list[Outcome]  # each turn at the whole job, if there was time for it
 
 
 class RungTable:
     """One model's rungs. All take the same number of steps, which is the whole job if the first of them has time."""
 
-    def __init__(self, job: Workload, rows: Rows, held_out: np.ndarray, limit: float, progress: Progress) -> None:
+    def __init__(
+        self, job: Workload, rows: Rows, held_out: np.ndarray, limit: float, repeat: int | None, progress: Progress
+    ) -> None:
         self.job, self.rows, self.held_out, self.limit, self.progress = job, rows, held_out, limit, progress
-        self.shared_steps = job.steps
+        self.repeat, self.shared_steps = repeat, job.steps
         self.timings: dict[Contender, RungTiming] = {}
         self.reasons: dict[str, str] = {}
 
@@ -126,19 +133,22 @@ class RungTable:
         if labels and not self.timings:
             step_seconds = self._train(*next(iter(labels.items())), steps=1).seconds
             self.shared_steps = int(np.clip(self.limit / step_seconds, 1, self.job.steps))
+        shared = whole = self._take_turns(labels, self.shared_steps)
+        if self.shared_steps < self.job.steps:
+            quick = (each for each in labels if self._seconds(RungTiming(shared[each], []))["seconds"] <= self.limit)
+            whole = self._take_turns({each: labels[each] for each in quick}, self.job.steps)
+        self.timings |= {each: RungTiming(shared[each], whole.get(each, [])) for each in labels}
+
+    def _take_turns(self, labels: dict[Contender, str], steps: int) -> dict[Contender, list[Outcome]]:
         turns: dict[Contender, list[Outcome]] = {contender: [] for contender in labels}
-        for _ in range(ROUNDS):
+        for _ in range(self.repeat or ROUNDS):
             for contender, outcomes in turns.items():
-                if sum(outcome.seconds for outcome in outcomes) < ROUND_SECONDS:
-                    outcomes.append(self._train(contender, labels[contender], self.shared_steps))
-        for contender, outcomes in turns.items():
-            shared = Outcome(np.min([outcome.layer_seconds for outcome in outcomes], 0).tolist(), outcomes[0].cost)
-            self.timings[contender] = RungTiming(shared, shared if self.shared_steps == self.job.steps else None)
-            if self.shared_steps < self.job.steps and self._extrapolated(shared) <= self.limit:
-                self.timings[contender].whole = self._train(contender, labels[contender], self.job.steps)
+                if self.repeat or sum(outcome.seconds for outcome in outcomes) < ROUND_SECONDS:
+                    outcomes.append(self._train(contender, labels[contender], steps))
+        return turns
 
     def result(self, names: list[str], counts: dict[str, int]) -> Result:
-        costs = [timing.shared.cost for timing in self.timings.values()]
+        costs = [timing.shared[0].cost for timing in self.timings.values()]
         return {
             "model": self.job.model,
             "untrained_cost": train_stack(self.job, None, self.rows, self.held_out).cost,
@@ -153,22 +163,28 @@ class RungTable:
             contender = _contender(name, count)
             rung: Result = {"name": name, **vars(contender), "reason": self.reasons.get(name), "extrapolated": False}
             rung |= dict.fromkeys(("seconds", "speedup", "operations_per_second", "cost", "whole_job_cost"))
+            rung |= dict.fromkeys(("fastest_seconds", "slowest_seconds"))
             if timing := self.timings.get(contender):
-                seconds = timing.whole.seconds if timing.whole else self._extrapolated(timing.shared)
-                slowest = seconds if math.isnan(slowest) else slowest
+                rung |= self._seconds(timing)
+                slowest = rung["seconds"] if math.isnan(slowest) else slowest
                 rung |= {
-                    "extrapolated": timing.whole is None,
-                    "seconds": seconds,
-                    "speedup": slowest / seconds,
-                    "operations_per_second": self.job.operations / seconds,
-                    "cost": timing.shared.cost,
-                    "whole_job_cost": timing.whole.cost if timing.whole else None,
+                    "extrapolated": not timing.whole,
+                    "speedup": slowest / rung["seconds"],
+                    "operations_per_second": self.job.operations / rung["seconds"],
+                    "cost": timing.shared[0].cost,
+                    "whole_job_cost": timing.whole[0].cost if timing.whole else None,
                 }
             rungs.append(rung)
         return rungs
 
-    def _extrapolated(self, shared: Outcome) -> float:
-        return shared.seconds * self.job.steps / self.shared_steps
+    def _seconds(self, timing: RungTiming) -> dict[str, float]:
+        """Of the whole job. Two turns are too few for a median, so without `repeat` each layer's faster one counts."""
+        scale = 1 if timing.whole else self.job.steps / self.shared_steps
+        by_layer = scale * np.array([outcome.layer_seconds for outcome in timing.whole or timing.shared])
+        if not self.repeat:
+            return {"seconds": float(by_layer.min(0).sum())}
+        fastest, median, slowest = np.quantile(by_layer.sum(1), (0, 0.5, 1)).tolist()
+        return {"seconds": median, "fastest_seconds": fastest, "slowest_seconds": slowest}
 
     def _train(self, contender: Contender, name: str, steps: int) -> Outcome:
         self.progress(f"{self.job.model}: {name}, {contender.threads} thread(s), {steps} step(s) a layer")

@@ -3,8 +3,10 @@
 from itertools import product
 
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from deeppre.experiments.ablation import tables_of
@@ -30,7 +32,8 @@ def plot_ablation(result: Result, ax: Axes | None = None, model: str | None = No
             if rung["seconds"]:
                 mark, hatch = ("~", "////") if rung["extrapolated"] else ("", None)
                 middle = place - 0.4 + height * (group + 0.5)
-                bars = ax.barh(middle, rung["seconds"], height, color=color, edgecolor="white", hatch=hatch)
+                spread: Result = {"xerr": _range_of(rung), "error_kw": {"lw": 0.8, "capsize": 2}}
+                bars = ax.barh(middle, rung["seconds"], height, color=color, edgecolor="white", hatch=hatch, **spread)
                 label = f"{mark}{figure(rung['seconds'])} s, {figure(rung['speedup'])}x"
                 ax.bar_label(bars, [label], padding=3, fontsize="small", color=GREY if group else "black")
             elif group == 0:
@@ -40,9 +43,11 @@ def plot_ablation(result: Result, ax: Axes | None = None, model: str | None = No
     layers = "-".join(map(str, result["layers"]))
     ax.set_title(f"{TITLES[table['model']]} {layers}, {result['steps']:,} steps of {result['batch_size']:,} rows")
     threads = result["machine"]["threads"]
-    keys = [Patch(color=color, label=_threads(threads // (1 + n))) for n, (_, color) in enumerate(groups)]
+    keys: list[Artist] = [Patch(color=color, label=_threads(threads // (1 + n))) for n, (_, color) in enumerate(groups)]
     if any(rung["extrapolated"] for rungs, _ in groups for rung in rungs):
         keys.append(Patch(facecolor=GREY, edgecolor="white", hatch="////", label="extrapolated"))
+    if repeat := result.get("repeat"):
+        keys.append(Line2D([], [], color="black", lw=0.8, label=f"range of {repeat} turns"))
     ax.legend(handles=keys, loc="lower right", frameon=False)
     _finish(ax, "x")
     return ax
@@ -107,6 +112,13 @@ def figure_of(result: Result) -> Figure:
     for (axis, model), ax in zip(product(axes, models), panels, strict=True):
         plot_sweep(result, axis, ax, model)
     return whole
+
+
+def _range_of(rung: Result) -> list[list[float]] | None:
+    """As `errorbar` takes it. Only repeated rungs have one."""
+    if not rung.get("slowest_seconds"):
+        return None
+    return [[rung["seconds"] - rung["fastest_seconds"]], [rung["slowest_seconds"] - rung["seconds"]]]
 
 
 def _models(result: Result) -> list[str]:

@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
+
 from deeppre.errors import UsageError
 from deeppre.experiments.ablation import tables_of
 from deeppre.experiments.charts import figure_of
@@ -51,7 +53,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         elif kind == "csv":
             file.write(_csv(records(result)).encode(errors="replace"))
         else:
-            figure_of(result).savefig(file, format=kind, dpi=150)
+            with rc_context({"pdf.fonttype": 42}):  # TrueType: publishers refuse matplotlib's usual Type 3 fonts
+                figure_of(result).savefig(file, format=kind, dpi=150)
 
 
 def _csv(rows: list[Result]) -> str:

@@ -118,6 +118,23 @@ def test_a_slow_rung_is_extrapolated_but_its_cost_is_measured(monkeypatch):
     assert "~4.00" in run(SMALL, "x.npy", "--limit", "2", "--no-loader").stdout
 
 
+def test_repeated_rungs_take_turns_and_show_their_median_and_range(monkeypatch):
+    order, times = [], iter([9, 1, 0.5, 7, 0.3, 2, 0.4] * 2)  # the first is the step that sizes the job
+
+    def train(self, contender, name, steps):
+        order.append(name)
+        return ablation.Outcome([next(times)], 1.0)
+
+    monkeypatch.setattr(ablation.RungTable, "_train", train)
+    line = f"{SMALL} x.npy --repeat 3 --limit inf --no-loader"
+    output = run(line, "--threads", "1", "--rungs", "baseline,native", "--out", "a.pdf", "--out", "a.json").output
+    assert order[1:] == ["baseline", "native"] * 3
+    assert "2.00 (1.00-7.00)" in output and "0.400 (0.300-0.500)" in output and "5.00x" in output
+    (whiskers, _) = plot_ablation(json.loads(Path("a.json").read_text())).collections
+    assert whiskers.get_segments()[0][:, 0].tolist() == [1, 7]
+    assert b"/Type3" not in Path("a.pdf").read_bytes() and b"/FontFile2" in Path("a.pdf").read_bytes()
+
+
 def test_a_lacking_rung_is_listed_with_the_reason(monkeypatch):
     def missing():
         raise UsageError("no wheel here")
