@@ -11,11 +11,11 @@ from deeppre.data.dataset import Dataset
 from deeppre.parts import Part
 from deeppre.threads import map_ahead
 
-# A block stays in the cache for all of NumPy's passes over it, and a thread takes a few blocks at a time.
+# A block is long enough that threads seldom need the interpreter's lock, and a thread takes a few blocks at a time.
 # Both sizes follow from the shape alone, so a result does not depend on the thread count or the storage.
 # Checkpoints hold a hash of these blocks, so their size belongs to that format.
-BLOCK_VALUES, MIN_BLOCK_ROWS = 2**17, 128
-BLOCKS_PER_TASK = 8
+BLOCK_VALUES, MIN_BLOCK_ROWS = 2**19, 128
+BLOCKS_PER_TASK = 4
 
 Summary = TypeVar("Summary")
 

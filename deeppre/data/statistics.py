@@ -14,9 +14,6 @@ from deeppre.parts import WHOLE, Part
 if TYPE_CHECKING:
     from deeppre.data.scaling import Scaling
 
-NARROW = 64  # Below this width NumPy is faster down a column than along a row.
-FLOAT32_SPANS = (1e-15, 1e15)  # ranges whose squares float32 can sum without overflow or underflow
-
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
@@ -65,19 +62,10 @@ def measure_part(dataset: Dataset, threads: int, part: Part) -> Statistics | Non
 
 
 def _measure_block(dataset: Dataset, start: int, rows: np.ndarray) -> Statistics:
-    is_narrow = rows.shape[1] < NARROW
-    if is_narrow:
-        rows = np.asfortranarray(rows)
-    low, high = rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
-    if not (is_finite(low) and is_finite(high)):
+    from deeppre.engines.native.columns import column_sums  # which loads LLVM
+
+    first, low, high, total, squares = found = column_sums(rows)
+    if not is_finite(found[1:3]) or np.isnan(total).any():
         raise not_finite_error(dataset, start)
-    span = high - low
-    fits_float32 = FLOAT32_SPANS[0] <= span.min(where=span > 0, initial=1) and span.max() <= FLOAT32_SPANS[1]
-    # Sums are of the distances from the first row, which keeps the digits of faint data on a large offset.
-    distances = rows.astype(np.result_type(rows, np.float32) if fits_float32 else np.float64)
-    distances -= distances[0].copy()
-    mean = distances.sum(0).astype(np.float64) / len(rows)
-    # Narrow data's columns are long, and `sum` adds them pairwise.
-    squares = np.square(distances).sum(0) if is_narrow else np.einsum("ij,ij->j", distances, distances)
-    variance = squares.astype(np.float64) / len(rows) - mean**2
-    return Statistics(len(rows), low, high, rows[0] + mean, np.maximum(variance, 0))
+    mean = total / len(rows)
+    return Statistics(len(rows), low, high, first + mean, np.maximum(squares / len(rows) - mean**2, 0))

@@ -46,7 +46,8 @@ class TamedDataset(DatasetView):
         super().__init__(source, (len(source), *source.sample_shape), source.row_dtype)
 
     @abstractmethod
-    def _tame(self, rows: np.ndarray) -> None: ...
+    def _tame(self, rows: np.ndarray) -> np.ndarray:
+        """In place. Gives the places of the rows that it changed."""
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         self.source.read_into(out, start)
@@ -60,8 +61,7 @@ class TamedDataset(DatasetView):
 
     def _survey_block(self, start: int, rows: np.ndarray) -> Survey:
         tamed = rows.copy()
-        self._tame(tamed)
-        changed = start + np.flatnonzero((tamed != rows).any(1))
+        changed = start + self._tame(tamed)
         return Survey(measure(as_dataset(tamed)), changed[: NAMED_ROWS + 1].tolist())
 
 
@@ -81,9 +81,11 @@ class ClippedDataset(TamedDataset):
         self.highest = self.high + margin * _heaviness(sample[-1 - tenth] - median, self.high - median)
         self.is_needed = bool((statistics.low < self.lowest).any() or (statistics.high > self.highest).any())
 
-    def _tame(self, rows: np.ndarray) -> None:
-        np.copyto(rows, self.low, "unsafe", where=rows < self.lowest)
-        np.copyto(rows, self.high, "unsafe", where=rows > self.highest)
+    def _tame(self, rows: np.ndarray) -> np.ndarray:
+        too_low, too_high = rows < self.lowest, rows > self.highest
+        np.copyto(rows, self.low, "unsafe", where=too_low)
+        np.copyto(rows, self.high, "unsafe", where=too_high)
+        return np.flatnonzero((too_low | too_high).any(1))
 
 
 class ShortenedDataset(TamedDataset):
@@ -96,16 +98,20 @@ class ShortenedDataset(TamedDataset):
         self.centre = np.median(sample, axis=0).astype(np.result_type(sample, np.float32))
         lengths = np.linalg.norm(sample.astype(float) - self.centre, axis=1)
         self.longest = LONGEST * float(np.quantile(lengths, 0.75)) or np.inf  # most rows may be the same
+        self.surely_short = max(0.0, self.longest - float(np.linalg.norm(self.centre.astype(float))))  # from the origin
         # A long row that is too rare for the sample still shows in some column's range.
         reach = np.maximum(statistics.high - self.centre, self.centre - statistics.low)
         self.is_needed = bool(max(lengths.max(), reach.max()) > self.longest)
 
-    def _tame(self, rows: np.ndarray) -> None:
-        offsets = rows - self.centre
+    def _tame(self, rows: np.ndarray) -> np.ndarray:
+        values = rows.astype(self.centre.dtype, copy=False)
         with np.errstate(over="ignore"):
-            long = np.flatnonzero(np.einsum("ij,ij->i", offsets, offsets) > self.longest**2)
-        lengths = np.linalg.norm(offsets[long].astype(float), axis=1, keepdims=True)
-        rows[long] = self.centre + offsets[long] * np.minimum(1, self.longest / lengths)
+            suspects = np.flatnonzero(np.einsum("ij,ij->i", values, values) >= self.surely_short**2)
+        offsets = rows[suspects].astype(float) - self.centre
+        lengths = np.linalg.norm(offsets, axis=1)
+        is_long = lengths > self.longest
+        rows[suspects[is_long]] = self.centre + offsets[is_long] * (self.longest / lengths[is_long, None])
+        return suspects[is_long]
 
 
 def _heaviness(to_tenth: np.ndarray, to_hundredth: np.ndarray) -> np.ndarray:

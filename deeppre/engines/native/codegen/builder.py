@@ -49,7 +49,7 @@ def _operator(on_integers: str, on_floats: str = "", reflected: bool = False) ->
         a, b = self.code.alike(self, other)
         if reflected:
             a, b = b, a
-        operation = f"{on_floats} contract" if _element(a.type) == F32 else on_integers
+        operation = f"{on_floats} contract" if _element(a.type) in (F32, F64) else on_integers
         return self.code.emit(a.type, f"{operation} {a.type} %s, %s", a, b)
 
     return method
@@ -79,7 +79,7 @@ class Value:
 
     def compare(self, relation: str, other: Value | float) -> Value:
         a, b = self.code.alike(self, other)
-        if _element(a.type) == F32:
+        if _element(a.type) in (F32, F64):
             test = "fcmp o"
         elif relation in ("==", "!="):
             test = "icmp "
