@@ -1,9 +1,11 @@
-"""deeppre on a shared machine: several fits at once against the same fits in turn, and a fit beside a busy core."""
+"""deeppre on a shared machine: several fits at once against the same fits in turn, and fits beside busy processes."""
 
 import multiprocessing
-import os
 import statistics
+import subprocess
+import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -12,6 +14,7 @@ import click
 from harness import PAUSE, median_ratio, patches, print_table, seconds, set_environment
 
 import deeppre
+from deeppre.cpus import available_cpus
 from deeppre.engines.native import binding
 from deeppre.engines.native.sharing import SHARINGS
 
@@ -23,16 +26,18 @@ JOBS = [
     ("SparseAutoencoder", 64, 25, 10_000, 600),
 ]
 N_ROWS = 20_000
+CPUS = available_cpus()
+FIXED, TOO_MANY = sorted({1, max(1, CPUS // 2), CPUS}), 32 * CPUS
 SPAWN = multiprocessing.get_context("spawn")
 rows_of = cache(partial(patches, N_ROWS))
 
 
-def fit(job, scale, sharing=None):
-    """With the default number of threads, so that each fit believes that it has the machine to itself."""
+def fit(job, scale, sharing=None, threads=None):
     name, visible, hidden, batch_size, steps = job
+    warnings.simplefilter("ignore", deeppre.HealthWarning)  # a fit that only compiles learns nothing
     binding.AUTOMATIC = sharing or binding.AUTOMATIC
     options = {"batch_size": batch_size, "max_steps": max(1, int(steps * scale)), "n_iter": 10**6, "random_state": 0}
-    model = getattr(deeppre, name)(n_components=hidden, engine="native", **options)
+    model = getattr(deeppre, name)(n_components=hidden, engine="native", n_jobs=threads, **options)
     return seconds(partial(model.fit, rows_of(visible)))
 
 
@@ -45,26 +50,28 @@ def in_turn_and_at_once(processes, job, scale):
     return in_turn, seconds(at_once)
 
 
-def spin():
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    while True:
-        pass
-
-
 @contextmanager
-def busy_core():
-    process = SPAWN.Process(target=spin, daemon=True)
-    process.start()
+def busy(count):
+    """So many processes that spin. In another session, Linux would weigh them against all our threads together."""
+    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
     try:
-        time.sleep(5 * PAUSE)  # its imports
+        time.sleep(PAUSE)
         yield
     finally:
-        process.kill()
-        process.join()
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def by_threads(job, scale, rounds):
+    """The default, each fixed count, and far too many; and the default's time over the best fixed count's."""
+    times = [[fit(job, scale, threads=threads) for threads in (None, *FIXED, TOO_MANY)] for _ in range(rounds)]
+    default, *fixed, too_many = (statistics.median(column) for column in zip(*times, strict=True))
+    return [f"{each:.2f}" for each in (default, *fixed, too_many, default / min(fixed))]
 
 
 def by_sharing(job, scale, rounds):
-    times = [[fit(job, scale, sharing) for sharing in SHARINGS] for _ in range(rounds)]
+    times = [[fit(job, scale, sharing, CPUS) for sharing in SHARINGS] for _ in range(rounds)]
     return [f"{statistics.median(column):.3f}" for column in zip(*times, strict=True)]
 
 
@@ -89,12 +96,19 @@ def main(fits, rounds, quick):
             table.append((label(job), *medians, f"{median_ratio(at_once, in_turn):.2f}"))
     print_table((f"{fits} fits of", "in turn, s", "at once, s", "ratio"), table)
 
-    large = [job for job in JOBS if job[3] >= 1000]  # smaller batches are cut by columns, whatever the sharing
-    for job in large:
+    for job in JOBS:
         fit(job, 0)
+    table = []
+    for count in range(3):
+        with busy(count):
+            table += [(label(job), count, *by_threads(job, 2 * scale, rounds)) for job in JOBS]
+    columns = (f"{threads} threads, s" for threads in (*FIXED, TOO_MANY))
+    print_table(("one fit of", "busy processes", "default, s", *columns, "default / best"), table)
+
+    large = [job for job in JOBS if job[3] >= 1000]  # smaller batches are cut by columns, whatever the sharing
     table = [(label(job), "quiet", *by_sharing(job, scale, rounds)) for job in large]
-    with busy_core():
-        table += [(label(job), "one core busy", *by_sharing(job, scale, rounds)) for job in large]
+    with busy(1):
+        table += [(label(job), "one busy process", *by_sharing(job, scale, rounds)) for job in large]
     print_table(("one fit of", "machine", *(f"{sharing}, s" for sharing in SHARINGS)), table)
 
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from deeppre.cli.pretrain import pretrain
+from deeppre.training import trainer
 
 
 def pytest_configure():
@@ -22,6 +23,14 @@ def private_kernel_cache(tmp_path_factory):
     """Tests neither read the user's compiled kernels nor add to them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEEPPRE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def as_many_threads_as_asked():
+    """Training caps `n_jobs` at the CPUs, which would hide faults of many threads from a small machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "available_cpus", lambda: 1024)
         yield
 
 

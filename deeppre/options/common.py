@@ -26,7 +26,7 @@ class CommonOptions:
         None,
         Rule("a whole number other than 0", lambda v: is_whole(v) and v != 0, int),
         "threads",
-        "Threads; -1 is all CPUs. By default, as many as help this job.",
+        "Threads; -1 is all CPUs. By default, as many as prove fastest while it runs.",
         lasting="saved",
     )
     random_state: Any = declare(  # noqa: RUF009

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from deeppre.cpus import available_cpus
 from deeppre.data import Scaling
 from deeppre.engines.base import Job, Session, Steps
 from deeppre.inference.sessions import needs_host, scaled_on_host, write_known
@@ -60,13 +61,14 @@ class SessionSpec:
         if validates:
             plans = {**plans, "validate": validation_plan(self.step.probe, self.precision, self.engine.is_sparse)}
         rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size, "closing": 1}
+        asked = thread_count(self.n_jobs)
         job = Job(
             plans,
             {name: rows.get(name, self.batch_size) for name in plans},
             dict(self.sizes),
             self.precision,
-            thread_count(self.n_jobs),
-            exact_threads=self.n_jobs is not None,
+            min(asked, available_cpus()),  # a thread with no core of its own would hold up every barrier
+            exact_threads=self.n_jobs is not None and asked <= available_cpus(),
             sharing=self.schedule,
             pinned=self.pin_threads,
         )

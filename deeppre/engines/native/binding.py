@@ -32,6 +32,7 @@ from deeppre.engines.native.schedule import (
 )
 from deeppre.engines.native.sharing import AUTOMATIC, SHARINGS, TaskLists
 from deeppre.engines.native.team import cores_for, run_on_team, run_stoppably
+from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
 from deeppre.errors import UsageError
 from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Plan, Stage
@@ -39,7 +40,7 @@ from deeppre.plan.stages import Plan, Stage
 Buffers = Mapping[Any, np.ndarray]
 KEPT_CALLS = 64  # inference meets many row counts
 LONG_CALL = 2e9  # instructions for each thread: 0.3 s on a fast core
-_STOP = table.CALL.index("stop")
+_STEPS, _STOP, _DEADLINE = map(table.CALL.index, ("steps", "stop", "deadline"))
 
 
 def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]) -> dict[Hashable, int]:
@@ -69,7 +70,7 @@ class BoundPlan:
             raise UsageError(f"Threads cannot share rows by {sharing!r}. Choose auto, {', '.join(SHARINGS)}.")
         self.sharing, self.pinned = AUTOMATIC if sharing == "auto" else sharing, pinned
         self.isa, self.plan, self.layouts, self.sizes = isa, plan, layouts, sizes
-        self.threads, self.exact_threads = threads, exact_threads
+        self.exact_threads = exact_threads
         self.kernels = dict(zip(plan.stages, stage_kernels(isa, plan, layouts), strict=True))
         self.row_groups = _row_groups(isa, plan, tuple(sizes.items()))
         self.units = dict(self.row_groups.partial_rows)
@@ -86,7 +87,9 @@ class BoundPlan:
             partials[node, "partial"] = ceil_div(sizes[ROWS], self.row_groups.share_rows) * self.share_bytes(node)
         self.buffers = {**variables, **allocate({**buffer_sizes(isa, temporaries, sizes), **partials})}
         self.scratch = np.zeros(0, np.uint8)
-        self.calls: dict[int, NativeCall] = {}
+        self.calls: dict[tuple[int, int], NativeCall] = {}
+        first = min(threads, threads_for(isa, plan, tuple(sizes.items())))
+        self.tuner = ThreadTuner.fixed(threads) if exact_threads else ThreadTuner(first, threads)
 
     def partial_count(self, stage: Stage, reduction: Node, sizes: Mapping[str, int]) -> int:
         height, width = shape_of(stage.axes, sizes)
@@ -100,24 +103,27 @@ class BoundPlan:
     def share_bytes(self, product: Node) -> int:
         return buffer_bytes(self.isa, PLAIN, shape_of(product.axes, self.sizes), is_matrix=True)
 
-    def call(self, rows: int) -> "NativeCall":
-        """The call for batches of this many rows."""
-        if rows not in self.calls or self.calls[rows].stopped:
+    def call(self, rows: int, threads: int | None = None) -> "NativeCall":
+        """The call for batches of this many rows. A short batch gets no more threads than it can keep busy."""
+        threads = threads or self.tuner.threads
+        if not self.exact_threads and rows != self.sizes.get(ROWS):
+            threads = min(threads, threads_for(self.isa, self.plan, tuple({**self.sizes, ROWS: rows}.items())))
+        if (key := (rows, threads)) not in self.calls or self.calls[key].stopped:
             if len(self.calls) >= KEPT_CALLS:
                 del self.calls[next(iter(self.calls))]
-            self.calls[rows] = NativeCall(self, rows)
-        return self.calls[rows]
+            self.calls[key] = NativeCall(self, rows, threads)
+        return self.calls[key]
 
 
 class NativeCall:
-    """The table and task lists for one number of rows."""
+    """The table and task lists for one number of rows and of threads."""
 
-    def __init__(self, bound: BoundPlan, rows: int) -> None:
+    def __init__(self, bound: BoundPlan, rows: int, threads: int) -> None:
         isa, plan, sizes = bound.isa, bound.plan, {**bound.sizes, ROWS: rows}
-        self.runtime, key = runtime(isa), tuple(sizes.items())
-        self.threads = bound.threads if bound.exact_threads else min(bound.threads, threads_for(isa, plan, key))
+        self.runtime, self.threads, key = runtime(isa), threads, tuple(sizes.items())
         schedule = _schedule(isa, plan, key, self.threads, bound.row_groups, bound.sharing != "static")
         self.step_cost = schedule.cost
+        self.keeps_in_step = threads == 1 or schedule.closing_barrier or len(schedule.phases) > 1
         self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
         self.buffers = bound.buffers  # a call that is being stopped may outlive its session
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
@@ -137,6 +143,7 @@ class NativeCall:
             "scratch_bytes": scratch_bytes,
             "flags": address(self.flags),
             "yield": self.runtime.sched_yield,
+            "clock": self.runtime.clock,
             "gather": self.runtime.gather,
             "scatter": self.runtime.scatter,
         }
@@ -159,8 +166,10 @@ class NativeCall:
         first_row: int,
         scalars: np.ndarray,
         keys: np.ndarray,
-    ) -> None:
-        """One step for each key. The arrays have been checked: kernels trust them."""
+        deadline: int = NO_DEADLINE,
+    ) -> int:
+        """One step for each key, or as many as it returns. The arrays have been checked: kernels trust them."""
+        self.words[_DEADLINE] = deadline = deadline if self.keeps_in_step else NO_DEADLINE
         self.words[:4] = len(keys), first_row, address(scalars), address(keys)
         for name, start in self.io_nodes.items():
             array = arrays[name]
@@ -169,10 +178,12 @@ class NativeCall:
             self.words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
         if self.cores is not None:
             self.cores[:] = cores_for(self.threads)
-        if len(keys) * self.step_cost < LONG_CALL or threading.current_thread() is not threading.main_thread():
+        cost = self.step_cost * (1 if deadline else len(keys))
+        if cost < LONG_CALL or threading.current_thread() is not threading.main_thread():
             run_on_team(self.runtime, self.address, self.threads)
         else:
             run_stoppably(partial(self._run_holding, arrays, order, scalars, keys), self._stop)
+        return int(self.words[_STEPS])
 
     @property
     def stopped(self) -> bool:

@@ -32,7 +32,8 @@ class Runtime:
         word = ctypes.c_int64
         self.lead = ctypes.CFUNCTYPE(word, word, word)(lead)
         self.serve = ctypes.CFUNCTYPE(None, word, word, word)(serve)
-        self.sched_yield = _address(ctypes.CDLL(None).sched_yield)
+        libc = ctypes.CDLL(None)
+        self.sched_yield, self.clock = _address(libc.sched_yield), _address(libc.clock_gettime)
 
 
 runtime = cache(Runtime)

@@ -1,7 +1,8 @@
 """The native engine's session: variables in packed memory, and plans bound to them on first use."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.online.binding import OnlinePlan
 from deeppre.engines.native.online.costs import chosen_strategy
 from deeppre.engines.native.team import MOST_THREADS
+from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
@@ -23,6 +25,26 @@ FEWEST_SPARSE_UNITS, UNITS_PER_PICK, FEWEST_SPARSE_ROWS = 128, 8, 16
 
 _MATRIX = variable("matrix", ("height", "width"))
 _ONE_STEP = np.zeros((1, 0), np.float32), np.zeros(1, np.uint32)
+
+
+class Call(Protocol):
+    def run(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray | None,
+        first_row: int,
+        scalars: np.ndarray,
+        keys: np.ndarray,
+        deadline: int,
+    ) -> int: ...
+
+
+class Bound(Protocol):
+    """A plan with its memory: dense, online or sparse."""
+
+    tuner: ThreadTuner
+
+    def call(self, rows: int, threads: int | None = None) -> Call: ...
 
 
 @cache
@@ -132,13 +154,8 @@ class NativeSession(Session):
         for name, node in bound.io_nodes.items():
             writes = node.op == "output"
             require_usable(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
-        full, rest = divmod(n_rows, batch_size)
         scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
-        scalars = scalars.astype(np.float32)
-        if full:
-            bound.call(batch_size).run(arrays, order, 0, scalars, keys[:full])
-        if rest:
-            bound.call(rest).run(arrays, order, full * batch_size, scalars[full:], keys[full:])
+        run_batches(bound, batch_size, n_rows, arrays, order, scalars, keys)
 
     def _bind(self, name: str) -> BoundPlan | OnlinePlan:
         plan = self.job.plans[name]
@@ -164,6 +181,28 @@ class NativeSession(Session):
                 self.isa, plan, {_MATRIX: kept}, buffers, sizes, self.threads, False
             )
         self.copiers[name, direction].call(0).run({"values": values}, None, 0, *_ONE_STEP)
+
+
+def run_batches(
+    bound: Bound,
+    batch_size: int,
+    n_rows: int,
+    arrays: Mapping[str, np.ndarray],
+    order: np.ndarray | None,
+    scalars: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """The whole batches on the threads that the plan's tuner chooses, and then any short one."""
+    (full, rest), scalars = divmod(n_rows, batch_size), scalars.astype(np.float32)
+
+    def launch(call: Call, steps: range, deadline: int = NO_DEADLINE) -> int:
+        first = steps.start
+        return call.run(arrays, order, first * batch_size, scalars[first:], keys[first : steps.stop], deadline)
+
+    if full:
+        bound.tuner.run(full, lambda threads: partial(launch, bound.call(batch_size, threads)))
+    if rest:
+        launch(bound.call(rest), range(full, full + 1))
 
 
 def checked_rows(arrays: Mapping[str, np.ndarray], order: np.ndarray | None) -> tuple[np.ndarray | None, int, int]:

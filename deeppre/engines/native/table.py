@@ -11,6 +11,7 @@ CALL = (
     *("batch_size", "scalar_bytes", "threads", "tasks", "scratch", "scratch_bytes", "flags", "yield"),
     *("gather", "scatter"),
     "stop",  # once it is set, every thread leaves at its next task or barrier
+    *("deadline", "clock"),  # the call ends with the first step that begins after this many nanoseconds, unless 0
     *("cores", "get_affinity", "set_affinity"),  # the address of each thread's core number, or 0 if they may roam
 )
 # Each of the rest is a record, found by its owner.

@@ -57,8 +57,8 @@ def fences(side, variables_filler):
             self.words = fenced(self.words, side)
             self.address = address(self.words)
 
-        def run(self, arrays, order, first_row, scalars, keys):
-            super().run(arrays, order, first_row, fixed(scalars), fixed(keys))
+        def run(self, arrays, order, first_row, scalars, keys, deadline=0):
+            return super().run(arrays, order, first_row, fixed(scalars), fixed(keys), deadline)
 
     stack = ExitStack()
     for module, name, replacement in [

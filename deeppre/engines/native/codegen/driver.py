@@ -1,5 +1,6 @@
 """What each thread runs: its list of tasks, step after step, the barrier, and the hand-over of a call to a team."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -109,6 +110,16 @@ def _on_own_core(table: Value, thread: Value) -> Iterator[None]:
         succeeds("set_affinity", former)
 
 
+def _heed_deadline(table: Value, thread: Value, step: Value) -> None:
+    """The first thread makes this step the last. It has a barrier, so no other thread can have gone past it."""
+    code, deadline = table.code, table.word(CALL.index("deadline"))
+    with code.when(thread.compare("==", 0) & deadline.compare("!=", 0)):
+        now = code.local(I64, 2)  # seconds and nanoseconds
+        code.call(table.word(CALL.index("clock")), code.value(time.CLOCK_MONOTONIC, I32), now, returns=I32)
+        with code.when((now.word(0) * 10**9 + now.word(1)).compare(">", deadline)):
+            _publish(table + CALL.index("steps") * WORD, step + 1)
+
+
 def _work(module: Module, isa: InstructionSet) -> None:
     code = Code(module, "work", [POINTER, I64], isa.lanes)
     table, thread = code.arguments
@@ -123,9 +134,11 @@ def _work(module: Module, isa: InstructionSet) -> None:
         code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, flushing)
     scratch = field("scratch", POINTER) + thread * field("scratch_bytes")
     done = Cell(code.value(0))
-    with _on_own_core(table, thread), code.repeat(lambda: done.get().compare("<", field("steps")) & _going_on(table)):
+    steps = table + CALL.index("steps") * WORD
+    with _on_own_core(table, thread), code.repeat(lambda: done.get().compare("<", _read(steps)) & _going_on(table)):
         step = done.get()
         done.set(step + 1)
+        _heed_deadline(table, thread, step)
         scalars = field("scalars", POINTER) + step * field("scalar_bytes")
         key = (field("keys", POINTER) + step * 4).load(I32)
         first_row = field("first_row") + step * field("batch_size")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.engines.base import INPUT_TYPES
+from deeppre.engines.base import INPUT_TYPES, shape_of
 from deeppre.engines.native.codegen.builder import Module
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
@@ -22,6 +22,7 @@ from deeppre.engines.native.online.tasks import OnlineTasks, TaskWords
 from deeppre.engines.native.routines import affinity_functions, runtime
 from deeppre.engines.native.table import END, TASK
 from deeppre.engines.native.team import cores_for, run_on_team
+from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
 from deeppre.plan.graph import ROWS
 
 
@@ -49,20 +50,29 @@ class OnlinePlan:
     def __init__(self, strategy: Strategy, threads: int, exact_threads: bool, pinned: bool) -> None:
         self.isa, self.lowering, self.sizes = strategy.isa, strategy.lowering, strategy.sizes
         self.plan = self.lowering.plan
-        self.threads = min(threads, strategy.blocks) if exact_threads else strategy.useful_threads(threads)
-        self.memory = Memory(self.isa, self.lowering, self.sizes, strategy.blocks, self.threads)
-        self.pinned = pinned
+        self.blocks, self.pinned, most = strategy.blocks, pinned, min(threads, strategy.blocks)
+        self.tuner = ThreadTuner.fixed(most) if exact_threads else ThreadTuner(strategy.useful_threads(most), most)
         self.io_nodes = {node.attr: node for node in self.lowering.inputs}
         self.variables = {node.attr for node in self.plan.arrays if node.op == "variable"}
-        self.calls: dict[int, OnlineCall] = {}
-        if self.threads > 1:
-            self.call(self.sizes[ROWS]).claim_weights()
+        self._lay_out(self.tuner.threads)
 
-    def call(self, rows: int) -> "OnlineCall":
-        """The call for batches of this many rows."""
+    def call(self, rows: int, threads: int | None = None) -> "OnlineCall":
+        """The call for batches of this many rows. Another number of threads moves all the variables."""
+        if threads and threads != self.threads:
+            former = self.memory
+            self._lay_out(threads)
+            for node in (node for node in self.plan.arrays if node.op == "variable"):
+                former.read(node, values := np.empty(shape_of(node.axes, self.sizes), np.float32))
+                self.memory.write(node, values)
         if rows not in self.calls:
             self.calls[rows] = OnlineCall(self, rows)
         return self.calls[rows]
+
+    def _lay_out(self, threads: int) -> None:
+        self.threads, self.memory = threads, Memory(self.isa, self.lowering, self.sizes, self.blocks, threads)
+        self.calls: dict[int, OnlineCall] = {}
+        if threads > 1:
+            self.call(self.sizes[ROWS]).claim_weights()
 
 
 class OnlineCall:
@@ -78,6 +88,7 @@ class OnlineCall:
             for of in (tasks.of_claiming, tasks.of_step, tasks.of_ending)
         )
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
+        self.keeps_in_step = self.threads == 1 or any(sweep.partial for sweep in lowering.sweeps)
         self.keys = table_keys(lowering)
         self.words = np.zeros(len(self.keys), np.int64)
         self.address, self.scalar_bytes = address(self.words), 4 * len(lowering.plan.scalars)
@@ -90,6 +101,7 @@ class OnlineCall:
                 "scratch_bytes": memory.thread_bytes,
                 "flags": address(self.flags),
                 "yield": self.runtime.sched_yield,
+                "clock": self.runtime.clock,
                 ("call", "odd_offset"): memory.odd_offset,
                 **{("size", axis): sizes[axis] if axis else 1 for axis in lowering.axes},
                 **{("stride", axis): memory.stride(axis) for axis in lowering.axes},
@@ -111,16 +123,21 @@ class OnlineCall:
         first_row: int,
         scalars: np.ndarray,
         keys: np.ndarray,
-    ) -> None:
-        """One step for each key. The arrays have been checked: kernels trust them."""
+        deadline: int = NO_DEADLINE,
+    ) -> int:
+        """One step for each key, or as many as it returns. The arrays have been checked: kernels trust them."""
         rows = (0, first_row, 0) if order is None else (address(order), first_row, len(order) - 1)
         for name, node in self.io_nodes.items():
             array = arrays[name]
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
         self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
+        self._set({"deadline": deadline if self.keeps_in_step else NO_DEADLINE})
         self._launch(self.step, 0, len(keys), address(scalars), keys)
-        self._launch(self.ending, len(keys), 1, address(scalars) + len(keys) * self.scalar_bytes, keys)
+        done = int(self.words[self.keys["steps"]])
+        self._set({"deadline": NO_DEADLINE})
+        self._launch(self.ending, done, 1, address(scalars) + done * self.scalar_bytes, keys)
+        return done
 
     def _launch(self, tasks: "_TaskLists", first: int, steps: int, scalars: int, keys: np.ndarray) -> None:
         self._set(

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES, Job
+from deeppre.engines.native.binding import KEPT_CALLS
 from deeppre.engines.native.blocking import CHUNK, LEFT_BYTES
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
@@ -28,7 +29,8 @@ from deeppre.engines.native.sparse.layout import (
 )
 from deeppre.engines.native.sparse.passes import KERNELS, write_passes
 from deeppre.engines.native.table import PRODUCT
-from deeppre.engines.native.team import cores_for, run_on_team
+from deeppre.engines.native.team import MOST_THREADS, cores_for, run_on_team
+from deeppre.engines.native.tuning import ThreadTuner
 from deeppre.plan.graph import ROWS
 from deeppre.plan.sparse import SparsePlan
 from deeppre.plan.stages import Stage
@@ -47,8 +49,8 @@ def _kernels(plan: SparsePlan, storage: Storage) -> dict[Stage, int]:
     return dict(zip(plan.stages, addresses, strict=True))
 
 
-class SparseCall:
-    """The table, task lists and temporaries for batches of up to `rows` rows, with `k` picks among `candidates`."""
+class SparseBinding:
+    """The table and the temporaries for batches of up to `rows` rows, with `k` picks among `candidates`."""
 
     def __init__(
         self,
@@ -56,14 +58,15 @@ class SparseCall:
         storage: Storage,
         buffers: Mapping[Hashable, np.ndarray],
         job: Job,
-        threads: int,
+        first_threads: int,
         rows: int,
         k: int,
         candidates: int,
         guard: int,
     ) -> None:
         isa, features, units = storage.isa, job.sizes[plan.axes.features], job.sizes[plan.axes.units]
-        self.plan, self.storage, self.runtime, self.threads = plan, storage, runtime(isa), threads
+        self.plan, self.storage, self.runtime, threads = plan, storage, runtime(isa), min(job.threads, MOST_THREADS)
+        self.tuner = ThreadTuner.fixed(threads) if job.exact_threads else ThreadTuner(first_threads, threads)
         self.sharing = AUTOMATIC if job.sharing == "auto" else job.sharing
         width, panel_bytes = storage.width(features), storage.panel_bytes(features)
         block_rows = _block_length(rows, threads, FEWEST_BLOCK_ROWS, LEFT_BYTES // panel_bytes * isa.lanes)
@@ -86,52 +89,30 @@ class SparseCall:
         }
         scratch = self._scratch_bytes(panel_bytes)
         offsets = np.cumsum([0, *map(_in_lines, scratch.values())])
-        temporaries = self._temporary_bytes(rows)
-        temporaries |= {"scratch": threads * int(offsets[-1]), "flags": threads * FLAG_LINES * LINE_WORDS * 8}
+        temporaries = self._temporary_bytes(rows) | {"scratch": threads * int(offsets[-1])}
         self.buffers = {**buffers, **allocate(temporaries)}
-        self.tasks: dict[int, TaskLists] = {}
+        self.calls: dict[tuple[int, int], SparseCall] = {}
 
         self.keys = table_keys(plan, storage)
-        self.words = np.zeros(len(self.keys), np.int64)
-        self._set({key: address(buffer) for key, buffer in self.buffers.items() if key in self.keys})
-        self._set(self.sizes)
-        self._set({("offset", name): offset for name, offset in zip(scratch, offsets, strict=False)})
-        self._set({"scratch_bytes": offsets[-1], "scalar_bytes": 4 * len(plan.scalars)})
-        self._set({"threads": threads, "yield": self.runtime.sched_yield})
         depth = width // isa.multipliers[storage.nominating].group
         product = {"routine": product_routine(isa, storage.nominating), "terms": 1, "depth": depth}
-        product |= {"chunk": ceil_div(depth, ceil_div(depth, CHUNK)), "left_stride": panel_bytes}
-        self._set({("product", name): value for name, value in (product | {"right_stride": panel_bytes}).items()})
-        self.cores = np.zeros(threads, np.int64) if job.pinned else None
-        if self.cores is not None:
-            self._set({"cores": address(self.cores), **affinity_functions()})
+        product |= {"chunk": ceil_div(depth, ceil_div(depth, CHUNK))}
+        product |= {"left_stride": panel_bytes, "right_stride": panel_bytes}
+        words: dict[Hashable, int] = {key: address(buffer) for key, buffer in self.buffers.items()}
+        words |= self.sizes.items()
+        words |= {("offset", name): offset for name, offset in zip(scratch, offsets, strict=False)}
+        words |= {("product", name): value for name, value in product.items()}
+        words |= {"scratch_bytes": offsets[-1], "scalar_bytes": 4 * len(plan.scalars)}
+        words |= {"yield": self.runtime.sched_yield, "clock": self.runtime.clock}
+        self.words = np.array([words.get(key, 0) for key in self.keys], np.int64)
+        self.pinned = job.pinned
 
-    def run(
-        self,
-        arrays: Mapping[str, np.ndarray],
-        order: np.ndarray | None,
-        rows: range,
-        scalars: np.ndarray,
-        keys: np.ndarray,
-    ) -> None:
-        """One step for each key, on the batches that begin at `rows`. The arrays have been checked."""
-        if rows.step not in self.tasks:
-            self.tasks[rows.step] = self._task_lists(rows.step)
-        self._set({"steps": len(keys), "scalars": address(scalars), "keys": address(keys), "first_row": rows.start})
-        self._set({"batch_size": rows.step, "rows": rows.step, "tasks": self.tasks[rows.step].starts})
-        for node in (node for node in self.plan.arrays if node.op != "variable"):
-            array = arrays[node.attr]
-            record = {"address": address(array), "row_bytes": array.shape[1] * array.itemsize}
-            record |= (
-                {"order": 0, "count": len(array)} if order is None else {"order": address(order), "count": len(order)}
-            )
-            record["type"] = INPUT_TYPES.index(array.dtype)
-            if self.plan.axes.units in node.axes:
-                record["units"] = address(arrays[f"{node.attr}.units"])
-            self._set({(node, name): value for name, value in record.items()})
-        if self.cores is not None:
-            self.cores[:] = cores_for(self.threads)
-        run_on_team(self.runtime, address(self.words), self.threads)
+    def call(self, rows: int, threads: int | None = None) -> "SparseCall":
+        if (key := (rows, threads or self.tuner.threads)) not in self.calls:
+            if len(self.calls) >= KEPT_CALLS:
+                del self.calls[next(iter(self.calls))]
+            self.calls[key] = SparseCall(self, *key)
+        return self.calls[key]
 
     def _scratch_bytes(self, panel_bytes: int) -> dict[str, int]:
         """Of one thread. Few of the slots are used, and the rest are never touched."""
@@ -158,7 +139,7 @@ class SparseCall:
             found |= {(node, "partial"): 4 * runs * sizes["width"] for node in stage.reductions}
         return found
 
-    def _task_lists(self, rows: int) -> TaskLists:
+    def schedule(self, rows: int, threads: int) -> ThreadSchedule:
         by_rows, by_units, by_features = self.plan.stages
         width, step = self.sizes["width"], VECTORS_AT_ONCE * self.storage.isa.lanes
         tasks = (
@@ -166,10 +147,51 @@ class SparseCall:
             [StageTask(by_units, *run, 0, width) for run in _runs(self.sizes["units"], self.block_units)],
             [StageTask(by_features, 0, 1, *run) for run in _runs(width, step)],
         )
-        phases = [_dealt(own, self.threads) for own in tasks if own[0].stage.stores or own[0].stage.reductions]
-        kernels = _kernels(self.plan, self.storage)
-        schedule = ThreadSchedule(phases, closing_barrier=True, movable=self.threads > 1, blockings={}, cost=0)
-        return TaskLists(schedule, self.sharing, lambda task: (kernels[task.stage], *task[1:]))
+        phases = [_dealt(own, threads) for own in tasks if own[0].stage.stores or own[0].stage.reductions]
+        return ThreadSchedule(phases, closing_barrier=True, movable=threads > 1, blockings={}, cost=0)
+
+
+class SparseCall:
+    """The task lists for one number of rows and of threads, with a table of their own."""
+
+    def __init__(self, bound: SparseBinding, rows: int, threads: int) -> None:
+        self.plan, self.runtime, self.threads = bound.plan, bound.runtime, threads
+        self.keys, self.words, kernels = bound.keys, bound.words.copy(), _kernels(bound.plan, bound.storage)
+        schedule = bound.schedule(rows, threads)
+        self.tasks = TaskLists(schedule, bound.sharing, lambda task: (kernels[task.stage], *task[1:]))
+        self.flags = allocate({0: threads * FLAG_LINES * LINE_WORDS * 8})[0]
+        self._set({"batch_size": rows, "rows": rows, "threads": threads})
+        self._set({"tasks": self.tasks.starts, "flags": address(self.flags)})
+        self.cores = np.zeros(threads, np.int64) if bound.pinned else None
+        if self.cores is not None:
+            self._set({"cores": address(self.cores), **affinity_functions()})
+
+    def run(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray | None,
+        first_row: int,
+        scalars: np.ndarray,
+        keys: np.ndarray,
+        deadline: int,
+    ) -> int:
+        """One step for each key, or as many as it returns. The arrays have been checked: kernels trust them."""
+        self._set({"steps": len(keys), "scalars": address(scalars), "keys": address(keys)})
+        self._set({"first_row": first_row, "deadline": deadline})
+        for node in (node for node in self.plan.arrays if node.op != "variable"):
+            array = arrays[node.attr]
+            record = {"address": address(array), "row_bytes": array.shape[1] * array.itemsize}
+            record |= (
+                {"order": 0, "count": len(array)} if order is None else {"order": address(order), "count": len(order)}
+            )
+            record["type"] = INPUT_TYPES.index(array.dtype)
+            if self.plan.axes.units in node.axes:
+                record["units"] = address(arrays[f"{node.attr}.units"])
+            self._set({(node, name): value for name, value in record.items()})
+        if self.cores is not None:
+            self.cores[:] = cores_for(self.threads)
+        run_on_team(self.runtime, address(self.words), self.threads)
+        return int(self.words[self.keys["steps"]])
 
     def _set(self, values: Mapping) -> None:
         for key, value in values.items():

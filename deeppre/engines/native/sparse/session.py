@@ -10,8 +10,8 @@ from deeppre.engines.base import Job, Session, Steps
 from deeppre.engines.native.instruction_sets import chosen
 from deeppre.engines.native.layouts import ceil_div
 from deeppre.engines.native.memory import allocate
-from deeppre.engines.native.session import checked_rows, require_usable
-from deeppre.engines.native.sparse.binding import SparseCall
+from deeppre.engines.native.session import checked_rows, require_usable, run_batches
+from deeppre.engines.native.sparse.binding import SparseBinding
 from deeppre.engines.native.sparse.layout import PACKED, RUN, Storage, line_bytes
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.plan.graph import Node
@@ -55,7 +55,7 @@ class SparseSession(Session):
         }
         self.buffers |= allocate({**copies, "spacing": 4 * self.padded_units, "correction": 4 * self.padded_units})
         self.buffers["correction"].view(np.float32)[units:] = -np.inf  # so that no padding is nominated
-        self.calls: dict[SparsePlan, tuple[tuple[int, ...], SparseCall]] = {}
+        self.bound: dict[SparsePlan, tuple[tuple[int, ...], SparseBinding]] = {}
         self.copies_are_stale = True
 
     @classmethod
@@ -108,17 +108,12 @@ class SparseSession(Session):
                 self._require_output(node, arrays, n_rows, k)
 
         counts = k, max(k, candidates), guard
-        if plan not in self.calls or self.calls[plan][0] != counts:
-            self.calls[plan] = (
+        if plan not in self.bound or self.bound[plan][0] != counts:
+            self.bound[plan] = (
                 counts,
-                SparseCall(plan, self.storage, self.buffers, self.job, self.threads, size, *counts),
+                SparseBinding(plan, self.storage, self.buffers, self.job, self.threads, size, *counts),
             )
-        call, scalars = self.calls[plan][1], scalars.astype(np.float32)
-        full, rest = divmod(n_rows, size)
-        if full:
-            call.run(arrays, order, range(0, full * size, size), scalars, keys[:full])
-        if rest:
-            call.run(arrays, order, range(full * size, n_rows, rest), scalars[full:], keys[full:])
+        run_batches(self.bound[plan][1], size, n_rows, arrays, order, scalars, keys)
 
     def _require_output(self, node: Node, arrays: Mapping[str, np.ndarray], n_rows: int, k: int) -> None:
         columns = self.job.sizes[self.axes.features] if self.axes.features in node.axes else 1
