@@ -92,9 +92,11 @@ class LayerEstimator(Encoder):
             scaling = self._scaling_to_binarize(dataset, model.binarize)
             if scaling:
                 dataset = BinaryDataset(dataset, scaling, model.binarize)
-            data, raw = measured(TrainingSet(dataset).split(self, call), self, call, depth, model.is_top_k)
+            data = TrainingSet(dataset).split(self, call)
             if call.checkpointer.began_in_first_release:
-                raw = first_release.layer_input(raw)
+                raw = first_release.layer_input(data.dataset, self, depth)
+            else:
+                data, raw = measured(data, self, call, depth, model.is_top_k)
             layer, sessions = new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), SessionCache()
         else:
             data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth, model.is_top_k)

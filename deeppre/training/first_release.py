@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from deeppre.data import Dataset
+from deeppre.data import Dataset, Scaling
+from deeppre.data.scaling import Alike, lies_in_unit_interval
 from deeppre.inference.layer import TrainedLayer
 from deeppre.models.autoencoder import Autoencoder
 from deeppre.models.layer import LayerModel
 from deeppre.models.raw_input import RawInput
 from deeppre.models.rbm import SCIKIT_LEARN_BATCH, BoltzmannMachine
 from deeppre.options import TrainingOptions
+from deeppre.parallel.data import statistics_of
 
 VERSION = "0.1.0"
 WHITENING_EPSILON = 1e-3
@@ -36,9 +38,20 @@ def model_and_options(model: LayerModel, options: TrainingOptions) -> tuple[Laye
     return model, options._changed(**former)
 
 
-def layer_input(raw: RawInput) -> RawInput:
-    """It treated patches as any other data, and today's penalties for them would ruin its weights."""
-    return replace(raw, is_patches=False)
+class _Input(RawInput):
+    """A checkpoint holds no scaling, and its weights fit only the one that was chosen then."""
+
+    @property
+    def _are_probabilities(self) -> bool:
+        return lies_in_unit_interval(self.statistics)
+
+    def standardized(self, deviation: float = 1.0, alike: Alike = "deviation") -> Scaling:
+        return super().standardized(deviation, "deviation")
+
+
+def layer_input(dataset: Dataset, options: TrainingOptions, depth: int) -> RawInput:
+    """It tamed no extreme values, and took patches for any other data: today's penalties would ruin its weights."""
+    return _Input(dataset, statistics_of(dataset, options), options.scaling, depth)
 
 
 def epsilon_of(command: Mapping[str, Any], given: float | None) -> float | None:

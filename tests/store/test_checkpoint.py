@@ -406,6 +406,17 @@ def test_a_run_on_patches_of_format_1_keeps_its_whitening_optimizer_and_penaltie
     assert layer.history_[-1]["error"] == pytest.approx(begun.history[-1]["error"], rel=0.05)
 
 
+def test_a_top_k_run_of_format_1_keeps_its_scaling_and_its_huge_rows(path):
+    rows = ((np.arange(40 * 64).reshape(40, 64) ** 2 % 101 - 50) * np.linspace(1, 4, 64)).astype(np.float32)
+    rows[7] *= 100
+    shutil.copy(Path(__file__).with_name("format-1-top-k.checkpoint"), path)
+    model = SparseAutoencoder(4, top_k=2, decoder="linear", max_steps=12, batch_size=10, precision="float32")
+    resumed = saving(model.set_params(random_state=0), path).fit(rows)
+    whole = deeppre.load(Path(__file__).with_name("format-1-top-k-run.h5"))
+    assert_alike(resumed, whole)
+    np.testing.assert_allclose(resumed.transform(rows), whole.transform(rows), atol=1e-5)
+
+
 def test_large_data_has_the_checksums_of_format_1():
     rows = np.resize(np.arange(251, dtype=np.uint8), (2**16 + 999, 2**10))  # more blocks than are read
     labels = np.array(["a", "bé"], object)[rows[:, 0] % 2]
