@@ -9,7 +9,7 @@ import xxhash
 
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.prepared import PreparedDataset
-from deeppre.data.scan import hash_block, scan
+from deeppre.data.scan import hash_block, hash_piece, scan
 from deeppre.data.schema import InputSchema
 from deeppre.data.split import SomeRows
 from deeppre.parts import WHOLE, Part
@@ -34,7 +34,7 @@ def hash_arrays(arrays: Iterable[np.ndarray | None]) -> int:
     for number, array in enumerate(map(np.atleast_1d, arrays)):  # type: ignore[arg-type]
         if array.dtype.kind in "OmM":  # objects and dates; a blank label, None, is not the word "None"
             array = np.frombuffer(json.dumps(array.tolist(), default=str).encode(), np.uint8)
-        total ^= hash_block(number, array)
+        total ^= hash_piece(number, array)
     return total
 
 

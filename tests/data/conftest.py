@@ -56,4 +56,5 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(order, "BLOCKS_PER_WINDOW", 12)
     monkeypatch.setattr(loader, "PIECE_VALUES", 40)
     monkeypatch.setattr(scan, "BLOCK_VALUES", 16)
-    monkeypatch.setattr(scan, "MIN_BLOCK_ROWS", 4)
+    monkeypatch.setattr(scan, "PIECE_VALUES", 16)
+    monkeypatch.setattr(scan, "MIN_PIECE_ROWS", 4)

@@ -27,7 +27,7 @@ y = np.sort(random.integers(3, size=203))  # two batches of 100 and one of 3, or
 X = (random.uniform(0, 9, (3, 11))[y] + random.normal(0, 1, (203, 11))).astype(np.float32)
 # Small data then has several windows, several tasks of statistics and several parts for L-BFGS.
 order.WINDOW_VALUES, order.BLOCKS_PER_WINDOW, full_batch.PART_ROWS = 11 * 40, 16, 16
-scan.BLOCK_VALUES, scan.MIN_BLOCK_ROWS = 11, 2
+scan.BLOCK_VALUES, scan.PIECE_VALUES, scan.MIN_PIECE_ROWS = 11, 11, 2
 warnings.simplefilter("ignore", HealthWarning)
 
 
