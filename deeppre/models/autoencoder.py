@@ -52,6 +52,7 @@ ACTIVE_UNITS = 16  # how many sigmoid units are on at a time, within the shares 
 MOST_SPARSITY_WEIGHT = 0.2  # times the input's total variance
 NARROW_INPUT, FEWEST_COLUMNS = 64, 4  # Adam's rate rises between these widths, or weak directions stay unlearned
 USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an outlier
+BOLD_CONTRAST = 0.25  # from which sigmoid outputs suit a top-k layer of pixels or fractions
 SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
 REVIVAL = 0.01  # what a dead unit's bias gains in a step
 
@@ -67,7 +68,7 @@ class Autoencoder(SparsityOptions, LayerModel):
         one_of(*OUTPUT_UNITS),
         "decoder",
         "An autoencoder's output units; in a stack, the bottom layer's. auto is linear for a table of measurements "
-        "and with top-k, and sigmoid for patches, other pixels and fractions, and under sgd.",
+        "and for top-k on activations, and sigmoid for pixels and fractions, and under sgd.",
     )
     tied: bool = declare(False, SWITCH, "tied", "An autoencoder decodes with the transpose of its encoder.")
     decoder_decay: float | None = declare(
@@ -197,9 +198,12 @@ class Autoencoder(SparsityOptions, LayerModel):
         optimizer = optimizer_of(options)
         if self.loss != "squared" or self.binarize is not None or data.is_patches:
             return replace(self, decoder="sigmoid")
-        is_table = optimizer.preconditioned and data.mode == "auto" and not data.has_one_scale
-        may_be_dictionary = self.top_k and not self.tied and optimizer.name == "adam"
-        return replace(self, decoder="linear" if is_table or may_be_dictionary else "sigmoid")
+        if self.top_k and not self.tied and optimizer.name == "adam":
+            # Rectified activations may lie within [0, 1] too, but unlike ink and votes they seldom reach its ends.
+            is_linear = not data.has_one_scale or data.contrast < BOLD_CONTRAST
+        else:
+            is_linear = optimizer.preconditioned and data.mode == "auto" and not data.has_one_scale
+        return replace(self, decoder="linear" if is_linear else "sigmoid")
 
     def with_visible_units_of(self, trained: LayerModel) -> Self:
         model = with_defaults(self, normalize_decoder="decoder" in trained.constraints)

@@ -44,6 +44,13 @@ class RawInput:
         return len(self.statistics.variance) >= FEWEST_ACTIVATIONS and bool(most <= ALIKE**2 * least)
 
     @property
+    def contrast(self) -> float:
+        """Scaled into [0, 1], the variance over that of Bernoulli units with the same means. 0 if nothing varies."""
+        scaled = self.statistics.scaled(self.unit_interval())
+        noise = float((scaled.mean * (1 - scaled.mean)).sum())
+        return float(scaled.variance.sum()) / noise if noise > 0 else 0.0
+
+    @property
     def are_shares(self) -> bool:
         return not self.depth and are_shares(self.statistics)
 

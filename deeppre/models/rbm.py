@@ -33,7 +33,7 @@ PERSISTENT_BATCH = 128  # and so many chains: fewer miss modes, however small th
 PERSISTENT_RATE = 0.2  # of centred sgd
 LOW_VARIANCES = 3, 15  # in total. From the second down to the first, that rate rises to make up for small gradients
 OPTIMIZER_OPTIONS = frozenset({"optimizer", "learning_rate", "momentum", "initial_momentum"})
-# A column's contrast is its variance over that of a Bernoulli unit with its mean.
+# See `RawInput.contrast`.
 TABLE_CONTRAST = 0.25  # measurements with less than this get Gaussian units,
 FRACTION_CONTRAST, FRACTION_SIGNAL = 0.06, 0.12  # and fractions if they fall below both of these
 BINARY_CONTRAST = 0.9  # shares that reach this are one-hot
@@ -259,17 +259,18 @@ def _drowns_in_noise(data: RawInput) -> bool:
         return True
     scaling = data.unit_interval()
     scaled = data.statistics.scaled(scaling)
-    variance, noise = scaled.variance.sum(), (scaled.mean * (1 - scaled.mean)).sum()
-    if scaled.count < MIN_CONTRAST_ROWS or not variance:
+    variance, contrast = scaled.variance.sum(), data.contrast
+    if scaled.count < MIN_CONTRAST_ROWS or not contrast:
         return False
     if not data.has_one_scale:
-        return bool(variance < TABLE_CONTRAST * noise)
+        return contrast < TABLE_CONTRAST
     if data.are_shares:  # about one unit would be on at a time, which shows nothing of what goes together
-        return bool(variance < BINARY_CONTRAST * noise)
-    if variance >= FRACTION_CONTRAST * noise:
+        return contrast < BINARY_CONTRAST
+    if contrast >= FRACTION_CONTRAST:
         return False
     # The mean squared product of unrelated rows is the sum of the covariance's squared eigenvalues.
     rows = scaling.apply(data.sample(SIGNAL_ROWS)) - scaled.mean
     products = np.einsum("ij,ij->i", rows, np.roll(rows, len(rows) // 2, axis=0))
     typical_eigenvalue = np.mean(products**2) / variance
+    noise = variance / contrast
     return bool(typical_eigenvalue < FRACTION_SIGNAL * noise / len(scaled.mean))

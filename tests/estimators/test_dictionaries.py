@@ -50,6 +50,14 @@ def test_rectified_activations_learn_alike_when_they_happen_to_lie_below_1():
     assert small == pytest.approx(large, abs=0.01)
 
 
+def test_binary_data_keeps_the_sigmoid_decoder_that_fits_it_better():
+    rows = np.quantile(X, 0.8, axis=0) < X
+    default, linear = (
+        dictionary(n_components=32, top_k=16, max_steps=None, decoder=each).fit(rows) for each in ("auto", "linear")
+    )
+    assert default.visible_units_ == "sigmoid" and default.score(rows) > linear.score(rows)
+
+
 def test_the_settings_give_the_same_model_again(fitted):
     np.testing.assert_array_equal(SparseAutoencoder(**fitted.settings_).fit(X).components_, fitted.components_)
 
