@@ -52,9 +52,8 @@ def test_rectified_activations_learn_alike_when_they_happen_to_lie_below_1():
 
 def test_binary_data_keeps_the_sigmoid_decoder_that_fits_it_better():
     rows = np.quantile(X, 0.8, axis=0) < X
-    default, linear = (
-        dictionary(n_components=32, top_k=16, max_steps=None, decoder=each).fit(rows) for each in ("auto", "linear")
-    )
+    narrow = {"n_components": 32, "top_k": 16, "max_steps": None}
+    default, linear = (dictionary(decoder=each, **narrow).fit(rows) for each in ("auto", "linear"))
     assert default.visible_units_ == "sigmoid" and default.score(rows) > linear.score(rows)
 
 

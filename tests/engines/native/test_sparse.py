@@ -27,7 +27,8 @@ GENERATED = [isa for isa in RUNNABLE.values() if not any(each.by_library for eac
 
 
 def exact_codes(rows, weights, bias, k):
-    scores = np.maximum(rows.astype(float) @ weights + bias, 0)
+    products = sum(np.outer(*pair) for pair in zip(rows.T.astype(float), weights, strict=True))  # BLAS would break ties
+    scores = np.maximum(products + bias, 0)
     losers = np.argsort(-scores, axis=1, kind="stable")[:, k:]
     np.put_along_axis(scores, losers, 0, axis=1)
     return scores
