@@ -72,7 +72,7 @@ class SparsePlan(Plan):
 
 def guarded_settings(k: int) -> dict[str, float]:
     """Those that find float32's winners. The candidates are so many that few rows need the guard."""
-    return {CANDIDATES.attr: k + k // 2 + 8, GUARD.attr: 1}
+    return {CANDIDATES.attr: k + k // 2 + 16, GUARD.attr: 1}
 
 
 def balance_for(variance: np.ndarray) -> np.ndarray:

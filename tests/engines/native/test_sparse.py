@@ -76,7 +76,7 @@ def test_guarded_picks_are_the_exact_ones(kind, k):
         bias -= 30
     elif kind == "one outsize column":  # which leaves the others no level at all
         rows[:, 0], weights[0] = 1e4, 0
-    found = picks(rows, weights, bias, k, NARROWEST, k + k // 2 + 8, guard=1)
+    found = picks(rows, weights, bias, k, NARROWEST, k + k // 2 + 16, guard=1)
     np.testing.assert_allclose(found, exact_codes(rows, weights, bias, k), rtol=1e-5, atol=1e-4)
 
 

@@ -12,7 +12,8 @@ from deeppre.engines.native.table import PRODUCT
 from deeppre.plan.graph import Node
 
 # A guarded row trusts its candidates if its last winner clears their bar by this many times their worst rounding.
-MARGIN = 1.25
+# At 1, a row whose 8-bit scores were all the same would trust its only winner.
+MARGIN = 1.0625
 
 
 class Pool:
