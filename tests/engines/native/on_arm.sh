@@ -21,7 +21,8 @@ if [ ! -e "$arm/unpacked" ]; then
     version=$(readlink "$root/usr/bin/python3")
     .venv/bin/pip install --quiet --upgrade --no-compile --target "$arm/wheels" --python-version "${version#python}" \
         --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
-        --platform manylinux2014_aarch64 click llvmlite numpy pytest scipy
+        --platform manylinux2014_aarch64 click h5py imagecodecs llvmlite ml-dtypes numpy pillow platformdirs psutil \
+        pyarrow pytest rich safetensors scikit-learn scipy tifffile xxhash
     touch "$arm/unpacked"
 fi
 
