@@ -2,7 +2,7 @@
 
 import numpy as np
 
-FEWEST_WIDENED = 2**13  # values; NumPy has done fewer before the generated routine is called
+FEWEST_WIDENED = 2**13  # values; fewer do not repay a call of the generated routine
 
 
 def cast_into(out: np.ndarray, values: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """A model's graph and an optimizer, put together into the plans that train them."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 
 from deeppre.models.graph import StepGraph
 from deeppre.models.optimizers import Optimizer
@@ -41,10 +41,6 @@ class TrainingStep:
     def carried(self) -> list[str]:
         """The variables that one update hands to the next, in any precision."""
         return [target.attr for target, _ in self.assignments]
-
-    @cached_property
-    def has_sparse_plan(self) -> bool:
-        return not self.optimizer.is_full_batch and has_sparse_plan(self.program)
 
     @property
     def loss_variables(self) -> list[str]:
@@ -86,6 +82,11 @@ def training_plans(step: TrainingStep, precision: str, unsigned_left: bool = Tru
     """The plans "step" and, in narrow precisions, "check" and "prime"; see `training_programs`."""
     programs = training_programs(step.program, step.probe, precision, unsigned_left)
     return {name: cut(program) for name, program in programs.items()}
+
+
+@cache
+def is_sparse_step(step: TrainingStep) -> bool:
+    return not step.optimizer.is_full_batch and has_sparse_plan(step.program)
 
 
 @cache

@@ -7,6 +7,7 @@ from dataclasses import replace
 from deeppre.engines import choose_engine
 from deeppre.inference.sessions import SessionCache
 from deeppre.inference.state import TrainingState
+from deeppre.models.steps import is_sparse_step
 from deeppre.options import TrainingOptions
 from deeppre.parallel.ranks import Ranks
 from deeppre.training.checkpoints import TaskProgress, Timing
@@ -33,7 +34,7 @@ class TrainingLoop(ABC):
         self.task, self.options, self.data, self.call, self.cache = task, options, data, call, cache
         self.resumed, self.n_rows = resumed, len(data.dataset)
         self.engine, self.ranks = choose_engine(options.engine, options.precision), Ranks(options.comm)
-        if task.top_k and task.step.has_sparse_plan:
+        if task.top_k and is_sparse_step(task.step):
             self.engine = self.engine.for_top_k(task.equivalent_layer["hidden"], task.top_k, task.batch_size)
         self.shows_progress = bool(options.verbose) and self.ranks.is_root
         if self.ranks.size > 1:

@@ -61,14 +61,14 @@ class SessionSpec:
         if validates:
             plans = {**plans, "validate": validation_plan(self.step.probe, self.precision, self.engine.is_sparse)}
         rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size, "closing": 1}
-        asked = thread_count(self.n_jobs)
+        asked, cpus = thread_count(self.n_jobs), available_cpus()
         job = Job(
             plans,
             {name: rows.get(name, self.batch_size) for name in plans},
             dict(self.sizes),
             self.precision,
-            min(asked, available_cpus()),  # a thread with no core of its own would hold up every barrier
-            exact_threads=self.n_jobs is not None and asked <= available_cpus(),
+            min(asked, cpus),  # a thread with no core of its own would hold up every barrier
+            exact_threads=self.n_jobs is not None and asked <= cpus,
             sharing=self.schedule,
             pinned=self.pin_threads,
         )

@@ -51,6 +51,17 @@ def buffer_sizes(isa: InstructionSet, layouts: Layouts, sizes: Mapping[str, int]
     }
 
 
+def rows_record(array: np.ndarray, order: np.ndarray | None) -> dict[str, int]:
+    """The caller's array, by the names in `table.ROWS`."""
+    return {
+        "address": address(array),
+        "order": 0 if order is None else address(order),
+        "count": len(array if order is None else order),
+        "type": INPUT_TYPES.index(array.dtype),
+        "row_bytes": array.shape[1] * array.itemsize,
+    }
+
+
 class BoundPlan:
     """Owns a plan's temporaries. `sizes` has the rows of a full batch."""
 
@@ -172,10 +183,8 @@ class NativeCall:
         self.words[_DEADLINE] = deadline = deadline if self.keeps_in_step else NO_DEADLINE
         self.words[:4] = len(keys), first_row, address(scalars), address(keys)
         for name, start in self.io_nodes.items():
-            array = arrays[name]
-            indices = (0, len(array)) if order is None else (address(order), len(order))
-            kind = INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
-            self.words[start : start + len(table.ROWS)] = address(array), *indices, *kind, self.ahead
+            record = rows_record(arrays[name], order) | {"ahead": self.ahead}
+            self.words[start : start + len(table.ROWS)] = [record[field] for field in table.ROWS]
         if self.cores is not None:
             self.cores[:] = cores_for(self.threads)
         cost = self.step_cost * (1 if deadline else len(keys))

@@ -20,7 +20,7 @@ from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
-# Where a top-k layer is faster with sparse plans than with dense ones.
+# An estimate of where a top-k layer becomes faster with sparse plans than with dense ones.
 FEWEST_SPARSE_UNITS, UNITS_PER_PICK, FEWEST_SPARSE_ROWS = 128, 8, 16
 
 _MATRIX = variable("matrix", ("height", "width"))

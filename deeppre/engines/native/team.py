@@ -4,15 +4,16 @@ import ctypes
 import os
 import threading
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
 from deeppre.engines.native.codegen.driver import ASLEEP, CLAIMED, LINE_WORDS
 from deeppre.engines.native.memory import address
-from deeppre.engines.native.routines import Runtime
+from deeppre.engines.native.routines import Runtime, affinity_functions
 
 MOST_THREADS = 1024
 SIGNAL_POLL_SECONDS = 0.05  # seconds between looks for a signal that another thread received
@@ -69,6 +70,33 @@ def cores_for(threads: int) -> np.ndarray:
     """A core for each thread, from the caller's affinity. They start at the caller's own, so that fits keep apart."""
     cores = sorted(os.sched_getaffinity(0))
     return np.resize(np.roll(cores, -bisect_left(cores, _libc.sched_getcpu())), threads)
+
+
+class KeyedCall:
+    """A call whose table is indexed by keys. Its subclass fills `words`, and makes the task lists and the flags."""
+
+    def __init__(
+        self, runtime: Runtime, threads: int, pinned: bool, keys: Mapping[Hashable, int], words: np.ndarray
+    ) -> None:
+        self.runtime, self.threads, self.keys, self.words = runtime, threads, keys, words
+        self.address = address(words)
+        self._set({"threads": threads, "yield": runtime.sched_yield, "clock": runtime.clock})
+        self.cores = np.zeros(threads, np.int64) if pinned else None
+        if self.cores is not None:
+            self._set({"cores": address(self.cores), **affinity_functions()})
+
+    def _set(self, values: Mapping[Any, int]) -> None:
+        for key, value in values.items():
+            self.words[self.keys[key]] = value
+
+    def _run_steps(self, steps: int, first_row: int, scalars: int, keys: np.ndarray, deadline: int) -> int:
+        """Gives the number that ran before the deadline. `scalars` is an address."""
+        self._set({"steps": steps, "first_row": first_row, "scalars": scalars, "keys": address(keys)})
+        self._set({"deadline": deadline})
+        if self.cores is not None:
+            self.cores[:] = cores_for(self.threads)
+        run_on_team(self.runtime, self.address, self.threads)
+        return int(self.words[self.keys["steps"]])
 
 
 def run_stoppably(call: Callable[[], None], stop: Callable[[], None]) -> None:

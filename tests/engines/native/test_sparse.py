@@ -16,7 +16,7 @@ from deeppre.engines.native.sparse.passes import write_passes
 from deeppre.engines.native.sparse.session import SparseSession
 from deeppre.engines.reference import ReferenceSession
 from deeppre.models.autoencoder import Autoencoder
-from deeppre.models.steps import sparse_training_plans
+from deeppre.models.steps import is_sparse_step, sparse_training_plans
 from deeppre.plan.graph import variable, walk
 from deeppre.plan.sparse import has_sparse_plan
 
@@ -96,10 +96,10 @@ def test_a_dense_function_of_the_codes_has_no_sparse_plan():
     step = step_of(DICTIONARY)
     (codes,) = (node for node in walk(step.program.values()) if node.op == "top_k")
     total = variable("total", (None, "hidden"))
-    assert step.has_sparse_plan and has_sparse_plan({total: (codes * codes).sum(0)})
+    assert is_sparse_step(step) and has_sparse_plan({total: (codes * codes).sum(0)})
     assert not has_sparse_plan({total: (codes + 1).sum(0)})
     assert not has_sparse_plan({total: (codes * codes.mean()).sum(0)})  # the rows would have to wait for a sum
-    assert not step_of(Autoencoder()).has_sparse_plan
+    assert not is_sparse_step(step_of(Autoencoder()))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 target")

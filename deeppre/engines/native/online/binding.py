@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,9 @@ from deeppre.engines.native.online.lowering import Lowering
 from deeppre.engines.native.online.memory import Memory
 from deeppre.engines.native.online.sweeps import write_sweep
 from deeppre.engines.native.online.tasks import OnlineTasks, TaskWords
-from deeppre.engines.native.routines import affinity_functions, runtime
+from deeppre.engines.native.routines import runtime
 from deeppre.engines.native.table import END, TASK
-from deeppre.engines.native.team import cores_for, run_on_team
+from deeppre.engines.native.team import KeyedCall
 from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
 from deeppre.plan.graph import ROWS
 
@@ -75,12 +74,14 @@ class OnlinePlan:
             self.call(self.sizes[ROWS]).claim_weights()
 
 
-class OnlineCall:
+class OnlineCall(KeyedCall):
     """The table and task lists for one number of rows."""
 
     def __init__(self, bound: OnlinePlan, rows: int) -> None:
         memory, lowering, sizes = bound.memory, bound.lowering, {**bound.sizes, ROWS: rows}
-        self.runtime, self.threads, self.io_nodes = runtime(bound.isa), bound.threads, bound.io_nodes
+        keys = table_keys(lowering)
+        super().__init__(runtime(bound.isa), bound.threads, bound.pinned, keys, np.zeros(len(keys), np.int64))
+        self.io_nodes = bound.io_nodes
         single = lowering.precision == "float32" and all(bound.sizes[axis] == 1 for axis in lowering.short)
         tasks = OnlineTasks(memory, _kernels(bound.isa, lowering, single), sizes)
         self.claiming, self.step, self.ending = (
@@ -89,19 +90,14 @@ class OnlineCall:
         )
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
         self.keeps_in_step = self.threads == 1 or any(sweep.partial for sweep in lowering.sweeps)
-        self.keys = table_keys(lowering)
-        self.words = np.zeros(len(self.keys), np.int64)
-        self.address, self.scalar_bytes = address(self.words), 4 * len(lowering.plan.scalars)
+        self.scalar_bytes = 4 * len(lowering.plan.scalars)
         self._set(
             {
                 "batch_size": 1,
                 "scalar_bytes": self.scalar_bytes,
-                "threads": self.threads,
                 "scratch": memory.base,
                 "scratch_bytes": memory.thread_bytes,
                 "flags": address(self.flags),
-                "yield": self.runtime.sched_yield,
-                "clock": self.runtime.clock,
                 ("call", "odd_offset"): memory.odd_offset,
                 **{("size", axis): sizes[axis] if axis else 1 for axis in lowering.axes},
                 **{("stride", axis): memory.stride(axis) for axis in lowering.axes},
@@ -109,9 +105,6 @@ class OnlineCall:
                 **{("offset", key): start for key, start in memory.starts.items()},
             }
         )
-        self.cores = np.zeros(self.threads, np.int64) if bound.pinned else None
-        if self.cores is not None:
-            self._set({"cores": address(self.cores), **affinity_functions()})
 
     def claim_weights(self) -> None:
         self._launch(self.claiming, 0, 1, 0, np.zeros(1, np.uint32))
@@ -132,24 +125,17 @@ class OnlineCall:
             source = address(array), INPUT_TYPES.index(array.dtype), array.shape[1] * array.itemsize
             self._set({(field, node): value for field, value in zip(SOURCE, source, strict=True)})
         self._set({("call", name): value for name, value in zip(("order", "first", "last"), rows, strict=True)})
-        self._set({"deadline": deadline if self.keeps_in_step else NO_DEADLINE})
-        self._launch(self.step, 0, len(keys), address(scalars), keys)
-        done = int(self.words[self.keys["steps"]])
-        self._set({"deadline": NO_DEADLINE})
+        done = self._launch(
+            self.step, 0, len(keys), address(scalars), keys, deadline if self.keeps_in_step else NO_DEADLINE
+        )
         self._launch(self.ending, done, 1, address(scalars) + done * self.scalar_bytes, keys)
         return done
 
-    def _launch(self, tasks: "_TaskLists", first: int, steps: int, scalars: int, keys: np.ndarray) -> None:
-        self._set(
-            {"tasks": tasks.address, "first_row": first, "steps": steps, "scalars": scalars, "keys": address(keys)}
-        )
-        if self.cores is not None:
-            self.cores[:] = cores_for(self.threads)
-        run_on_team(self.runtime, self.address, self.threads)
-
-    def _set(self, values: Mapping[Any, int]) -> None:
-        for key, value in values.items():
-            self.words[self.keys[key]] = value
+    def _launch(
+        self, tasks: "_TaskLists", first: int, steps: int, scalars: int, keys: np.ndarray, deadline: int = NO_DEADLINE
+    ) -> int:
+        self._set({"tasks": tasks.address})
+        return self._run_steps(steps, first, scalars, keys, deadline)
 
 
 class _TaskLists:

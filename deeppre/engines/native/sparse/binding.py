@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from deeppre.engines.base import INPUT_TYPES, Job
-from deeppre.engines.native.binding import KEPT_CALLS
+from deeppre.engines.base import Job
+from deeppre.engines.native.binding import KEPT_CALLS, rows_record
 from deeppre.engines.native.blocking import CHUNK, LEFT_BYTES
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.layouts import ceil_div
 from deeppre.engines.native.memory import address, allocate
-from deeppre.engines.native.routines import affinity_functions, product_routine, runtime
+from deeppre.engines.native.routines import product_routine, runtime
 from deeppre.engines.native.schedule import Block, StageTask, ThreadSchedule
 from deeppre.engines.native.sharing import AUTOMATIC, TaskLists
 from deeppre.engines.native.sparse.layout import (
@@ -29,7 +29,7 @@ from deeppre.engines.native.sparse.layout import (
 )
 from deeppre.engines.native.sparse.passes import KERNELS, write_passes
 from deeppre.engines.native.table import PRODUCT
-from deeppre.engines.native.team import MOST_THREADS, cores_for, run_on_team
+from deeppre.engines.native.team import MOST_THREADS, KeyedCall
 from deeppre.engines.native.tuning import ThreadTuner
 from deeppre.plan.graph import ROWS
 from deeppre.plan.sparse import SparsePlan
@@ -65,7 +65,7 @@ class SparseBinding:
         guard: int,
     ) -> None:
         isa, features, units = storage.isa, job.sizes[plan.axes.features], job.sizes[plan.axes.units]
-        self.plan, self.storage, self.runtime, threads = plan, storage, runtime(isa), min(job.threads, MOST_THREADS)
+        self.plan, self.storage, threads = plan, storage, min(job.threads, MOST_THREADS)
         self.tuner = ThreadTuner.fixed(threads) if job.exact_threads else ThreadTuner(first_threads, threads)
         self.sharing = AUTOMATIC if job.sharing == "auto" else job.sharing
         width, panel_bytes = storage.width(features), storage.panel_bytes(features)
@@ -103,7 +103,6 @@ class SparseBinding:
         words |= {("offset", name): offset for name, offset in zip(scratch, offsets, strict=False)}
         words |= {("product", name): value for name, value in product.items()}
         words |= {"scratch_bytes": offsets[-1], "scalar_bytes": 4 * len(plan.scalars)}
-        words |= {"yield": self.runtime.sched_yield, "clock": self.runtime.clock}
         self.words = np.array([words.get(key, 0) for key in self.keys], np.int64)
         self.pinned = job.pinned
 
@@ -151,20 +150,16 @@ class SparseBinding:
         return ThreadSchedule(phases, closing_barrier=True, movable=threads > 1, blockings={}, cost=0)
 
 
-class SparseCall:
+class SparseCall(KeyedCall):
     """The task lists for one number of rows and of threads, with a table of their own."""
 
     def __init__(self, bound: SparseBinding, rows: int, threads: int) -> None:
-        self.plan, self.runtime, self.threads = bound.plan, bound.runtime, threads
-        self.keys, self.words, kernels = bound.keys, bound.words.copy(), _kernels(bound.plan, bound.storage)
+        super().__init__(runtime(bound.storage.isa), threads, bound.pinned, bound.keys, bound.words.copy())
+        self.plan, kernels = bound.plan, _kernels(bound.plan, bound.storage)
         schedule = bound.schedule(rows, threads)
         self.tasks = TaskLists(schedule, bound.sharing, lambda task: (kernels[task.stage], *task[1:]))
         self.flags = allocate({0: threads * FLAG_LINES * LINE_WORDS * 8})[0]
-        self._set({"batch_size": rows, "rows": rows, "threads": threads})
-        self._set({"tasks": self.tasks.starts, "flags": address(self.flags)})
-        self.cores = np.zeros(threads, np.int64) if bound.pinned else None
-        if self.cores is not None:
-            self._set({"cores": address(self.cores), **affinity_functions()})
+        self._set({"batch_size": rows, "rows": rows, "tasks": self.tasks.starts, "flags": address(self.flags)})
 
     def run(
         self,
@@ -176,26 +171,12 @@ class SparseCall:
         deadline: int,
     ) -> int:
         """One step for each key, or as many as it returns. The arrays have been checked: kernels trust them."""
-        self._set({"steps": len(keys), "scalars": address(scalars), "keys": address(keys)})
-        self._set({"first_row": first_row, "deadline": deadline})
         for node in (node for node in self.plan.arrays if node.op != "variable"):
-            array = arrays[node.attr]
-            record = {"address": address(array), "row_bytes": array.shape[1] * array.itemsize}
-            record |= (
-                {"order": 0, "count": len(array)} if order is None else {"order": address(order), "count": len(order)}
-            )
-            record["type"] = INPUT_TYPES.index(array.dtype)
+            record = rows_record(arrays[node.attr], order)
             if self.plan.axes.units in node.axes:
                 record["units"] = address(arrays[f"{node.attr}.units"])
             self._set({(node, name): value for name, value in record.items()})
-        if self.cores is not None:
-            self.cores[:] = cores_for(self.threads)
-        run_on_team(self.runtime, address(self.words), self.threads)
-        return int(self.words[self.keys["steps"]])
-
-    def _set(self, values: Mapping) -> None:
-        for key, value in values.items():
-            self.words[self.keys[key]] = value
+        return self._run_steps(len(keys), first_row, address(scalars), keys, deadline)
 
 
 def _block_length(count: int, threads: int, fewest: int, most: int) -> int:
