@@ -3,6 +3,7 @@
     python benchmarks/ranks.py [--quick] [--precision P]
 
 It starts mpiexec itself. In each round one rank trains alone while the other sleeps, and then both train together.
+Last, each trains alone on half of every batch, which shows what this machine allows with no exchange at all.
 """
 
 import argparse
@@ -37,11 +38,21 @@ class Unlinked(Ranks):
 
     def __init__(self, count):
         object.__setattr__(self, "count", count)
+        object.__setattr__(self, "scattered", [])
 
     size = property(lambda self: self.count)
     rank = property(lambda self: self.count - 1)
 
     def allreduce(self, values):
+        pass
+
+    def start_reduce_scatter(self, values, sums):
+        self.scattered.append(values.nbytes)
+
+    def start_allgather(self, values):
+        pass
+
+    def wait(self, requests):
         pass
 
     def allgather(self, value):
@@ -67,7 +78,11 @@ def step_cost(estimator, rows, count):
         if plan in plans:
             session.run(plan, {"data": rows}, None, steps)
     took = min(seconds(lambda: session.run("step", {"data": rows}, None, steps)) for _ in range(7))
-    return took, [message.block.nbytes for _, message in session.phases["step"]] if count > 1 else []
+    if count == 1:
+        return took, []
+    session.ranks.scattered.clear()
+    session.run("step", {"data": rows}, None, steps)
+    return took, [each.block.nbytes for each in session.allreduces["step"]] + session.ranks.scattered
 
 
 def exchange_seconds(size, count, gigabits):
@@ -109,20 +124,24 @@ def measure(arguments):
     X = np.asarray(photo_patches(math.isqrt(TABLE_1["layers"][0]), rows, 0))
     options = {"batch_size": TABLE_1["batch-size"], "precision": arguments.precision, "n_jobs": 1, "random_state": 0}
     stacks = {1: Stack(TABLE_1["layers"], **options), 2: Stack(TABLE_1["layers"], **options, comm=comm)}
-    times = {count: [] for count in stacks}
+    half = Stack(TABLE_1["layers"], **options | {"batch_size": TABLE_1["batch-size"] // 2})
+    times, unlinked = {count: [] for count in stacks}, []
     for length in [2] + [steps] * rounds:  # the first round compiles
         for count, stack in stacks.items():
             if comm.rank < count:
                 stack.set_params(max_steps=length)
                 times[count].append(seconds(lambda stack=stack: stack.fit(X)))
             wait_asleep(comm)
+        half.set_params(max_steps=length)
+        unlinked.append(max(comm.allgather(seconds(lambda: half.fit(X[: rows // 2])))))
     if comm.rank == 0:
         table = [
             [count, f"{statistics.median(times[count][1:]):.2f}", stack.precision_, f"{stack.score(X[:4096]):.2%}"]
             for count, stack in stacks.items()
         ]
         print_table(["ranks", "seconds of fit", "precision", "variance kept"], table)
-        print(f"Efficiency of two ranks: {median_ratio(times[1][1:], times[2][1:]) / 2:.1%} (target 90%)")
+        print(f"Efficiency of two ranks: {median_ratio(times[1][1:], times[2][1:]) / 2:.1%} (target 93%)")
+        print(f"Two unlinked fits on half the rows each: {median_ratio(times[1][1:], unlinked[1:]) / 2:.1%}")
         predict(stacks[1], X)
     wait_asleep(comm)
 

@@ -1,5 +1,6 @@
 """How many threads a job may use, and the host's own passes over large arrays."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,21 @@ BLOCKS_PER_THREAD = 8  # fewer do not pay for starting a thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Stopwatch:
+    """Adds up the seconds that are spent inside it, by one thread at a time."""
+
+    seconds = _began = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, *exception: object) -> None:
+        self.seconds += time.perf_counter() - self._began
+
+
+parallel_time = Stopwatch()  # in which a job waited for work on several threads. The rest of its time is serial
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -35,9 +51,14 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads
         for item in items:
             started.append(pool.submit(function, item))
             if len(started) > 2 * threads:
-                yield started.popleft().result()
+                yield result_of(started.popleft())
         while started:
-            yield started.popleft().result()
+            yield result_of(started.popleft())
+
+
+def result_of(future: Future[Result]) -> Result:
+    with parallel_time:
+        return future.result()
 
 
 def map_blocks(function: Callable[[slice], Result], shape: tuple[int, ...], threads: int) -> list[Result]:

@@ -78,6 +78,11 @@ def print_sweeps(result: Result) -> None:
             [point["model"], *(form.format(**point) for form in forms.values()), *_cells(point)] for point in points
         )
         print_table(["model", *forms, *SWEEP_HEADINGS], rows)
+        for point in (point for point in points if point.get("serial_share")):
+            click.echo(
+                f"On {point['cores']} threads, {point['serial_share']:.1%} of the {point['model']}'s whole fit is "
+                f"serial, so no number of cores can be more than {figure(point['speedup_limit'])} times as fast as one."
+            )
         click.echo()
     named = {
         f"{axis} {point['value']}": point["reason"] for axis in sweeps for point in sweeps[axis] if point["reason"]

@@ -74,7 +74,7 @@ class Loader:
             own = self._order.own_rows
             dataset, labels = chosen_rows(dataset, own), None if labels is None else labels[own]
         self._dataset, self._labels, self._resident = dataset, labels, dataset.in_place()
-        self._streams = self._resident is None and len(dataset) > most_rows and len(dataset) > self._order.window_rows
+        self.streams = self._resident is None and len(dataset) > most_rows and len(dataset) > self._order.window_rows
         self._buffers: list[np.ndarray] = []
         self._stream = ExitStack()
         self._files = ExitStack()
@@ -83,11 +83,11 @@ class Loader:
         """The chunks of these epochs. A new call ends the last, and takes its buffers."""
         self._stream.close()
         epochs = range(first_epoch, first_epoch + n_epochs)
-        chunks = self._from_storage(epochs) if self._streams else self._from_memory(epochs)
+        chunks = self._from_storage(epochs) if self.streams else self._from_memory(epochs)
         return self._stream.enter_context(closing(chunks))
 
     def joined(self, first_epoch: int, n_epochs: int) -> Chunk:
-        """These epochs as one chunk, once `chunks` has shown that all rows stay in memory. Any thread may call it."""
+        """These epochs as one chunk, unless it `streams`, once `chunks` has given one. Any thread may call it."""
         parts = list(self._from_memory(range(first_epoch, first_epoch + n_epochs)))
         return parts[-1]._replace(order=np.concatenate([part.order for part in parts]))
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from deeppre.parts import Part
 from deeppre.plan.evaluate import host_scalars
 from deeppre.plan.graph import ROWS, Axes
 from deeppre.plan.random_numbers import step_keys
@@ -31,6 +32,7 @@ class Job:
     exact_threads: bool = False  # the user asked for that many, so all run that the work can be cut for
     sharing: str = "auto"  # how threads share out a batch's rows: "auto", "static", "queue" or "steal"
     pinned: bool = False  # each thread stays on one core
+    column_parts: Mapping[str, Part] = field(default_factory=dict)  # plans that set only this part of `column_panels`
 
     def sizes_in(self, plan: str) -> dict[str, int]:
         """The size of every axis, with this plan's rows."""
@@ -96,6 +98,11 @@ class Session(ABC):
         """Whether the left operand of an 8-bit product runs from 0 to 255, rather than from -128 to 127."""
         return True
 
+    @classmethod
+    def panel_width(cls, batch_size: int) -> int:
+        """The columns in each of `column_panels` for a job with such batches, or 0 if it would have none."""
+        return 0
+
     def shape_of(self, name: str) -> tuple[int, ...]:
         """A variable's shape as callers see it: vectors have one dimension and scalars none."""
         return tuple(self.job.sizes[axis] for axis in self.variables[name].axes if axis)
@@ -111,6 +118,10 @@ class Session(ABC):
     def share(self, name: str) -> np.ndarray:
         """A variable for reading: if the engine can, its own memory, which later steps change. It outlives `close`."""
         return self.read(name)
+
+    def column_panels(self, name: str) -> np.ndarray:
+        """The engine's own memory of a matrix that no product reads, with a row for each panel. Valid until `run`."""
+        raise NotImplementedError
 
     @abstractmethod
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:

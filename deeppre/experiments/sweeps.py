@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from deeppre.cpus import available_cpus
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
+from deeppre.estimators.autoencoder import SparseAutoencoder
+from deeppre.estimators.rbm import RBM
 from deeppre.experiments.conditions import Progress, Result, chosen, machine, require_options
 from deeppre.experiments.ranks import seconds_on_ranks
+from deeppre.experiments.serial import serial_share, speedup_limit
 from deeppre.experiments.trial import Contender, Trial
-from deeppre.experiments.workload import MODELS, Rows, Start, Workload, patch_rows
+from deeppre.experiments.workload import MODELS, RATES, Rows, Start, Workload, patch_rows
 from deeppre.seeds import choose_seed
 from deeppre.threads import thread_count
 
@@ -72,7 +76,10 @@ def sweep(
         for model in models:
             for value, job, cores in _points(axis, model, scale, threads, seed):
                 progress(f"{model}: {axis} {value}")
-                points[axis].append({"model": model, "value": value, **clock.point(job, cores, axis == "ranks")})
+                point = {"model": model, "value": value, **clock.point(job, cores, axis == "ranks")}
+                if axis == "threads":
+                    point |= clock.serial_part(job, point)
+                points[axis].append(point)
     return {"experiment": "sweep", "machine": {**machine(threads), "numpy_blas": _blas()}, "seed": seed, **points}
 
 
@@ -126,6 +133,24 @@ class Clock:
             "extrapolated": [key for key, (_, extrapolated) in times.items() if extrapolated],
             "reason": None,
         }
+
+    def serial_part(self, job: Workload, point: Result) -> Result:
+        """Of a whole `fit`, which also measures the data, makes first weights, shuffles and checks."""
+        cores = point["cores"]
+        if point["reason"] or "seconds" in point["extrapolated"] or not 1 < cores <= available_cpus():
+            return {"serial_share": None, "speedup_limit": None}
+        estimator = (RBM() if job.model == "rbm" else SparseAutoencoder()).set_params(
+            n_components=job.layers[1],
+            optimizer=job.optimizer,
+            learning_rate=RATES[job.optimizer],
+            batch_size=job.batch_size,
+            max_steps=job.steps,
+            precision=point["precision"],
+            n_jobs=cores,
+            random_state=job.seed,
+        )
+        share = serial_share(estimator, self._start(job).rows.values)
+        return {"serial_share": share, "speedup_limit": speedup_limit(share, cores)}
 
     def _time(self, job: Workload, contender: Contender) -> tuple[float, bool]:
         """The job's seconds, and whether they are extrapolated."""

@@ -61,6 +61,23 @@ class Ranks:
 
         self.comm.Allreduce(MPI.IN_PLACE, values)
 
+    def start_reduce_scatter(self, values: np.ndarray, sums: np.ndarray) -> object:
+        """Begin to sum a matrix over the ranks. Each gets its own `part` of the rows, in their place in `sums`."""
+        return self.comm.Ireduce_scatter(values, sums[self.part.of(len(sums))], self._part_sizes(values))
+
+    def start_allgather(self, values: np.ndarray) -> object:
+        """Begin to send this rank's `part` of the rows to all, and to receive theirs in place."""
+        from mpi4py import MPI
+
+        return self.comm.Iallgatherv(MPI.IN_PLACE, [values, self._part_sizes(values)])
+
+    def wait(self, requests: list[Any]) -> None:
+        for request in requests:
+            request.Wait()
+
+    def _part_sizes(self, values: np.ndarray) -> list[int]:
+        return [values[Part(number, self.size).of(len(values))].size for number in range(self.size)]
+
     def allgather(self, value: Value) -> list[Value]:
         return [value] if self.size == 1 else list(self.comm.allgather(value))
 

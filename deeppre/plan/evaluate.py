@@ -1,6 +1,7 @@
 """What each elementwise operation means, in NumPy, and the scalars that the host works out for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,13 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "inverse_sqrt": lambda x, out: np.reciprocal(np.sqrt(x, out=out), out=out),
     "copy": np.positive,
 }
+_in_order = lru_cache(256)(walk)
 
 
 def host_scalars(scalars: Sequence[Node], settings: Mapping[str, float | np.ndarray], n_steps: int) -> np.ndarray:
     """A float64 table of steps x scalars. A setting is one number, or one for each step."""
     values: dict[Node, Any] = {}
-    for node in walk(scalars):
+    for node in _in_order(tuple(scalars)):
         if node.args:
             args = [values[arg] for arg in node.args]
             values[node] = OPERATIONS[node.op](*args, out=np.empty(n_steps))

@@ -65,7 +65,7 @@ def in_phases(program: Program, name: str, keeps: bool, whole_rows: Node = WHOLE
         if number == last:
             work |= divided
         known = {BATCH_ROWS: whole_rows} | {node: total for node, total in totals.items() if phase_of[node] < number}
-        new = _substitute(work.values(), known | {node: store for node, store in kept.items() if ready[node] < number})
+        new = substitute(work.values(), known | {node: store for node, store in kept.items() if ready[node] < number})
         wanted |= {node: None for node in new if node in kept}
         wanted = {node: None for node in wanted if ready[node] < number}
         programs: dict[str, dict[Node, Node]] = {}
@@ -75,7 +75,7 @@ def in_phases(program: Program, name: str, keeps: bool, whole_rows: Node = WHOLE
         peaks = tuple(totals[node] for node in own if node.op == "max")
         phases.insert(0, Phase({axis: programs[axis] for axis in SHARED_AXES if axis in programs}, sums, peaks))
     rest = {target: value for target, value in program.items() if target not in divided}
-    new = _substitute(rest.values(), {BATCH_ROWS: whole_rows, **totals})
+    new = substitute(rest.values(), {BATCH_ROWS: whole_rows, **totals})
     if any(map(shared_axis, new)):
         raise TypeError("only sums, and the largest value of a whole matrix, can be taken over parts of a batch")
     return phases, {target: new[value] for target, value in rest.items()}
@@ -93,7 +93,7 @@ def _stores(nodes: list[Node], name: str) -> dict[Node, Node]:
     return {node: variable(f"{name}.kept{n}", node.axes) for n, node in enumerate(computed) if node in worth_keeping}
 
 
-def _substitute(values: Iterable[Node], known: dict[Node, Node]) -> dict[Node, Node]:
+def substitute(values: Iterable[Node], known: dict[Node, Node]) -> dict[Node, Node]:
     """What each node under these values becomes when those in `known` are replaced."""
     new: dict[Node, Node] = {}
     for node in walk(values, stop=known.__contains__):

@@ -12,9 +12,10 @@ from deeppre.engines.base import Session
 from deeppre.inference.state import TrainingState
 from deeppre.training.task import Inputs, plan_inputs
 
-# A GPU or a small network trains on an epoch about as fast as the host prepares it, so such epochs come many at once.
+# Many cores or a GPU train on an epoch about as fast as one thread shuffles it, so epochs are shuffled ahead, and short
+# ones come many at once.
 JOINED_ROWS, JOINED_EPOCHS = 2**18, 64
-SHUFFLING_THREADS = 4
+SHUFFLING_THREADS, MOST_ROWS_AHEAD = 4, 2**24
 
 
 class BatchFeed:
@@ -34,14 +35,14 @@ class BatchFeed:
         """Of the model's whole life. One that has begun counts."""
         return self.start.epochs + math.ceil((step - self.start.steps) / self.steps_per_epoch)
 
-    def seek(self, step: int, offloads: bool) -> None:
-        """Begin to read the epoch in which the step after `step` lies. `offloads` is whether a device trains."""
+    def seek(self, step: int) -> None:
+        """Begin to read the epoch in which the step after `step` lies."""
         skipped = (step - self.start.steps) // self.steps_per_epoch
         end = self.start.epochs + self.n_epochs
         self._chunks = self.loader.chunks(self.start.epochs + skipped, self.n_epochs - skipped)
         if self.steps_per_epoch == 1 and self.n_epochs > 1:
             self._chunks = _repeated(self._chunks, end)
-        elif offloads:
+        else:
             self._chunks = self._shuffled_ahead(self._chunks, end)
         self._chunk_start = self._chunk_end = self.start.steps + skipped * self.steps_per_epoch
         self._kept: np.ndarray | None = None
@@ -61,19 +62,18 @@ class BatchFeed:
 
     def _shuffled_ahead(self, chunks: Iterator[Chunk], end: int) -> Iterator[Chunk]:
         """The same batches as `chunks`, the loader's up to epoch `end`. Epochs in memory are shuffled on threads."""
-        previous = None
-        for chunk in chunks:
-            yield chunk
-            if chunk.rows is previous:  # a loader that reads as it goes hands out a new view each time
-                break
-            previous = chunk.rows
+        if self.loader.streams or self.n_epochs == 1:
+            yield from chunks
+            return
+        chunk = next(chunks)
         ends_in_short_batch = self.n_rows % self.batch_size > 0
         together = 1 if ends_in_short_batch else min(JOINED_EPOCHS, math.ceil(JOINED_ROWS / self.n_rows))
-        with ThreadPoolExecutor(SHUFFLING_THREADS, "deeppre-shuffler") as threads:
-            ahead: deque[Future[Chunk]] = deque()
+        depth = min(SHUFFLING_THREADS, math.ceil(MOST_ROWS_AHEAD / self.n_rows))
+        with ThreadPoolExecutor(depth, "deeppre-shuffler") as threads:
+            ahead: deque[Future[Chunk]] = deque([threads.submit(lambda: chunk)])
             for epoch in range(chunk.epoch + 1, end, together):
                 ahead.append(threads.submit(self.loader.joined, epoch, min(together, end - epoch)))
-                if len(ahead) > SHUFFLING_THREADS:
+                if len(ahead) > depth:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()

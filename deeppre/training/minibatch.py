@@ -73,7 +73,7 @@ class MinibatchLoop(TrainingLoop):
 
     def _train_to_end(self, report: Report) -> None:
         """From `state`, in the present precision."""
-        self.batches.seek(self.state.steps, self.engine.offloads and self.ranks.size == 1)  # it reads meanwhile
+        self.batches.seek(self.state.steps)
         self._open_session()
         slice_steps = self._slice_steps()
         may_abandon = self.fallback.goes_back and not self.call.is_partial and self.ranks.size == 1
@@ -194,8 +194,10 @@ class MinibatchLoop(TrainingLoop):
         steps = SLICE_OPERATIONS[precision] * session.threads * self.ranks.size / operations
         if session.offloads:
             steps = min(DEVICE_SLICE_OPERATIONS[precision] / operations, DEVICE_SLICE_STEPS)
-        elif session.name != "native" or self.ranks.size > 1:
+        elif session.name != "native":
             steps = min(steps / 4, PYTHON_SLICE_STEPS)
+        elif self.ranks.size > 1:
+            steps = min(steps, PYTHON_SLICE_STEPS)
         if self.trainer.scales_on_host:
             steps = min(steps, HOST_SLICE_VALUES / self.task.batch_size / self.data.dataset.shape[1])
         return steps

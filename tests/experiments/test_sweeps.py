@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from deeppre import UsageError
 from deeppre.cli import main
+from deeppre.cpus import available_cpus
 from deeppre.data import as_dataset
 from deeppre.experiments import plot_sweep, ranks, sweep, sweeps, trial
 
@@ -80,6 +81,15 @@ def test_each_axis_varies_its_own_size_against_one_core_and_numpy(set_clock):
     ax = plot_sweep(result, "data", Figure().subplots())
     np.testing.assert_allclose([line.get_ydata()[1] for line in ax.lines], [800, 80, 80 / 6**0.5])
     assert [point["rows"] for point in sweep("data", full=True, **OPTIONS)["data"]] == [60]
+
+
+@pytest.mark.skipif(available_cpus() < 2, reason="needs two CPUs")
+def test_the_sweep_of_threads_gives_the_serial_share_of_a_whole_fit_and_its_limit(set_clock):
+    one, two = sweep("threads", n_jobs=2, **OPTIONS)["threads"]
+    assert one["serial_share"] is None and 0 < two["serial_share"] < 1
+    assert two["speedup_limit"] == pytest.approx(2 / two["serial_share"] - 1)
+    line = "sweep threads --model rbm --threads 2 --limit inf"
+    assert "of the rbm's whole fit is serial" in CliRunner().invoke(main, line).stdout
 
 
 def test_the_command_marks_what_it_extrapolates(set_clock, launches, tmp_path):

@@ -17,7 +17,7 @@ from deeppre import RBM, SparseAutoencoder, Stack, StackClassifier
 from deeppre.data import Dataset, order, scan
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.inference.forward import ForwardPass
-from deeppre.parallel import agreement
+from deeppre.parallel import agreement, session
 from deeppre.parallel.ranks import Ranks
 from deeppre.training import full_batch
 
@@ -28,6 +28,7 @@ X = (random.uniform(0, 9, (3, 11))[y] + random.normal(0, 1, (203, 11))).astype(n
 # Small data then has several windows, several tasks of statistics and several parts for L-BFGS.
 order.WINDOW_VALUES, order.BLOCKS_PER_WINDOW, full_batch.PART_ROWS = 11 * 40, 16, 16
 scan.BLOCK_VALUES, scan.PIECE_VALUES, scan.MIN_PIECE_ROWS = 11, 11, 2
+START_REDUCE_SCATTER = Ranks.start_reduce_scatter
 warnings.simplefilter("ignore", HealthWarning)
 
 
@@ -70,7 +71,21 @@ def resumed(comm):
     return comm.bcast(model and model.set_params(callback=None))
 
 
+def sharded(comm, model="autoencoder", **others):
+    """Its widths leave some ranks a ragged panel of the update, and some none. The last batch has one row."""
+    rows = np.tile(X[:151], 3) + np.random.default_rng(1).normal(0, 0.5, (151, 33))
+    chosen = options(comm, engine="native", batch_size=75, model=model, **others)
+    with patch.object(session, "SHARDED_VALUES", 0), patch.object(Ranks, "start_reduce_scatter", autospec=True) as spy:
+        spy.side_effect = START_REDUCE_SCATTER
+        fitted = Stack([33, 70], **chosen).partial_fit(rows).partial_fit(rows)
+    assert spy.called == (comm.size > 1)
+    return fitted
+
+
 FITS = {
+    "sharded autoencoder": sharded,
+    "sharded tied momentum": lambda comm: sharded(comm, tied=True, learning_rate=0.01, momentum=0.5),
+    "sharded persistent rbm": lambda comm: sharded(comm, "rbm", persistent=True, centered=True, visible="bernoulli"),
     "autoencoders": lambda comm: stack(comm, engine="native"),
     "autoencoders from a file": lambda comm: stack(comm, File(), batch_size=100, learning_rate=0.5, momentum=0.5),
     "unshuffled": lambda comm: stack(comm, File(), shuffle=False, corruption=0.2),
@@ -97,8 +112,10 @@ FITS = {
 
 
 def outcome(model):
-    values = model.predict_proba(X) if hasattr(model, "predict") else model.inverse_transform(model.transform(X))
+    rows = np.tile(X, model.n_features_in_ // X.shape[1])
+    values = model.predict_proba(X) if hasattr(model, "predict") else model.inverse_transform(model.transform(rows))
     arrays = [array for layer in model._layers() for array in layer.parameters.values()]
+    arrays += [a for layer in model._layers() for name, a in layer.variables.items() if name == "weights.first_moment"]
     errors = np.array([record["error"] for record in model.history_])
     return {"arrays": [*arrays, values, errors], "ran": (model.engine_, model.precision_, model.n_steps_)}
 
@@ -210,6 +227,7 @@ for sizes in (2, 2, 1, 0), (3, 3, 3, 0), (4, 4, 4, 4):
     if size == 2:
         for precision in sorted({"int8", "bfloat16"} & set(deeppre.engines.engine_class("native").precisions())):
             results[precision, size] = outcome(stack(comm, engine="native", precision=precision))
+            results[f"sharded {precision}", size] = outcome(sharded(comm, precision=precision))
     wait_for_all()
 results["facts"], results["disagreements"] = facts(comm), disagreements(comm)
 (FOLDER / f"rank{WORLD.rank}.pickle").write_bytes(pickle.dumps(results))

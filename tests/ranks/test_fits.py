@@ -31,7 +31,8 @@ def test_ranks_give_the_result_of_one_process(ranks, size):
         alone, precision = ranks[2][name, 1], "float64" if "float64" in name else "float32"
         # A line search magnifies rounding, because it divides by differences between costs.
         tolerance = 1e-6 if precision == "float64" else 5e-3 if "lbfgs" in name else 2e-4
-        assert alone["ran"][:2] == ("native" if name in ("autoencoders", "dictionary") else "reference", precision)
+        is_native = name in ("autoencoders", "dictionary") or name.startswith("sharded")
+        assert alone["ran"][:2] == ("native" if is_native else "reference", precision)
         assert ranks[0][name, size]["ran"] == alone["ran"], name
         assert distance(ranks[0][name, size], alone) < tolerance, name
         assert all(distance(rank[name, size], ranks[0][name, size]) == 0 for rank in ranks[:size]), name
@@ -46,6 +47,9 @@ def test_narrow_precisions_stay_in_step_and_near_float32(ranks, precision):
     np.testing.assert_allclose(
         ranks[0][precision, 2]["arrays"][-2], ranks[2]["autoencoders", 1]["arrays"][-2], atol=0.05
     )
+    first, second = (rank[f"sharded {precision}", 2] for rank in ranks[:2])
+    assert first["ran"] == ("native", precision, 6) and distance(first, second) == 0
+    np.testing.assert_allclose(first["arrays"][-2], ranks[2]["sharded autoencoder", 1]["arrays"][-2], atol=0.1)
 
 
 def test_the_work_on_the_data_and_the_cores_are_shared_out(ranks):

@@ -16,12 +16,16 @@ def frequent_thread_switches():
     sys.setswitchinterval(interval)
 
 
-def rows_fed(batch_size, offloads, n_rows=20, n_epochs=600):
+def loader_of(n_rows, batch_size):
+    return Loader(as_dataset(np.zeros((n_rows, 3), np.float32)), batch_size, True, 0)
+
+
+def rows_fed(batch_size, n_rows=20, n_epochs=600):
     n_steps = n_epochs * -(-n_rows // batch_size)
     session, orders = SimpleNamespace(keep=lambda rows: None), []
-    with Loader(as_dataset(np.zeros((n_rows, 3), np.float32)), batch_size, True, 0) as loader:
+    with loader_of(n_rows, batch_size) as loader:
         feed = BatchFeed(loader, n_rows, batch_size, SimpleNamespace(steps=0, epochs=0), n_steps)
-        feed.seek(0, offloads)
+        feed.seek(0)
         for step in range(n_steps):
             orders.append(feed.take(step, step + 1, session)[1])
         feed.close()
@@ -30,4 +34,6 @@ def rows_fed(batch_size, offloads, n_rows=20, n_epochs=600):
 
 @pytest.mark.parametrize("batch_size", [10, 15])  # a short batch keeps epochs apart
 def test_epochs_shuffled_ahead_on_threads_are_those_of_one_thread(batch_size, frequent_thread_switches):
-    assert np.array_equal(rows_fed(batch_size, offloads=True), rows_fed(batch_size, offloads=False))
+    with loader_of(20, batch_size) as loader:
+        expected = np.concatenate([chunk.order for chunk in loader.chunks(0, 600)])
+    assert np.array_equal(rows_fed(batch_size), expected)

@@ -9,7 +9,7 @@ import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES, shape_of
 from deeppre.engines.native import table
-from deeppre.engines.native.blocking import LIBRARY_CHUNK, Shares, chunk_of, depth_of, over_batch, summed_length
+from deeppre.engines.native.blocking import Shares, chunk_of, depth_of, over_batch, summed_length
 from deeppre.engines.native.codegen.driver import FLAG_LINES, LINE_WORDS
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import PLAIN, Layouts, buffer_bytes, ceil_div, operand_layout, panel_bytes
@@ -290,9 +290,10 @@ def _split_record(bound: BoundPlan, product: Node, records: np.ndarray) -> tuple
 
 def _depths(isa: InstructionSet, product: Node, sizes: Mapping[str, int]) -> dict[str, int]:
     """How a product goes along its summed axis: generated tiles count lanes, and MKL counts values."""
-    if not isa.multipliers[product.attr].by_library:
-        depth = depth_of(isa, product, sizes)
+    depth, multiplier = depth_of(isa, product, sizes), isa.multipliers[product.attr]
+    if not multiplier.by_library:
         return {"depth": depth, "chunk": chunk_of(product, depth)}
     left, right = (product.summed_position(operand) for operand in product.terms[0])
-    depths = {"depth": summed_length(product, sizes), "chunk": 4 * LIBRARY_CHUNK // len(product.terms)}
+    # The tiles' chunks, so that both round their sums to floats at the same places.
+    depths = {"depth": summed_length(product, sizes), "chunk": multiplier.group * chunk_of(product, depth)}
     return {**depths, "left_summed": left, "right_summed": right, **library_functions()}

@@ -11,7 +11,6 @@ from deeppre.plan.graph import ROWS, Node
 from deeppre.plan.stages import Stage
 
 CHUNK = 512  # lanes of the summed axis at a time
-LIBRARY_CHUNK = 16_000  # 32 bits hold the sum of 4 x 16,577 products of 255 and 127
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
 LONGEST_TASK = 200_000_000  # instructions, some 30 ms: threads look for the order to stop between tasks

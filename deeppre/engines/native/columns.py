@@ -7,12 +7,14 @@ from functools import cache
 import numpy as np
 
 from deeppre.engines.base import INPUT_TYPES
-from deeppre.engines.native.codegen.builder import F64, I8, I64, POINTER, Code, Module, vector
+from deeppre.engines.native.codegen.builder import F64, I8, I64, POINTER, Cell, Code, Module, vector
 from deeppre.engines.native.codegen.transfers import READERS
 from deeppre.engines.native.compiler import compiled
 from deeppre.engines.native.instruction_sets import InstructionSet, chosen
 from deeppre.engines.native.memory import address
 
+ROWS_AT_ONCE = 8  # the sums stay in registers for so long
+PREFETCH_BYTES = 512
 _NAMES = [f"sums_of_{dtype}" for dtype in INPUT_TYPES]
 
 
@@ -38,14 +40,20 @@ def _write(module: Module, isa: InstructionSet) -> None:
         code = Code(module, name, [POINTER, I64, I64, POINTER], isa.lanes)
         rows, height, width, found = code.arguments
         whole = width // isa.lanes * isa.lanes
-        with code.loop(0, height) as row:
+        with code.loop(0, height, ROWS_AT_ONCE) as top:
             for start, end, step in (0, whole, isa.lanes), (whole, width, 1):
                 with code.loop(start, end, step) as column:
-                    stored = (rows + (row * width + column) * size).load(vector(element, step))
-                    value = stored.convert("uitofp" if element == I8 else "fpext", F64)
                     places = code.group(found + (width * n + column) * 8 for n in range(5))
-                    first, low, high, total, squares = places.load(value.type)
-                    distance = value - first
-                    results = low.at_most(value), high.at_least(value), total + distance, distance * distance + squares
-                    code.group(list(places)[1:]).store(code.group(results))
+                    first, *so_far = places.load(vector(F64, step))
+                    low, high, total, squares = cells = [Cell(each) for each in so_far]
+                    with code.loop(top, (top + ROWS_AT_ONCE).at_most(height)) as row:
+                        place = rows + (row * width + column) * size
+                        (place + PREFETCH_BYTES).prefetch()
+                        value = place.load(vector(element, step)).convert("uitofp" if element == I8 else "fpext", F64)
+                        distance = value - first
+                        low.set(low.get().at_most(value))
+                        high.set(high.get().at_least(value))
+                        total.set(total.get() + distance)
+                        squares.set(distance * distance + squares.get())
+                    code.group(list(places)[1:]).store(code.group(cell.get() for cell in cells))
         code.finish()

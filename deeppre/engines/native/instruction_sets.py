@@ -126,7 +126,7 @@ NEON_DOT = _extend(
     NEON, "neon-dot", "dotprod", int8=Multiplier(4, _dot("llvm.aarch64.neon.sdot.v4i32.v16i8", I8, 4), 4)
 )
 
-# The best first. The last is for CPUs with AMX, where it takes the batches that repay MKL's packing of the weights.
+# The best first. The last is for CPUs with AMX, where it is tried on batches that may repay MKL's packing of weights.
 INSTRUCTION_SETS = (AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_DOT, NEON, PORTABLE, AVX512_MKL)
 LEAST_AMX_BATCH = 64
 
@@ -144,17 +144,21 @@ def can_run(isa: InstructionSet) -> bool:
     return isa is not AVX512_MKL or has_exact_int8()
 
 
-def chosen(batch_size: int = 0) -> InstructionSet:
-    """The one that DEEPPRE_ISA names, or else the best that this CPU has for training in such batches."""
+def chosen() -> InstructionSet:
+    """The one that DEEPPRE_ISA names, or else the best that this CPU has."""
     if name := os.environ.get("DEEPPRE_ISA"):
         for isa in INSTRUCTION_SETS:
             if isa.name == name and can_run(isa):
                 return isa
         names = ", ".join(isa.name for isa in filter(can_run, INSTRUCTION_SETS))
         raise UsageError(f"DEEPPRE_ISA is {name!r}, which this CPU cannot run. Unset it, or choose from {names}.")
-    if batch_size >= LEAST_AMX_BATCH and "amx-int8" in host_features() and can_run(AVX512_MKL):
-        return AVX512_MKL
     return next(filter(can_run, INSTRUCTION_SETS))
+
+
+def candidates(batch_size: int) -> list[InstructionSet]:
+    """Those that may be the fastest for 8-bit batches of this size. The last is `chosen`."""
+    has_amx = "amx-int8" in host_features() and not os.environ.get("DEEPPRE_ISA")
+    return [AVX512_MKL, chosen()] if has_amx and batch_size >= LEAST_AMX_BATCH and can_run(AVX512_MKL) else [chosen()]
 
 
 def for_nominating(isa: InstructionSet, precision: str) -> InstructionSet:

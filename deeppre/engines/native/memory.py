@@ -5,11 +5,15 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
+from deeppre.cpus import available_cpus
+from deeppre.threads import map_ahead
+
 ALIGNMENT = 128
 HUGE_PAGE = 2 << 20
 # Faulting in new pages can take a fifth of a short fit, and a search makes many fits of one shape. So the blocks that
 # were given up last are kept, by size, up to this many bytes in all.
 SPARE_BYTES = 256 << 20
+PAGES_PER_THREAD = 8  # the fewest huge ones that pay for a thread to clear them
 
 _spare: dict[int, np.ndarray] = {}
 
@@ -24,7 +28,9 @@ def _block(size: int) -> np.ndarray:
     if (memory := _spare.pop(size, None)) is None:
         memory = np.zeros(size, np.uint8)
     else:
-        memory.fill(0)
+        pages = memory[: size // HUGE_PAGE * HUGE_PAGE].reshape(-1, HUGE_PAGE)
+        list(map_ahead(lambda page: page.fill(0), list(pages), min(available_cpus(), len(pages) // PAGES_PER_THREAD)))
+        memory[pages.size :] = 0
     block = np.frombuffer(memory.data, np.uint8)  # every view keeps this alive, and not just `memory`
     weakref.finalize(block, _keep_spare, memory).atexit = False
     return block

@@ -1,22 +1,26 @@
 """The native engine's session: variables in packed memory, and plans bound to them on first use."""
 
+import time
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from deeppre.engines import engine_class
 from deeppre.engines.base import INPUT_TYPES, Job, Session, Steps
 from deeppre.engines.native.binding import BoundPlan, buffer_sizes, threads_for
-from deeppre.engines.native.instruction_sets import chosen
+from deeppre.engines.native.instruction_sets import InstructionSet, chosen
 from deeppre.engines.native.ladder import ladder
-from deeppre.engines.native.layouts import PLAIN, needed_layouts, unpacked
+from deeppre.engines.native.layouts import PLAIN, ceil_div, needed_layouts, unpacked
 from deeppre.engines.native.memory import allocate
 from deeppre.engines.native.online.binding import OnlinePlan
 from deeppre.engines.native.online.costs import chosen_strategy
+from deeppre.engines.native.online.lowering import MOST_ROWS
+from deeppre.engines.native.product_trial import ProductTrial, contenders
 from deeppre.engines.native.team import MOST_THREADS
 from deeppre.engines.native.tuning import NO_DEADLINE, ThreadTuner
+from deeppre.parts import Part
 from deeppre.plan.graph import Node, variable
 from deeppre.plan.stages import Plan, cut
 
@@ -42,8 +46,6 @@ class Call(Protocol):
 class Bound(Protocol):
     """A plan with its memory: dense, online or sparse."""
 
-    tuner: ThreadTuner
-
     def call(self, rows: int, threads: int | None = None) -> Call: ...
 
 
@@ -59,8 +61,12 @@ class NativeSession(Session):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        main = next(iter(job.plans))
-        self.isa = chosen(job.batch_sizes[main] if job.precision == "int8" else 0)
+        self.main, self.trial = next(iter(job.plans)), ProductTrial(contenders(job))
+        self._open(self.trial.isa)
+
+    def _open(self, isa: InstructionSet) -> None:
+        """With every variable at zero."""
+        job, main, self.isa = self.job, self.main, isa
         sizes = tuple(job.sizes_in(main).items())
         self.most_threads = self.threads = min(job.threads, MOST_THREADS)
         if not job.exact_threads:
@@ -94,6 +100,10 @@ class NativeSession(Session):
     def ladder(cls, sizes: Mapping[str, int], batch_size: int) -> tuple[str, ...]:
         return ladder(chosen(), sizes["visible"], sizes["hidden"], batch_size)
 
+    @classmethod
+    def panel_width(cls, batch_size: int) -> int:
+        return chosen().lanes if batch_size > MOST_ROWS else 0  # online plans keep variables in memory of their own
+
     def write(self, name: str, value: np.ndarray | float) -> None:
         if self.online and name in self.online.variables:
             self.online.memory.write(self.variables[name], value)
@@ -110,7 +120,22 @@ class NativeSession(Session):
             return out
         return self._unpack(name, out)
 
+    def column_panels(self, name: str) -> np.ndarray:
+        node = self.variables[name]
+        return self.buffers[node, PLAIN].view(np.float32).reshape(self._panel_count(node), -1)
+
     def run(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
+        if plan == self.main and self.trial.isa is not self.isa:
+            variables = {name: self.read(name) for name in self.variables}
+            self._open(self.trial.isa)
+            for name, value in variables.items():
+                self.write(name, value)
+        began = time.perf_counter()
+        self._run_plan(plan, arrays, order, steps)
+        if plan == self.main and not self.trial.is_over:
+            self.trial.record(checked_rows(arrays, order)[1], time.perf_counter() - began)
+
+    def _run_plan(self, plan: str, arrays: Mapping[str, np.ndarray], order: np.ndarray | None, steps: Steps) -> None:
         bound = self.bound.get(plan) or self._bind(plan)
         if self.online is None or bound is self.online:
             self.mirrored.clear()
@@ -155,16 +180,38 @@ class NativeSession(Session):
             writes = node.op == "output"
             require_usable(name, arrays[name], n_rows if writes else needed, self.job.sizes[str(node.axes[1])], writes)
         scalars, keys = steps.tables(bound.plan, n_rows, batch_size)
-        run_batches(bound, batch_size, n_rows, arrays, order, scalars, keys)
+        threads = self._threads_beside_main(bound)
+        tuner = bound.tuner if threads == bound.tuner.threads else ThreadTuner.fixed(threads)
+        run_batches(bound, batch_size, n_rows, arrays, order, scalars, keys, tuner)
+
+    def _threads_beside_main(self, bound: BoundPlan | OnlinePlan) -> int:
+        """Checks and copies are too short to time, so they go by what the main plan has found of the machine's load."""
+        return self.bound.get(self.main, bound).tuner.within_load(bound.tuner.threads)
 
     def _bind(self, name: str) -> BoundPlan | OnlinePlan:
         plan = self.job.plans[name]
         layouts = {**needed_layouts(self.isa, plan), **self.layouts}
-        sizes, threads = self.job.sizes_in(name), (self.most_threads, self.job.exact_threads)
+        buffers, sizes = self.buffers, self.job.sizes_in(name)
+        if part := self.job.column_parts.get(name):
+            buffers, sizes = self._narrowed(plan, part, sizes)
+        threads = self.most_threads, self.job.exact_threads
         self.bound[name] = BoundPlan(
-            self.isa, plan, layouts, self.buffers, sizes, *threads, sharing=self.job.sharing, pinned=self.job.pinned
+            self.isa, plan, layouts, buffers, sizes, *threads, sharing=self.job.sharing, pinned=self.job.pinned
         )
         return self.bound[name]
+
+    def _narrowed(self, plan: Plan, part: Part, sizes: dict[str, int]) -> tuple[dict[Any, np.ndarray], dict[str, int]]:
+        """The buffers and sizes of a part of the columns of an elementwise plan's matrices."""
+        matrix = next(iter(plan.program))
+        axis, count = str(matrix.axes[1]), self._panel_count(matrix)
+        panels, buffers = part.of(count), dict(self.buffers)
+        for node in (node for node in plan.arrays if node.op == "variable" and node.axes[1] == axis):
+            buffers[node, PLAIN] = buffers[node, PLAIN].reshape(count, -1)[panels.start :].ravel()
+        width = min(sizes[axis], panels.stop * self.isa.lanes) - panels.start * self.isa.lanes
+        return buffers, sizes | {axis: width}
+
+    def _panel_count(self, node: Node) -> int:
+        return ceil_div(self.job.shape(node.axes)[1], self.isa.lanes)
 
     def _vector(self, name: str) -> np.ndarray:
         node = self.variables[name]
@@ -180,7 +227,8 @@ class NativeSession(Session):
             self.copiers[name, direction] = BoundPlan(
                 self.isa, plan, {_MATRIX: kept}, buffers, sizes, self.threads, False
             )
-        self.copiers[name, direction].call(0).run({"values": values}, None, 0, *_ONE_STEP)
+        copier = self.copiers[name, direction]
+        copier.call(0, self._threads_beside_main(copier)).run({"values": values}, None, 0, *_ONE_STEP)
 
 
 def run_batches(
@@ -191,8 +239,9 @@ def run_batches(
     order: np.ndarray | None,
     scalars: np.ndarray,
     keys: np.ndarray,
+    tuner: ThreadTuner,
 ) -> None:
-    """The whole batches on the threads that the plan's tuner chooses, and then any short one."""
+    """The whole batches on the threads that the tuner chooses, and then any short one."""
     (full, rest), scalars = divmod(n_rows, batch_size), scalars.astype(np.float32)
 
     def launch(call: Call, steps: range, deadline: int = NO_DEADLINE) -> int:
@@ -200,9 +249,9 @@ def run_batches(
         return call.run(arrays, order, first * batch_size, scalars[first:], keys[first : steps.stop], deadline)
 
     if full:
-        bound.tuner.run(full, lambda threads: partial(launch, bound.call(batch_size, threads)))
+        tuner.run(full, lambda threads: partial(launch, bound.call(batch_size, threads)))
     if rest:
-        launch(bound.call(rest), range(full, full + 1))
+        launch(bound.call(rest, tuner.threads), range(full, full + 1))
 
 
 def checked_rows(arrays: Mapping[str, np.ndarray], order: np.ndarray | None) -> tuple[np.ndarray | None, int, int]:

@@ -14,6 +14,7 @@ import numpy as np
 from deeppre.engines.native.codegen.driver import ASLEEP, CLAIMED, LINE_WORDS
 from deeppre.engines.native.memory import address
 from deeppre.engines.native.routines import Runtime, affinity_functions
+from deeppre.threads import parallel_time
 
 MOST_THREADS = 1024
 SIGNAL_POLL_SECONDS = 0.05  # seconds between looks for a signal that another thread received
@@ -58,7 +59,10 @@ def run_on_team(runtime: Runtime, table: int, threads: int) -> None:
     except IndexError:
         team = _Team()
     try:
-        while runtime.lead(table, team.address):
+        while True:
+            with parallel_time:
+                if not runtime.lead(table, team.address):
+                    break
             team.wake(runtime, threads)
     except BaseException:  # such as Ctrl-C; a call is posted whole or not at all, so no worker is in the middle of one
         team.dismiss()

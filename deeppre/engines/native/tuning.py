@@ -48,7 +48,7 @@ class ThreadTuner:
     """Runs one plan's steps in short bursts, now and then on more or fewer threads, and keeps whichever is faster."""
 
     def __init__(self, first: int, most: int) -> None:
-        self.threads = first
+        self.threads = self._first = first
         lower = (round(most * RUNG**n) for n in range(math.ceil(math.log(most, 1 / RUNG)) + 1))
         self.counts = sorted({1, first, max(1, most - 1), *lower})  # most - 1 leaves a core to one busy neighbour
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
@@ -64,6 +64,10 @@ class ThreadTuner:
         tuner = cls(threads, threads)
         tuner.counts = [threads]
         return tuner
+
+    def within_load(self, threads: int) -> int:
+        """For other work beside these steps. If they had to give up threads, the machine has no more to offer."""
+        return min(threads, self.threads) if self.threads < self._first else threads
 
     def run(self, n_steps: int, prepare: Callable[[int], Launch]) -> None:
         """`prepare` gets the number of threads. Its own time is not counted."""

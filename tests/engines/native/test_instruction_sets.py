@@ -1,13 +1,17 @@
 """Every instruction set that this CPU has is held to the reference. `make test-arm` runs this file on Arm."""
 
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from engine_jobs import make_rows, start
-from engines.native.jobs import AUTOENCODER, RUNNABLE, TOLERANCES, gap_to_reference, state
+from engine_jobs import make_rows, name_of, start, train
+from engines.native.jobs import AUTOENCODER, RBM, RUNNABLE, TOLERANCES, gap_to_reference, state
 
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.native import instruction_sets
-from deeppre.engines.native.instruction_sets import AVX512_MKL, INSTRUCTION_SETS, LEAST_AMX_BATCH, chosen
+from deeppre.engines.native import session as native_session
+from deeppre.engines.native.instruction_sets import AVX512_MKL, INSTRUCTION_SETS, LEAST_AMX_BATCH, candidates, chosen
 from deeppre.engines.native.session import NativeSession
 from deeppre.errors import UsageError
 from deeppre.plan.graph import ROWS, Node, batch, copy, output, variable
@@ -71,7 +75,7 @@ def test_long_sums_of_extreme_levels_do_not_overflow(isa, summed):
 @pytest.mark.parametrize("isa", [name for name in RUNNABLE if name != AVX512_MKL.name], indirect=True)
 def test_a_cpu_with_just_its_features_gets_each_instruction_set(isa, pretend):
     pretend(*isa.features)
-    assert chosen(1000).name == ("neon" if isa.name == "portable" and "neon" in RUNNABLE else isa.name)
+    assert chosen().name == ("neon" if isa.name == "portable" and "neon" in RUNNABLE else isa.name)
 
 
 @pytest.mark.skipif(AVX512_MKL.name not in RUNNABLE, reason="needs MKL and a CPU with AVX-512's bfloat16")
@@ -89,13 +93,42 @@ def test_mkl_multiplies_only_large_8_bit_batches_with_amx(pretend, amx, batch_si
     assert start(NativeSession, AUTOENCODER, precision, make_rows(50, 9), 5, batch_size).isa.name == expected
 
 
+@pytest.mark.skipif(AVX512_MKL.name not in RUNNABLE, reason="needs MKL and a CPU with AVX-512's bfloat16")
+@pytest.mark.parametrize("step", [AUTOENCODER, RBM], ids=name_of)
+@pytest.mark.parametrize("faster", ["avx512-mkl", "avx512-bf16"])
+def test_with_amx_the_faster_product_is_kept_and_the_bits_are_those_of_either(pretend, monkeypatch, step, faster):
+    rows = make_rows(150, 4500)  # its sums are long enough to be rounded in chunks
+
+    def trained():
+        session, used = start(NativeSession, step, "int8", rows, 70, LEAST_AMX_BATCH, threads=2), []
+        clock = itertools.accumulate(1 if session.isa.name == faster else 2 for _ in itertools.count())
+        monkeypatch.setattr(native_session, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+        for _ in range(8):
+            train(session, rows)
+            used.append(session.isa.name)
+        return used, state(session)
+
+    pretend(*AVX512_MKL.features, "amx-int8")
+    used, found = trained()
+    assert used == ["avx512-mkl"] * 3 + ["avx512-bf16"] * 3 + [faster] * 2
+    monkeypatch.setenv("DEEPPRE_ISA", "avx512-bf16")
+    assert trained() == (["avx512-bf16"] * 8, found)
+
+
+@pytest.mark.skipif(AVX512_MKL.name not in RUNNABLE, reason="needs MKL and a CPU with AVX-512's bfloat16")
+def test_mkl_is_not_tried_where_a_gradient_is_split_along_the_batch(pretend):
+    pretend(*AVX512_MKL.features, "amx-int8")
+    session = start(NativeSession, AUTOENCODER, "int8", make_rows(50, 16), 8, 100_000)
+    assert session.isa.name == "avx512-bf16" and session.trial.is_over
+
+
 def test_an_mkl_whose_8_bit_product_saturates_is_not_used(pretend, monkeypatch):
     pretend(*AVX512_MKL.features, "amx-int8")
     monkeypatch.setattr(instruction_sets, "has_exact_int8", lambda: False)
-    assert chosen(1000).name != AVX512_MKL.name
+    assert AVX512_MKL not in candidates(1000)
     monkeypatch.setenv("DEEPPRE_ISA", AVX512_MKL.name)
     with pytest.raises(UsageError, match="cannot run"):
-        chosen(1000)
+        chosen()
 
 
 @pytest.mark.parametrize("name", [*(isa.name for isa in INSTRUCTION_SETS if isa.features), "sse9"])

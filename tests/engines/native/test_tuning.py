@@ -111,3 +111,10 @@ def test_more_threads_than_cpus_are_not_started(monkeypatch):
     monkeypatch.setattr(trainer, "available_cpus", lambda: 2)
     FITS["dense"](n_jobs=64).fit(activations(1000))
     assert seen == {1, 2}
+
+
+def test_other_work_is_held_back_only_once_the_steps_have_given_up_threads():
+    tuner = ThreadTuner(4, 8)
+    assert tuner.within_load(8) == 8
+    tuner.threads = 2
+    assert (tuner.within_load(8), tuner.within_load(1)) == (2, 1)

@@ -113,7 +113,8 @@ class SparseSession(Session):
                 counts,
                 SparseBinding(plan, self.storage, self.buffers, self.job, self.threads, size, *counts),
             )
-        run_batches(self.bound[plan][1], size, n_rows, arrays, order, scalars, keys)
+        bound = self.bound[plan][1]
+        run_batches(bound, size, n_rows, arrays, order, scalars, keys, bound.tuner)
 
     def _require_output(self, node: Node, arrays: Mapping[str, np.ndarray], n_rows: int, k: int) -> None:
         columns = self.job.sizes[self.axes.features] if self.axes.features in node.axes else 1
