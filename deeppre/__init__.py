@@ -11,6 +11,7 @@ ESTIMATORS = {
     "RBM": "estimators.rbm",
     "Stack": "estimators.stack",
     "StackClassifier": "estimators.stack_classifier",
+    "PatchFeatures": "estimators.patch_features",
     "BackpropClassifier": "estimators.backprop",
     "RecirculationNetwork": "estimators.recirculation",
     "GSNClassifier": "estimators.gsn",

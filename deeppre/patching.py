@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import shutil
 from contextlib import ExitStack
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from deeppre.errors import UsageError
-from deeppre.options import COUNT, CommonOptions, options_of
+from deeppre.options import CommonOptions
+from deeppre.options.patches import SIDE, PatchOptions
+from deeppre.options.rules import one_of, require_valid
 from deeppre.seeds import choose_seed
 from deeppre.store.outputs import Output, choose_output, writing
 from deeppre.threads import thread_count
@@ -25,13 +26,14 @@ DTYPES = ("float32", "uint8")
 def patches(
     images: Any,
     size: int = 32,
-    count: int = 100_000,
+    count: int = PatchOptions.count,
     *,
-    color: bool = False,
-    remove_mean: bool = True,
-    whiten: bool = False,
-    epsilon: float | None = None,
-    squash: bool = True,
+    color: bool = PatchOptions.color,
+    remove_mean: bool = PatchOptions.remove_mean,
+    normalize_contrast: bool = PatchOptions.normalize_contrast,
+    whiten: bool = PatchOptions.whiten,
+    epsilon: float | None = PatchOptions.epsilon,
+    squash: bool = PatchOptions.squash,
     dtype: str = "float32",
     key: str | None = None,
     samples: str | None = None,
@@ -47,6 +49,7 @@ def patches(
     images : an image file, a folder, an array of one image or a stack of them, a file of one, or a list of those
     color : keep three channels instead of making the images grey
     remove_mean : take each patch's own mean from it
+    normalize_contrast : divide each patch by its own standard deviation
     whiten, epsilon : ZCA whitening, and the share of the mean variance that it adds to every eigenvalue;
         by default a thousandth for each value in a patch
     squash : clip at three standard deviations and map that range to [0.1, 0.9]
@@ -63,14 +66,28 @@ def patches(
     from deeppre.data.patches.file import write_patches
     from deeppre.data.patches.sources import cut_patches, find_pictures
 
-    _require_valid(size, count, epsilon, squash, dtype)
-    options_of(CommonOptions)["n_jobs"].require(n_jobs, "n_jobs")
-    options_of(CommonOptions)["random_state"].require(random_state, "random_state")
+    options = PatchOptions(
+        count=count,
+        color=color,
+        remove_mean=remove_mean,
+        normalize_contrast=normalize_contrast,
+        whiten=whiten,
+        epsilon=epsilon,
+        squash=squash,
+    )
+    for declared in options, CommonOptions(n_jobs=n_jobs, random_state=random_state):
+        require_valid(declared)
+    SIDE.require(size, "size")
+    one_of(*DTYPES).require(dtype, "dtype")
+    if dtype == "uint8" and not squash:
+        raise UsageError("Only squashed patches fit uint8. Keep the squash, or use float32.")
     width = size**2 * (3 if color else 1)
     with ExitStack() as files:
         pictures = list(find_pictures(images, files, key, samples))
         if out is not None:
-            chosen = choose_output(os.fspath(out), "", force, {str(picture.path or "") for picture in pictures})
+            chosen = choose_output(
+                os.fspath(out), "", force, {*map(str, _paths_in(images)), *(str(each.path or "") for each in pictures)}
+            )
             out = out if isinstance(out, Output) else chosen  # a command's own, which must learn of any new name
             needed = count * width * np.dtype(dtype).itemsize
             if needed > (free := shutil.disk_usage(chosen.path.parent).free):
@@ -78,19 +95,7 @@ def patches(
                     f"{out} would take {needed / 1e6:,.0f} MB, but {free / 1e6:,.0f} MB are free. "
                     "Cut fewer patches, or write to a larger disk."
                 )
-        dataset = cut_patches(
-            pictures,
-            int(size),
-            int(count),
-            color=color,
-            remove_mean=remove_mean,
-            squash=squash,
-            whiten=whiten,
-            epsilon=epsilon,
-            dtype=dtype,
-            seed=choose_seed(random_state),
-            threads=thread_count(n_jobs),
-        )
+        dataset = cut_patches(pictures, int(size), options, choose_seed(random_state), thread_count(n_jobs), dtype)
     if out is None:
         return dataset
     with dataset, writing(out) as file:
@@ -98,13 +103,9 @@ def patches(
     return open_data(out)
 
 
-def _require_valid(size: int, count: int, epsilon: float | None, squash: bool, dtype: str) -> None:
-    if not COUNT.accepts(size) or size < 2:
-        raise UsageError(f"size must be a whole number of at least 2, not {size!r}.")
-    COUNT.require(count, "count")
-    if epsilon is not None and not 0 < epsilon < math.inf:
-        raise UsageError(f"epsilon must be a number above 0, not {epsilon!r}.")
-    if dtype not in DTYPES:
-        raise UsageError(f"dtype must be 'float32' or 'uint8', not {dtype!r}.")
-    if dtype == "uint8" and not squash:
-        raise UsageError("Only squashed patches fit uint8. Keep the squash, or use float32.")
+def _paths_in(images: Any) -> list[Any]:
+    return [
+        each
+        for each in (images if isinstance(images, list | tuple) else [images])
+        if isinstance(each, str | os.PathLike)
+    ]

@@ -40,9 +40,14 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, available_cpus() + 1 + int(n_jobs))
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
-    """As `map`, but a few items ahead of its reader. Closing it waits for the threads."""
-    threads = min(threads, MAX_PYTHON_THREADS, length_hint(items, threads))
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, releases_gil: bool = False
+) -> Generator[Result, None, None]:
+    """As `map`, but a few items ahead of its reader. Closing it waits for the threads.
+
+    Only a function that `releases_gil` for nearly all of its time can keep many threads busy.
+    """
+    threads = min(threads, threads if releases_gil else MAX_PYTHON_THREADS, length_hint(items, threads))
     if threads <= 1:
         yield from map(function, items)
         return

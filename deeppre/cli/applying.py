@@ -8,7 +8,7 @@ from deeppre.cli import flags
 from deeppre.cli.output import command_output, remark
 from deeppre.data import Dataset
 from deeppre.data.inputs import conform
-from deeppre.data.patches.for_layer import tile_grids
+from deeppre.data.patches.for_layer import SAMPLE_COUNT, tile_grids
 from deeppre.errors import UsageError
 from deeppre.estimators.loading import load
 from deeppre.store.outputs import Output
@@ -19,13 +19,13 @@ COMMANDS = {"transform": "encode", "reconstruction_error": "score", "predict": "
 NEEDS = {"sample": "Only RBMs can. ", "predict": "`deeppre finetune --label` makes a classifier of a stack. "}
 
 
-def loaded(model: str, method: str, options: dict[str, Any]) -> Any:
-    """The model in a file, which must have this method, with those of the options that it takes."""
-    estimator = load(model)
+def loaded(model: str, method: str, options: dict[str, Any], estimator: Any = None) -> Any:
+    """The model in a file, or the `estimator` made of it, with the options that it takes. It must have this method."""
+    estimator = estimator or load(model)
     if not hasattr(estimator, method):
         others = " or ".join(command for name, command in COMMANDS.items() if hasattr(estimator, name))
         raise UsageError(
-            f"{model} is a {type(estimator).__name__} that cannot {COMMANDS[method]}. "
+            f"{model} is a {type(estimator).__name__} that cannot {COMMANDS.get(method, 'be evaluated')}. "
             f"{NEEDS.get(method, '')}Use deeppre {others}."
         )
     estimator.set_params(**{name: value for name, value in options.items() if hasattr(estimator, name)})
@@ -42,7 +42,7 @@ def source_for(estimator: Any, data: Sequence[str], reading: dict[str, Any], sam
         patch_input=estimator.patch_input,
         threads=thread_count(estimator.n_jobs),
         reading=reading,
-        sample_patches=sample,
+        random_patches=SAMPLE_COUNT if sample else 0,
     )
 
 
@@ -65,12 +65,13 @@ def applied(
     reading: dict[str, Any],
     out: str | None,
     force: bool,
+    estimator: Any = None,
     **options: Any,
 ) -> Iterator[tuple[Any, Dataset, Output, dict[str, Any]]]:
     """The model, its data, the path to write, and what the JSON says of the rows."""
     require_ending(out or default_out, may_be_sparse=method == "transform")
     path = command_output(out, default_out, force, [model, *data, *flags.label_files(reading)])
-    estimator = loaded(model, method, options)
+    estimator = loaded(model, method, options, estimator)
     with opened_for(estimator, data, reading) as dataset:
         facts: dict[str, Any] = {"samples": len(dataset)}
         # The grids take another look at every image.

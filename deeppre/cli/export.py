@@ -10,6 +10,7 @@ from deeppre.cli.output import command_output, print_saved, remark
 INPUTS = {
     "raw_patches": "It takes flat patches in the images' units, and prepares them itself. "
     "For patches that `deeppre patches` has prepared, add --patch-input prepared.",
+    "images": "It takes whole images of any size, as (samples, height, width), with channels last if it has colour.",
     "prepared_patches": "It takes patches that have been prepared as in training.",
 }
 
@@ -48,13 +49,15 @@ def export(
 
     path = command_output(out, f"{layout}-model" if layout else "model.onnx", force, [model], is_folder=bool(layout))
     estimator = load(model)
-    about = export_model(path, estimator._saved(), patch_input or estimator.patch_input, dtype, layout)
+    about = export_model(path, estimator._exported(), patch_input or estimator.patch_input, dtype, layout)
     if about["input"] in INPUTS:
         remark(INPUTS[about["input"]])
     if estimator.encoding_ and not estimator.encoding_.changes_nothing:
         remark("It takes the table's features as numbers, categories one-hot. --json lists them in order.")
     first, *_, last = about["widths"]
     in_words = f"{about['input']} of {first} {about['dtype']} values in, {last} {about['output']} out"
+    if about["input"] == "images":
+        in_words = f"images of {about['dtype']} values in, {last * about['pool'] ** 2} pooled codes out"
     print_saved(path, as_json, about, in_words)
     if layout and not as_json:
         click.echo(f"\n{about['torch']}")

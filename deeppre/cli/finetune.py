@@ -12,6 +12,7 @@ from deeppre.models.finetuning import FINETUNING_OPTIONS, SoftmaxOnStack
 from deeppre.options import options_of
 
 OUT = "finetuned.h5"
+CLASSIFYING = options_of(SoftmaxOnStack)
 
 
 @click.command()
@@ -25,16 +26,18 @@ OUT = "finetuned.h5"
     help="auto classifies if --label is given, and otherwise trains the unrolled autoencoder.",
 )
 @flags.declared(of=FINETUNING_OPTIONS, without=["scaling"])
-@flags.declared("dropout", "freeze", of=options_of(SoftmaxOnStack))
-def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given: Any) -> None:
+@flags.declared(of=CLASSIFYING)
+def finetune(model: str, task: str, **given: Any) -> None:
     """Fine-tune the stack in MODEL on DATA, into a new model.
 
-    With --label a softmax is put on top and the whole is trained as a classifier. Without it the layers are unrolled
-    into one deep autoencoder. The options with which the stack was pretrained play no part.
+    With --label a softmax is put on top and the whole is trained as a classifier, to which rows without a label
+    contribute too. Without it the layers are unrolled into one deep autoencoder. The options
+    with which the stack was pretrained play no part.
     """
     from deeppre.cli.fitting import fit_and_save
 
     options = take_options(given, FINETUNING_OPTIONS)
+    classifying = {name: given.pop(name) for name in CLASSIFYING if name in given}
     stack = deeppre.Stack._of(deeppre.load(model), model)
     stack.set_params(patch_input=options["patch_input"])
     if task == "classify" or (task == "auto" and given["reading"]["label"] is not None):
@@ -43,11 +46,13 @@ def finetune(model: str, task: str, dropout: float | None, freeze: bool, **given
             raise UsageError(
                 "--loss is for reconstructing the input; a classifier minimises cross-entropy. Leave it out."
             )
-        classifier = deeppre.StackClassifier(stack, dropout=dropout, freeze=freeze, **options)
+        classifier = deeppre.StackClassifier(stack, **classifying, **options)
         fit_and_save(classifier, OUT, **given, start=(model, stack))
         return
-    if dropout is not None or freeze:
-        raise UsageError("--dropout and --freeze are for a classifier. Give --label, or leave them out.")
+    for name, value in classifying.items():
+        if not CLASSIFYING[name].is_default(value):
+            flag = f"--{'no-' if value is False else ''}{CLASSIFYING[name].flag}"
+            raise UsageError(f"{flag} is for a classifier. Give --label, or leave it out.")
     run = {name: options.pop(name) for name in ("random_state", "checkpoint", "checkpoint_seconds", "resume")}
     stack.set_params(**run)
     fit_and_save(stack, OUT, **given, fit=lambda rows: stack.finetune(rows, **options), start=(model, stack))

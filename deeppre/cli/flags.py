@@ -134,6 +134,9 @@ holdout = click.option(
     help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
 )
 only = click.option("--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores.")
+normal = click.option(
+    "--normal", help="The label of normal rows, whose anomaly scores are then set against the others'."
+)
 running = declared("patch_input", "memory", "engine", "n_jobs")
 experiment = together(
     click.option("--full", is_flag=True, help="Run the paper's sizes, which takes many minutes."),

@@ -7,30 +7,20 @@ import click
 
 from deeppre.cli import flags
 from deeppre.cli.output import command_output, print_saved
+from deeppre.options import options_of
+from deeppre.options.patches import PatchOptions
 from deeppre.patching import DTYPES, patches
 
 
 def _option(flag: str, help: str, **settings: Any) -> flags.Decorator:
     """A flag with the default of the function's parameter."""
-    name = flag.replace("-", "_")
-    default = inspect.signature(patches).parameters[name].default
-    spelling = f"--{flag}/--no-{flag}" if isinstance(default, bool) else f"--{flag}"
-    return click.option(spelling, name, default=default, help=help, **settings)
+    return click.option(f"--{flag}", default=inspect.signature(patches).parameters[flag].default, help=help, **settings)
 
 
 @click.command("patches")
 @click.argument("images", nargs=-1, required=True)
 @_option("size", "A patch's height and width in pixels.")
-@_option("count", "The number of patches.")
-@_option("color", "Keep three channels instead of making the images grey.")
-@_option("remove-mean", "Take each patch's own mean from it.")
-@_option("whiten", "ZCA whitening.")
-@_option(
-    "epsilon",
-    "The share of the mean variance that whitening adds to every eigenvalue. By default 0.001 per value in a patch.",
-    type=float,
-)
-@_option("squash", "Clip at three standard deviations and map that range to [0.1, 0.9].")
+@flags.declared(of=options_of(PatchOptions))
 @_option("dtype", "uint8 stores the squashed values times 255, in a quarter of the space.", type=click.Choice(DTYPES))
 @flags.array_choice
 @flags.declared("n_jobs", "random_state")

@@ -1,16 +1,22 @@
 """`deeppre pretrain`: train a stack, say how good it is, and save it."""
 
+from functools import partial
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
 from deeppre.cli.output import print_json, print_table, remark
 from deeppre.engines import choose_engine
+from deeppre.errors import UsageError
+from deeppre.options import given_options, options_of
+from deeppre.options.patches import PatchOptions
 
 OUT = "stack.h5"
+PREPARING = "color", "normalize_contrast", "whiten", "epsilon"
 MIN_JUDGED_ROWS = 100  # on fewer, a sound model may keep no variance by chance
 COLUMNS = {
     "layer": "{layer}",
@@ -33,9 +39,14 @@ COLUMNS = {
 @click.option(
     "--patches", type=click.IntRange(1), help="How many patches to cut from images. By default up to 262,144."
 )
-@click.option("--color", is_flag=True, help="Keep three channels in patches that are cut from DATA.")
-@click.option("--whiten", is_flag=True, help="Whiten patches that are cut from DATA.")
-@click.option("--epsilon", type=click.FloatRange(0, min_open=True), help="Of the whitening, as in `deeppre patches`.")
+@flags.declared(*PREPARING, of=options_of(PatchOptions))
+@click.option(
+    "--from",
+    "start",
+    metavar="MODEL",
+    help="Train this stack further, with its own options unless others are given. If --layers is longer than the "
+    "stack, its layers are kept and only the new ones are trained.",
+)
 @flags.holdout
 @flags.only
 @flags.output("model file", OUT)
@@ -46,9 +57,7 @@ def pretrain(
     data: tuple[str, ...],
     reading: dict[str, Any],
     patches: int | None,
-    color: bool,
-    whiten: bool,
-    epsilon: float | None,
+    start: str | None,
     holdout: int | None,
     only: str | None,
     out: str | None,
@@ -64,19 +73,26 @@ def pretrain(
     cut from bundled photographs.
     """
     from deeppre.cli.fitting import layer_results, run_facts
-    from deeppre.cli.rows import hold_out, pretraining_rows
+    from deeppre.cli.rows import continuing_rows, hold_out, pretraining_rows
     from deeppre.cli.runs import training_run
     from deeppre.training import first_release
 
-    with training_run(options, out, OUT, force, [*data, *flags.label_files(reading)]) as run:
+    preparing = {name: options.pop(name) for name in PREPARING}
+    with training_run(options, out, OUT, force, [*data, *flags.label_files(reading), start]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
-        epsilon = first_release.epsilon_of(run.command, epsilon)
-        source, holdout = pretraining_rows(data, reading, patches, color, whiten, epsilon, holdout, options, run.seed)
+        if start:
+            if any(preparing.values()):
+                raise UsageError(f"{start} prepares patches in its own way. Leave out the flags for that.")
+            stack = _continuing(start, options)
+            source, holdout = continuing_rows(stack, data, reading, patches, holdout, run.seed)
+        else:
+            preparing["epsilon"] = first_release.epsilon_of(run.command, preparing["epsilon"])
+            stack = deeppre.Stack(**options)
+            source, holdout = pretraining_rows(data, reading, patches, preparing, holdout, options, run.seed)
         with source as dataset:
             training, shown, held = hold_out(dataset, holdout, run.seed, only)
-            stack = deeppre.Stack(**options)
-            stack = run.fitted(stack, training, shown, stack.fit)
+            stack = run.fitted(stack, training, shown, partial(_fit, stack), stack if start else None)
             layers = layer_results(stack, shown.read(0, len(shown)))
     drawn = []
     if pictures and run.ranks.is_root:
@@ -102,3 +118,23 @@ def pretrain(
     seconds, waited = (sum(layer[name] for layer in layers) for name in ("seconds", "loader_wait_seconds"))
     took = f"Training took {seconds:.1f} s, {waited:.1f} s of it waiting for data"
     click.echo(f"Saved {', '.join([str(run.path), *drawn])}. {took}; seed {run.seed}.")
+
+
+def _continuing(path: str, options: dict[str, Any]) -> Any:
+    """The stack in a file, with the options that were typed or configured."""
+    stack, context = deeppre.Stack._of(deeppre.load(path), path), click.get_current_context()
+    given = {
+        name: v for name, v in options.items() if context.get_parameter_source(name) is not ParameterSource.DEFAULT
+    }
+    if stack._has_given_layers and "layers" in given:  # widths do not say what kind of layer is meant
+        top = stack.layers_[-1]
+        given.setdefault("model", top._layer.kind)
+        given = {name: value for name, value in given_options(top).items() if name in options} | given
+    if "n_iter" in given or "max_steps" in given:
+        stack.set_params(n_iter=None, max_steps=None)
+    return stack.set_params(**given, warm_start=True)
+
+
+def _fit(stack: Any, rows: Any) -> None:
+    """The saved model starts afresh at its next `fit`, like any other."""
+    stack.fit(rows).set_params(warm_start=False)

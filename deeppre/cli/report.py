@@ -23,6 +23,7 @@ def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 @click.argument("data", nargs=-1)
 @flags.reading
 @flags.declared("patch_input", "n_jobs")
+@flags.normal
 @click.option("--shape", callback=_sides, help="A sample's sides, as in 3,32,32, where the data was stored flat.")
 @flags.output(".html page, or the .png of the first layer's filters,", "report.html")
 @flags.as_json
@@ -30,6 +31,7 @@ def report(
     model: str,
     data: tuple[str, ...],
     reading: dict[str, Any],
+    normal: str | None,
     shape: list[int] | None,
     out: str | None,
     force: bool,
@@ -53,6 +55,7 @@ def report(
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
     path = command_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
     estimator = load(model)
+    estimator = getattr(estimator, "model_", estimator)  # of features of whole images
     estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
     with source_for(estimator, data, reading, sample=True) if data else nullcontext() as dataset:
         if dataset is not None:
@@ -60,7 +63,7 @@ def report(
         if ending == ".png":
             facts = {"pictures": [save_filters(estimator, path, shape)]}
         else:
-            facts = save_report(estimator, path, dataset, title=Path(model).name, shape=shape)
+            facts = save_report(estimator, path, dataset, title=Path(model).name, shape=shape, normal=normal)
     if as_json:
         print_json({"out": str(path), **facts})
     else:

@@ -8,14 +8,15 @@ import numpy as np
 from deeppre.cli.flags import HELD_OUT
 from deeppre.cli.output import remark
 from deeppre.data import Dataset, as_dataset, open_data, photo_patches, split_rows
+from deeppre.data.inputs import conform
 from deeppre.data.patches.for_layer import SIDE, default_count, patch_side, patches_for_layer, unless_cut
-from deeppre.data.split import RemainingRows, labelled, spread_rows
+from deeppre.data.split import RemainingRows, are_given, labelled, spread_rows
 from deeppre.errors import UsageError
 from deeppre.threads import thread_count
 
 
 def hold_out(
-    dataset: Dataset, holdout: int | None, seed: int, only: str | None = None, needs_labels: bool = False
+    dataset: Dataset, holdout: int | None, seed: int, only: str | None = None, classifier: Any = None
 ) -> tuple[Dataset, Dataset, int]:
     """The training rows, and those for the closing figures, each with their labels; and how many are held out."""
     remark(dataset.summary())
@@ -23,8 +24,9 @@ def hold_out(
         dataset = labelled(dataset, only)
         remark(f"{len(dataset)} rows have the label {only!r}.")
     among = None
-    if needs_labels and dataset.labels is not None and dataset.labels.dtype == object:  # None is a blank label
-        among = np.flatnonzero([label is not None for label in dataset.labels])
+    if classifier is not None and dataset.labels is not None:
+        has_label = are_given(dataset.labels.ravel(), getattr(classifier, "unlabeled", None))
+        among = None if has_label.all() or not has_label.any() else np.flatnonzero(has_label)
     n_rows = len(dataset if among is None else among)
     holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
     training, rows = split_rows(dataset, holdout, seed, among)
@@ -47,23 +49,24 @@ def pretraining_rows(
     data: tuple[str, ...],
     reading: dict[str, Any],
     patches: int | None,
-    color: bool,
-    whiten: bool,
-    epsilon: float | None,
+    preparing: dict[str, Any],
     holdout: int | None,
     options: dict[str, Any],
     seed: int,
 ) -> tuple[Dataset, int | None]:
     """The rows, and how many of them to hold out. Patches for that are cut on top of those asked for."""
     first_width, spare = options["layers"][0], HELD_OUT if holdout is None else holdout
-    if epsilon and not whiten:
+    asks_for_patches = any(preparing.values())
+    if preparing["epsilon"] and not preparing["whiten"]:
         raise UsageError("--epsilon belongs to the whitening. Give --whiten too.")
     if not data:
-        if color or whiten:
-            raise UsageError("--color and --whiten apply to images of your own. Give some as DATA.")
+        if asks_for_patches:
+            raise UsageError(
+                "--color, --normalize-contrast and --whiten apply to images of your own. Give some as DATA."
+            )
         return _bundled_patches(first_width, patches, spare, seed), spare
     samples = partial(open_data, data, **reading, width=first_width)
-    if dataset := None if color or whiten else unless_cut(data, first_width, samples):
+    if dataset := None if asks_for_patches else unless_cut(data, first_width, samples):
         if not patches:
             return dataset, holdout
         if dataset.shape[1] == first_width:  # A config file's `patches` must not cut those up.
@@ -72,9 +75,22 @@ def pretraining_rows(
         dataset.close()
     if any(reading[name] for name in ("label", "drop", "keep", "decimal")) or reading["header"] is not None:
         raise UsageError("Patches have no labels or columns. Leave out --label and the flags for tables.")
-    cutting: dict[str, Any] = {"count": patches, "spare": spare, "color": color, "whiten": whiten, "epsilon": epsilon}
+    cutting: dict[str, Any] = {"count": patches, "spare": spare, **preparing}
     cutting |= {name: reading[name] for name in ("key", "samples")}
     return patches_for_layer(data, first_width, seed, thread_count(options["n_jobs"]), **cutting), spare
+
+
+def continuing_rows(
+    start: Any, data: tuple[str, ...], reading: dict[str, Any], patches: int | None, holdout: int | None, seed: int
+) -> tuple[Dataset, int | None]:
+    """The same for a fitted stack, which has fixed the rows' form."""
+    schema, spare = start._schema, HELD_OUT if holdout is None else holdout
+    if not data:
+        bundled = _bundled_patches(schema.n_features, patches, spare, seed)
+        return conform(bundled, schema, "Stack"), spare
+    count = (patches or default_count(schema.n_features)) + spare
+    dataset = conform(data, schema, "Stack", threads=thread_count(start.n_jobs), reading=reading, random_patches=count)
+    return dataset, spare if schema.preparation and len(dataset) == count else holdout
 
 
 def _bundled_patches(width: int | None, count: int | None, holdout: int, seed: int) -> Dataset:

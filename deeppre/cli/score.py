@@ -21,6 +21,7 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
     starts with the columns of DATA that name its rows.
     """
     from deeppre.cli.applying import applied
+    from deeppre.estimators.judging import feature_names_of
     from deeppre.store.results import require_ending, write_results
 
     totals, largest = [], []
@@ -38,16 +39,10 @@ def score(per_feature: bool, as_json: bool, **given: Any) -> None:
                 yield np.column_stack([scores, block])
 
     with applied("scores.npy", "reconstruction_error", as_json, **given) as (estimator, source, path, facts):
-        names = ["score", *_feature_names(estimator)] if per_feature else ["score"]
+        names = ["score", *feature_names_of(estimator)] if per_feature else ["score"]
         with estimator._conformed(source) as dataset:
             write_results(path, source, names, blocks(estimator._anomaly_pass(per_feature).stream(dataset), path))
     facts |= {"mean": float(sum(totals)) / len(source), "max": float(max(largest))}
     print_saved(
         path, as_json, facts, "{samples} scores, with a mean of {mean:.4g} and at most {max:.4g}".format(**facts)
     )
-
-
-def _feature_names(estimator: Any) -> list[str]:
-    if estimator.encoding_:
-        return list(estimator.encoding_.feature_names)
-    return list(getattr(estimator, "feature_names_in_", [f"x{n}" for n in range(estimator.n_features_in_)]))

@@ -47,6 +47,7 @@ def hash_schema(dataset: Dataset) -> int:
         facts += [table.names, table.feature_names]
     if patches := schema.preparation:
         facts += [patches.remove_mean, patches.deviation is not None, schema.is_whitened]
+        facts += [] if patches.contrast_floor is None else ["contrast normalised"]
     return int(xxhash.xxh3_128_intdigest(json.dumps(facts, default=int).encode()))
 
 

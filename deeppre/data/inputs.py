@@ -31,12 +31,12 @@ def conform(
     patch_input: str = "auto",
     threads: int = 1,
     reading: Mapping[str, Any] | None = None,
-    sample_patches: bool = False,
+    random_patches: int = 0,
 ) -> Dataset:
     """`X` in the form of the training data, or a `UsageError`. The result's notes say how it was read.
 
     `reading` holds keywords of `open_data`, for paths. A model of patches cuts whole images into a grid of tiles, or
-    with `sample_patches` into random patches. Conforming the result again changes nothing. Closing it closes the files
+    into so many `random_patches`. Conforming the result again changes nothing. Closing it closes the files
     that were opened here, and nothing that the caller opened.
     """
 
@@ -49,7 +49,7 @@ def conform(
         source = as_stored()
     else:
         samples = unless_cut(X, schema.n_features, as_stored)
-        source = samples or patches_for_model(X, schema.sample_shape, schema.pixel_max, threads, sample_patches)
+        source = samples or patches_for_model(X, schema.sample_shape, schema.pixel_max, threads, random_patches)
     try:
         _require_same_features(source, schema, model_name)
         _require_same_reading(source, schema)

@@ -15,7 +15,7 @@ CLIP_DEVIATIONS = 3
 
 @dataclass(frozen=True, eq=False)
 class PatchPreparation:
-    """In order: a patch loses its own mean, then `centre`; is whitened; is squashed to [0.1, 0.9].
+    """In order: a patch loses its own mean and contrast, then `centre`; is whitened; is squashed to [0.1, 0.9].
 
     Attributes
     ----------
@@ -26,6 +26,7 @@ class PatchPreparation:
     centre : (features,) or None; float64 where it is taken from values that float32 would round
     whitening : (features, features) float32 or None
     whole_pixels : whether the images held whole numbers
+    contrast_floor : a patch is divided by the root of its own variance plus this; None if it is not divided
     """
 
     sample_shape: tuple[int, ...]
@@ -35,11 +36,13 @@ class PatchPreparation:
     centre: np.ndarray | None = None
     whitening: np.ndarray | None = None
     whole_pixels: bool = False
+    contrast_floor: float | None = None
 
     def fields(self) -> dict[str, Any]:
         """The part that JSON can hold."""
         names = "sample_shape", "remove_mean", "deviation", "dtype", "whole_pixels"
-        return {name: getattr(self, name) for name in names}
+        contrast = {} if self.contrast_floor is None else {"contrast_floor": self.contrast_floor}
+        return {name: getattr(self, name) for name in names} | contrast
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The rest."""
@@ -64,6 +67,8 @@ class PatchPreparation:
         values = rows.astype(np.result_type(rows, np.float32))
         if self.remove_mean:
             values -= np.einsum("ij->i", values)[:, None] / values.shape[1]
+        if self.contrast_floor is not None:
+            values /= self._contrasts(values)
         if self.centre is not None:
             values = values - self.centre
         values = values.astype(np.float32, copy=False)
@@ -76,7 +81,7 @@ class PatchPreparation:
         return values.astype(self.dtype, copy=False)
 
     def invert(self, rows: np.ndarray, raw: np.ndarray | None = None) -> np.ndarray:
-        """Back to the images' units, in float64. Removed means are put back only if the `raw` patches are given."""
+        """Back to the images' units, in float64. Means and contrasts are put back only from the `raw` patches."""
         values = self._rows(rows).astype(np.float64)
         if self.deviation is not None:
             values = (values - (127.5 if self.dtype == "uint8" else 0.5)) / self.gain
@@ -84,13 +89,15 @@ class PatchPreparation:
             values = values @ self._colouring
         if self.centre is not None:
             values += self.centre
+        if self.contrast_floor is not None and raw is not None:
+            values *= self._contrasts(self._rows(raw).astype(np.float64))
         if self.remove_mean and raw is not None:
             values += self._rows(raw).mean(1, keepdims=True, dtype=np.float64)
         return values
 
     @property
     def changes_nothing(self) -> bool:
-        return not self.remove_mean and self.deviation is None and not self.arrays()
+        return not self.remove_mean and self.deviation is self.contrast_floor is None and not self.arrays()
 
     @property
     def middle(self) -> float:
@@ -111,6 +118,9 @@ class PatchPreparation:
     @functools.cached_property
     def _colouring(self) -> np.ndarray:
         return np.linalg.inv(np.asarray(self.whitening, np.float64))
+
+    def _contrasts(self, rows: np.ndarray) -> np.ndarray:
+        return np.sqrt(rows.var(1, keepdims=True) + self.contrast_floor)  # type: ignore[no-any-return]
 
     def _rows(self, patches: np.ndarray) -> np.ndarray:
         patches, width = np.asarray(patches), math.prod(self.sample_shape)

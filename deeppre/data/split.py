@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from numbers import Real
 
 import numpy as np
 import pyarrow
@@ -29,7 +30,7 @@ class SomeRows(DatasetView):
         if self._resident is not None:
             (rows, kept), numbers = self._resident, in_source(np.arange(count))
             kept = numbers if kept is None else kept[numbers]
-            in_a_row = kept[-1] - kept[0] + 1 == len(kept)
+            in_a_row = (np.diff(kept) == 1).all()
             self._resident = (rows[kept[0] : kept[-1] + 1], None) if in_a_row else (rows, kept)
 
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:
@@ -92,13 +93,29 @@ def have_label(dataset: Dataset, label: str) -> np.ndarray:
     """Which rows do. Some must."""
     if dataset.labels is None:
         raise UsageError(f"{dataset.name} has no labels in which to look for {label!r}. Give --label.")
-    labels = dataset.labels.ravel()
-    found = np.char.mod("%.15g", labels) if labels.dtype.kind == "f" else labels.astype(str)
+    found = _as_typed(dataset.labels.ravel())
     if not (found == label).any():
         known, counts = np.unique(found, return_counts=True)
         commonest = ", ".join(known[np.argsort(-counts)[:8]])
         raise UsageError(f"No row of {dataset.name} has the label {label!r}. The commonest are {commonest}.")
     return np.asarray(found == label)
+
+
+def are_given(labels: np.ndarray, unlabeled: object = None) -> np.ndarray:
+    """A missing label is None, NaN, pandas' NA or empty text, or is written as `unlabeled` is."""
+    given = np.ones(len(labels), bool)
+    if labels.dtype.kind == "f":
+        given = ~np.isnan(labels)
+    elif labels.dtype.kind in "OU":
+        given = np.array([isinstance(label, str | Real) and label == label and label != "" for label in labels], bool)
+    return given if unlabeled is None else given & (_as_typed(labels) != _as_typed(np.array([unlabeled])))
+
+
+def _as_typed(labels: np.ndarray) -> np.ndarray:
+    """As text, in which 1.0 is "1"."""
+    if labels.dtype == object:
+        return np.array([f"{label:.15g}" if isinstance(label, float) else str(label) for label in labels])
+    return np.char.mod("%.15g", labels) if labels.dtype.kind == "f" else labels.astype(str)
 
 
 def labelled(dataset: Dataset, label: str | int) -> Dataset:

@@ -1,6 +1,6 @@
 """The sparse autoencoder."""
 
-from typing import Any
+from typing import Any, Self
 
 from deeppre.data import Dataset
 from deeppre.estimators.encoder import no_top_k_error
@@ -32,6 +32,21 @@ class SparseAutoencoder(OutputOptions, LayerEstimator, model=Autoencoder):
     """
 
     decoder_ = FittedParameter("decoder")
+
+    @classmethod
+    def from_weights(
+        cls, components: Any, intercept_hidden: Any, intercept_visible: Any, decoder_weights: Any = None, **options: Any
+    ) -> Self:
+        """A fitted autoencoder from another tool's arrays. Matrices are (hidden, visible), and the data is not scaled.
+
+        Without `decoder_weights` the weights are tied. The units are sigmoids, unless `options` such as
+        `decoder="linear"` say otherwise. With `top_k` they are rectified, and the decoder is linear.
+        """
+        arrays = {"weights": components, "hidden_bias": intercept_hidden, "visible_bias": intercept_visible}
+        if decoder_weights is not None:
+            arrays["decoder"] = decoder_weights
+        usual = {"decoder": "linear" if options.get("top_k") else "sigmoid", "normalize_decoder": False}
+        return cls._from_weights(arrays, usual | {"tied": decoder_weights is None} | options)
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
         if self.sparse_output and not self._model.top_k:

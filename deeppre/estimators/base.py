@@ -8,6 +8,7 @@ import os
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,13 +18,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from deeppre.data import Dataset, InputSchema, PatchPreparation, TableEncoding, as_dataset
 from deeppre.data.inputs import conform
 from deeppre.data.order import window_rows
+from deeppre.data.patches.for_layer import default_count
 from deeppre.data.sets import is_paths
 from deeppre.data.spool import copied_if_it_pays
 from deeppre.errors import UsageError
 from deeppre.estimators.scale_check import doubt_about_scale
 from deeppre.inference.layer import TrainedLayer
 from deeppre.options import CommonOptions, buffer_bytes, options_of, require_known
-from deeppre.options.rules import add_options
+from deeppre.options.rules import add_options, require_valid
 from deeppre.parallel.ranks import Ranks
 from deeppre.store.export import export_model
 from deeppre.store.model_file import SavedModel, write_model
@@ -77,8 +79,7 @@ class Estimator(CommonOptions, BaseEstimator):
 
     def check_options(self) -> None:
         """Raise `UsageError` for the first option with a value that it does not take."""
-        for name, option in options_of(self).items():
-            option.require(getattr(self, name), name)
+        require_valid(self)
 
     @property
     def _model(self) -> Any:
@@ -126,10 +127,10 @@ class Estimator(CommonOptions, BaseEstimator):
     def _fitting(self, X: Any, is_new: bool, seed: int = 0) -> Iterator[Dataset]:
         """The data to train on. If the block calls `_mark_fitted`, however it ends, a new model takes its schema."""
         self.check_options()
-        cache_before = self.__dict__.get("_cache")
+        cache_before, start = self.__dict__.get("_cache"), self._start if is_new else None
         with (
             Ranks(self.comm).together(),
-            self._training_data(X, seed) if is_new else self._conformed(X) as given,
+            self._data_to_fit(X, is_new, seed, start) as given,
             self._copied(given) as dataset,
         ):
             names = _column_names(X) if is_new else None
@@ -137,17 +138,28 @@ class Estimator(CommonOptions, BaseEstimator):
                 yield dataset
             finally:
                 if is_new and self.__dict__.get("_cache") is not cache_before:
-                    self._set_schema(self._schema_of(dataset))
+                    self._set_schema(_schema_after(start, dataset))
                     self.__dict__.pop("feature_names_in_", None)
                     if names is not None:
                         self.feature_names_in_ = names
 
+    @property
+    def _start(self) -> "Estimator | None":
+        """The fitted model that `fit` begins from, if any. It has fixed the data's form."""
+        return None
+
+    def _data_to_fit(
+        self, X: Any, is_new: bool, seed: int, start: "Estimator | None"
+    ) -> AbstractContextManager[Dataset]:
+        if start is None:
+            return self._training_data(X, seed) if is_new else self._conformed(X)
+        if self.patch_input != "auto":
+            start = copy.copy(start)._with(patch_input=self.patch_input)
+        return start._conformed(X, 0 if hasattr(self, "predict") else default_count(start._schema.n_features))
+
     def _training_data(self, X: Any, seed: int) -> Dataset:
         """`seed` is for data that has to be made, as patches are."""
         return self._announced(X, as_dataset(X))
-
-    def _schema_of(self, dataset: Dataset) -> InputSchema:
-        return InputSchema.of(dataset)
 
     def _copied(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""
@@ -157,14 +169,15 @@ class Estimator(CommonOptions, BaseEstimator):
         return nullcontext(dataset)
 
     @contextmanager
-    def _conformed(self, X: Any) -> Iterator[Dataset]:
+    def _conformed(self, X: Any, random_patches: int = 0) -> Iterator[Dataset]:
         """`X` in the form of the training data. Every method of a fitted model reads its data through this."""
         check_is_fitted(self)
         self.check_options()
         if hasattr(X, "columns") and not self._finds_columns_by_name(X):
             _validate_names(self, X, reset=False)
         threads = thread_count(self.n_jobs)
-        with conform(X, self._schema, type(self).__name__, patch_input=self.patch_input, threads=threads) as dataset:
+        how: dict[str, Any] = {"patch_input": self.patch_input, "threads": threads, "random_patches": random_patches}
+        with conform(X, self._schema, type(self).__name__, **how) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announced(X, dataset)
             if doubt := self._doubt_about(dataset.read(0, -(-SCALE_CHECK_VALUES // dataset.shape[1]))):
@@ -205,13 +218,16 @@ class Estimator(CommonOptions, BaseEstimator):
         Returns what the file takes and gives; for .safetensors, "torch" is the code that builds its `Sequential`.
         With `layout` "sae_lens" or "sparsify", a top-k layer is written as the folder that that library loads.
         """
-        return export_model(path, self._saved(), self.patch_input, dtype, layout)
+        return export_model(path, self._exported(), self.patch_input, dtype, layout)
 
     def _saved(self) -> SavedModel:
         check_is_fitted(self)
         self.check_options()
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         return SavedModel(self._description(), self._layers(), names, self._schema, *self._extras())
+
+    def _exported(self) -> SavedModel:
+        return self._saved()
 
     def _extras(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What else a model file must hold: plain values, and arrays."""
@@ -270,6 +286,19 @@ class Estimator(CommonOptions, BaseEstimator):
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
+
+
+def unfrozen(model: Any) -> Any:
+    """The model within scikit-learn's `FrozenEstimator`, or `model` itself."""
+    return getattr(model, "estimator", model)
+
+
+def _schema_after(start: Estimator | None, dataset: Dataset) -> InputSchema:
+    """That of the model that training began from, but a table's encoding now knows the column of labels."""
+    if start is None:
+        return InputSchema.of(dataset)
+    schema = start._schema
+    return replace(schema, encoding=dataset.encoding) if schema.encoding and dataset.encoding else schema
 
 
 def read_only(values: np.ndarray) -> np.ndarray:

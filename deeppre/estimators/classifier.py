@@ -1,7 +1,6 @@
 """What every classifier has: labels of any kind, and its classes."""
 
 import logging
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_array, column_or_1d
 
 from deeppre.data import Dataset
-from deeppre.data.split import ChosenRows
+from deeppre.data.split import ChosenRows, are_given
 from deeppre.errors import UsageError
 from deeppre.estimators.base import Estimator
 from deeppre.parallel.agreement import require_same_labels
@@ -32,15 +31,19 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the labelled rows that are given their own class. Without `y`, the labels are those of `X`."""
         with self._conformed(X) as dataset:
-            dataset, labels, has_label = self._labelled(dataset, y)
-            if sample_weight is not None:
-                sample_weight = np.asarray(sample_weight)[has_label]
-            if (kind := _kind_of(labels)) != _kind_of(self.classes_):
-                raise UsageError(
-                    f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
-                    f"{self.classes_.tolist()[0]!r}. Give labels like those of training."
-                )
-            return float(np.average(self.classes_[self._class_numbers(dataset)] == labels, weights=sample_weight))
+            labels, predicted, has_label = self._labels_and_predictions(dataset, y)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[has_label]
+        return float(np.average(predicted == labels, weights=weights))
+
+    def _labels_and_predictions(self, dataset: Dataset, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the rows that have a label, and which rows those are."""
+        dataset, labels, has_label = self._labelled(dataset, y)
+        if (kind := _kind_of(labels)) != _kind_of(self.classes_):
+            raise UsageError(
+                f"These labels are {kind}, but the model's classes are {_kind_of(self.classes_)}, such as "
+                f"{self.classes_.tolist()[0]!r}. Give labels like those of training."
+            )
+        return labels, self.classes_[self._class_numbers(dataset)], has_label
 
     def _class_numbers(self, dataset: Dataset) -> np.ndarray:
         """The place in `classes_` of each row's likeliest class."""
@@ -58,7 +61,7 @@ class Classifier(ClassifierMixin, Estimator):
         try:
             labels = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
             labels = column_or_1d(labels, warn=True)
-            has_label = _are_given(labels)
+            has_label = are_given(labels, getattr(self, "unlabeled", None))
             labels = _as_classes(labels[has_label])
         except (TypeError, ValueError) as error:
             raise UsageError(f"The labels of {dataset.name} are not one class for each row. {error}") from error
@@ -69,8 +72,8 @@ class Classifier(ClassifierMixin, Estimator):
         if has_label.all():
             return dataset, labels, has_label
         if not has_label.any():
-            raise UsageError(f"Every label of {dataset.name} is blank. Check which column holds them.")
-        if y is not dataset.labels:  # a table has said so in its notes
+            raise UsageError(f"No row of {dataset.name} has a label. Check which column holds them.")
+        if y is not dataset.labels and getattr(self, "unlabeled", None) is None:  # or else it is known
             logger.warning("Only %d of the %d rows of %s have a label.", len(labels), len(dataset), dataset.name)
         return ChosenRows(dataset, np.flatnonzero(has_label)), labels, has_label
 
@@ -100,15 +103,6 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _classes_in(self, saved: SavedModel) -> np.ndarray:
         return np.array(saved.facts["classes"], saved.facts["class_type"])
-
-
-def _are_given(labels: np.ndarray) -> np.ndarray:
-    """A missing label is None, NaN, pandas' NA or empty text."""
-    if labels.dtype.kind == "f":
-        return ~np.isnan(labels)
-    if labels.dtype.kind in "OU":
-        return np.array([isinstance(label, str | Real) and label == label and label != "" for label in labels], bool)
-    return np.ones(len(labels), bool)
 
 
 def _as_classes(labels: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from deeppre.inference.activity import STRONGEST, UnitActivity
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.scores import AnomalyScore, ReconstructionError, variance_kept
 from deeppre.inference.sparse_codes import SparseDecoding, joined
+from deeppre.options.common import WarmStartOptions
 from deeppre.options.rules import whole_between
 from deeppre.threads import thread_count
 from deeppre.training.task import FitCall, TrainingSet
@@ -29,12 +30,13 @@ def no_top_k_error(asker: str) -> UsageError:
     return UsageError(f"{asker} is for the sparse codes of a top-k layer, and the top layer is none. Train with top_k.")
 
 
-class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimator):
+class Encoder(WarmStartOptions, ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Train from new weights on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
-        seed = self._choose_seed()
-        with self._fitting(X, True, seed) as dataset, self._fit_call(seed, TrainingSet(dataset)) as call:
-            self._train(dataset, True, call)
+        """Train on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
+        seed, start = self._choose_seed(), self._start
+        layers = start._layers() if start else ()
+        with self._fitting(X, True, seed) as dataset, self._fit_call(seed, TrainingSet(dataset), layers) as call:
+            self._train(dataset, start is not self, call)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -102,6 +104,10 @@ class Encoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimat
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
         """Change the layers only if training succeeds, or Ctrl-C stops `fit`."""
         raise NotImplementedError
+
+    @property
+    def _start(self) -> "Encoder | None":
+        return self if self.warm_start and self._is_fitted else None
 
     @property
     def _input_width(self) -> int | None:

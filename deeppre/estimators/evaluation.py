@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from deeppre.data import Dataset, as_dataset, measure
 from deeppre.data.split import have_label, spread_sample
 from deeppre.errors import HealthWarning, UsageError
+from deeppre.estimators.judging import Facts, anomaly_facts, classifier_facts, scores_rows
 from deeppre.estimators.rbm import RBM
 from deeppre.estimators.stack_classifier import StackClassifier
 from deeppre.inference.activity import UnitActivity
@@ -19,8 +20,6 @@ from deeppre.training.quality import dead_units
 MAX_VALUES = 2**26  # of the rows that are held in memory for the comparisons
 ACTIVE = 0.5  # a unit counts as on above this
 PROBE: dict[str, Any] = {"freeze": True, "optimizer": "lbfgs", "n_iter": 200, "weight_decay": 1e-5}
-
-Facts = dict[str, Any]
 
 
 def evaluation(
@@ -36,8 +35,7 @@ def evaluation(
     if hasattr(model, "predict"):
         if training is not None or normal is not None:
             raise UsageError("--train and --normal are for models that reconstruct their input. Leave them out.")
-        accuracy, count = model.score(dataset), len(model._labelled(dataset, None)[0])
-        return {"samples": count, "accuracy": accuracy, "errors": round((1 - accuracy) * count), "notes": []}
+        return classifier_facts(model, dataset) | {"notes": []}
     widest = max(max(layer.weights.shape) for layer in model._layers())
     notes: list[str] = []
     rows = _in_memory(dataset, MAX_VALUES // widest, seed, notes)
@@ -51,6 +49,8 @@ def evaluation(
             notes.append("That is so for the comparisons alone: the errors and the units' figures are of all the rows.")
     else:
         facts |= _sparsity(model.transform(rows))
+    if normal is not None or scores_rows(model):
+        facts |= anomaly_facts(model, dataset, normal)
     if rows.labels is not None and normal is None:
         facts |= _probe(model, rows, fitted_on, seed, notes)
     bottom = getattr(model, "layers_", [model])[0]

@@ -1,12 +1,12 @@
 """The estimator of one layer, whichever its model."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deeppre.data import Dataset, Scaling, choose_scaling
+from deeppre.data import Dataset, InputSchema, Scaling, choose_scaling
 from deeppre.data.binary import BinaryDataset
 from deeppre.data.checks import is_finite
 from deeppre.errors import UsageError
@@ -15,6 +15,7 @@ from deeppre.estimators.encoder import Encoder
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.sessions import SessionCache
 from deeppre.models import MODELS
+from deeppre.models.layer import LayerModel
 from deeppre.models.optimizers import uses_adam
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
@@ -22,6 +23,7 @@ from deeppre.store.model_file import SavedModel
 from deeppre.training import first_release
 from deeppre.training.checkpoints import Timing
 from deeppre.training.fitting import train
+from deeppre.training.given_weights import given_layer
 from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.outliers import measured
 from deeppre.training.pretraining import continued_layer, layer_task, new_layer, with_fit_defaults
@@ -88,21 +90,15 @@ class LayerEstimator(Encoder):
             model, options = first_release.model_and_options(model, options)
         model.require_trainable(self)
         if is_new:
-            require_room_for([self._memory_need(dataset.shape)])
-            scaling = self._scaling_to_binarize(dataset, model.binarize)
-            if scaling:
-                dataset = BinaryDataset(dataset, scaling, model.binarize)
-            data = TrainingSet(dataset).split(self, call)
-            if call.checkpointer.began_in_first_release:
-                raw = first_release.layer_input(data.dataset, self, depth)
-            else:
-                data, raw = measured(data, self, call, depth, model.is_top_k)
-            layer, sessions = new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), SessionCache()
+            (layer, data), sessions = self._untrained(model, options, dataset, call, depth, whitened), SessionCache()
+            if not call.is_partial:
+                layer, options = with_fit_defaults(layer, options)
         else:
             data, raw = measured(TrainingSet(dataset).split(self, call), self, call, self._layer.depth, model.is_top_k)
-            layer, sessions = continued_layer(model, self, raw, self._layer), self._sessions
-        if is_new and not call.is_partial:
-            layer, options = with_fit_defaults(layer, options)
+            layer, sessions = continued_layer(model, options, raw, self._layer), self._sessions
+            if not call.is_partial:  # whose defaults may name another optimizer
+                settled, options = with_fit_defaults(layer, options)
+                layer = continued_layer(cast(LayerModel, settled.model), options, raw, self._layer)
 
         def adopt(trained: TrainedLayer, timing: Timing) -> None:
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
@@ -110,6 +106,30 @@ class LayerEstimator(Encoder):
 
         task = layer_task(layer, options, len(data.dataset), is_new, call.is_partial)
         train(task, options, data, call, sessions, adopt)
+
+    def _untrained(
+        self, model: LayerModel, options: TrainingOptions, dataset: Dataset, call: FitCall, depth: int, whitened: bool
+    ) -> tuple[TrainedLayer, TrainingSet]:
+        """A layer before its first step, and the data as it is to be trained on."""
+        require_room_for([self._memory_need(dataset.shape)])
+        scaling = self._scaling_to_binarize(dataset, model.binarize)
+        if scaling and model.binarize is not None:
+            dataset = BinaryDataset(dataset, scaling, model.binarize)
+        data = TrainingSet(dataset).split(self, call)
+        if call.checkpointer.began_in_first_release:
+            raw = first_release.layer_input(data.dataset, self, depth)
+        else:
+            data, raw = measured(data, self, call, depth, model.is_top_k)
+        return new_layer(model, options, raw, scaling, whitened, self._layer_seed(call)), data
+
+    @classmethod
+    def _from_weights(cls, arrays: dict[str, Any], options: dict[str, Any]) -> Self:
+        """`arrays` are by the names of the parameters, with matrices as (hidden, visible)."""
+        estimator = cls()._with(n_components=len(np.atleast_1d(arrays["weights"]))).set_params(**options)
+        estimator.check_options()
+        estimator._adopt(given_layer(estimator._model, estimator, arrays))
+        estimator._set_schema(InputSchema((estimator.n_features_in_,)))
+        return estimator
 
     def _layer_seed(self, call: FitCall) -> int:
         """A stack gives each layer a seed of its own, but holds out the same rows from all."""
@@ -133,7 +153,7 @@ class LayerEstimator(Encoder):
 
     def _restore(self, saved: SavedModel) -> None:
         (layer,) = saved.layers
-        if MODELS[layer.kind] is not self._model_class:
+        if layer.kind != "dense" and MODELS[layer.kind] is not self._model_class:
             raise ValueError("its layers are not of the kinds that it describes")
         self._adopt(layer)
 

@@ -1,14 +1,18 @@
 """A classifier that is a feed-forward network."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deeppre.data import Dataset
+from deeppre.estimators.autoencoder import SparseAutoencoder
 from deeppre.estimators.base import read_only
 from deeppre.estimators.classifier import Classifier
 from deeppre.estimators.gradient import GradientEstimator
+from deeppre.estimators.layer import LayerEstimator
+from deeppre.estimators.stack import Stack
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.state import TrainingState
 from deeppre.store.arrays import progress_facts, progress_from
@@ -29,6 +33,16 @@ class NetworkClassifier(Classifier, GradientEstimator):
     def intercepts_(self) -> list[np.ndarray]:
         return [read_only(layer.recentred(0).variables["hidden_bias"]) for layer in self._layers()]
 
+    def __getitem__(self, index: int | slice) -> Any:
+        """Some of the layers as a stack, whose `transform` gives their codes. `[:-1]` is all the hidden ones."""
+        estimators: list[LayerEstimator] = []
+        for layer in self._layers():
+            estimators.append(SparseAutoencoder().set_params(n_components=layer.weights.shape[1]))
+            estimators[-1]._adopt(replace(layer, kind="dense", finetuned=True))
+        estimators[0]._set_schema(self._schema)
+        running = {name: getattr(self, name) for name in ("engine", "n_jobs", "memory", "patch_input")}
+        return Stack._of_layers(estimators)._with(**running)[index]
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probability of each of `classes_`."""
         with self._conformed(X) as dataset:
@@ -47,6 +61,7 @@ class NetworkClassifier(Classifier, GradientEstimator):
         return self._trained_layers
 
     def _training_set(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, TrainingSet]:
+        """The classes, and the rows that have one."""
         dataset, classes, numbers = self._numbered(dataset, y, classes)
         return classes, TrainingSet(dataset, numbers.astype(np.float32)[:, None], len(classes))
 

@@ -1,7 +1,7 @@
 """The restricted Boltzmann machine."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -43,6 +43,15 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
     >>> RBM(32, random_state=0).fit_transform(load_digits().data).shape
     (1797, 32)
     """
+
+    @classmethod
+    def from_weights(cls, components: Any, intercept_hidden: Any, intercept_visible: Any, **options: Any) -> Self:
+        """A fitted RBM from another tool's arrays. `components` is (hidden, visible), and the data is not scaled.
+
+        The units are binary, unless `options` such as `visible="gaussian"` say otherwise.
+        """
+        arrays = {"weights": components, "hidden_bias": intercept_hidden, "visible_bias": intercept_visible}
+        return cls._from_weights(arrays, {"visible": "bernoulli", **options})
 
     @property
     def h_samples_(self) -> np.ndarray:

@@ -5,6 +5,7 @@ import logging
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import Dataset, InputSchema, code_budget
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
+from deeppre.estimators.base import unfrozen
 from deeppre.estimators.encoder import Encoder, no_top_k_error
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build, estimator_class_of
@@ -38,13 +40,15 @@ from deeppre.training.network import NetworkState, network_from, network_task
 from deeppre.training.task import FitCall, TrainingSet
 
 logger = logging.getLogger("deeppre")
+KEPT_NOTE = "%d of the %d layers are fitted already, and are kept as they are."
 
 
 class Stack(StackOptions, Encoder):
     """Layers trained one after another, each on the codes of the one below.
 
     `layers` is either widths, of which the first may be None for the data's own, or a list of `SparseAutoencoder`s and
-    `RBM`s. Those are cloned, and take from the stack each option that they leave at its default.
+    `RBM`s. Fitted ones at the bottom are kept as they are. The others are cloned, and take from the stack each option
+    that they leave at its default. `stack[:n]` is the fitted stack of the first `n` layers, and `stack[n]` one layer.
 
     Parameters
     ----------
@@ -88,10 +92,30 @@ class Stack(StackOptions, Encoder):
     def history_(self) -> list[Any]:
         return [{"layer": layer.depth + 1, **record} for layer in self._layers() for record in layer.history]
 
+    def __getitem__(self, index: int | slice) -> Any:
+        check_is_fitted(self)
+        if not isinstance(index, slice):
+            return self.layers_[index]
+        numbers = range(len(self.layers_))[index]
+        if not numbers or numbers.step != 1:
+            raise UsageError(f"This stack has {len(self.layers_)} layers. Choose at least one, with none left out.")
+        part = copy.copy(self)
+        part._adopt([copy.copy(layer) for layer in self.layers_[index]])
+        part._origin = part._inputs = None
+        part.sparse_output = self.sparse_output and bool(part._top_k)
+        if self._has_given_layers or numbers.start:
+            part.layers = [clone(layer) for layer in part.layers_]
+        else:
+            part.layers = [self.layers[0], *(layer.n_components for layer in part.layers_)]
+        if numbers.start:  # it takes codes
+            part.__dict__.pop("feature_names_in_", None)
+            part._set_schema(part.layers_[0]._schema)
+        return part
+
     def _is_of_rbms(self) -> bool:
         """As it was trained, or else with its present options."""
         if self._is_fitted or self._has_given_layers:
-            return all(isinstance(layer, RBM) for layer in getattr(self, "layers_", self.layers))
+            return all(isinstance(unfrozen(layer), RBM) for layer in getattr(self, "layers_", self.layers))
         return self.model == "rbm"
 
     @available_if(_is_of_rbms)
@@ -144,13 +168,21 @@ class Stack(StackOptions, Encoder):
 
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
         estimators = self._new_layers(dataset, call.seed)
-        if is_new:
-            widths = [dataset.shape[1], *(estimator.n_components for estimator in estimators)]
-            require_room_for(each._memory_need((len(dataset), n)) for each, n in zip(estimators, widths, strict=False))
-        else:
-            estimators = self._trained_layers_with_options_of(estimators)
+        fitted = self._given_fitted_layers if is_new else self.layers_
+        # Fitted layers are trained further only where that is asked for, and there is no new one to train.
+        goes_on = call.is_partial or (self.warm_start and len(fitted) == len(estimators))
+        kept = 0 if goes_on else len(fitted)
+        if is_new and not goes_on:
+            estimators[:kept] = map(copy.copy, fitted)
+        elif fitted:
+            estimators[: len(fitted)] = _with_options_of(estimators, fitted, may_grow=is_new or not call.is_partial)
+        if kept:
+            logger.log(logging.WARNING if is_new else logging.INFO, KEPT_NOTE, kept, len(estimators))
+        widths = [dataset.shape[1], *(estimator.n_components for estimator in estimators)]
+        inputs = zip(estimators, widths, strict=False)
+        require_room_for(each._memory_need((len(dataset), width)) for each, width in inputs if not each._is_fitted)
         try:
-            _train_in_turn(estimators, dataset, is_new, call)
+            _train_in_turn(estimators, dataset, kept, call)
         except KeyboardInterrupt:
             if not call.is_partial and (trained := [each for each in estimators if each._is_fitted]):
                 logger.warning("Interrupted: the stack has %d of its %d layers.", len(trained), len(estimators))
@@ -161,7 +193,7 @@ class Stack(StackOptions, Encoder):
     def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
         """Unfitted layers with all their options set and checked, so that no mistake waits for its layer's turn."""
         if self._has_given_layers:
-            estimators = [clone(layer) for layer in self.layers]
+            estimators = [clone(unfrozen(layer)) for layer in self.layers]
         elif self.layers[0] in (None, dataset.shape[1]):
             estimators = [estimator_class_of(self.model)(width) for width in self.layers[1:]]
         else:
@@ -171,7 +203,8 @@ class Stack(StackOptions, Encoder):
                 f"first width is the input's: start them with {dataset.shape[1]}, or with auto (None in Python).{hint}"
             )
         given, below = given_options(self), None
-        given.pop("sparse_output", None)  # it is about the stack's own codes, and no layer's
+        for name in "sparse_output", "warm_start":  # these are about the stack, and no layer
+            given.pop(name, None)
         _require_all_used(given, estimators)
         for depth, estimator in enumerate(estimators):
             estimator.check_options()
@@ -188,17 +221,31 @@ class Stack(StackOptions, Encoder):
             raise no_top_k_error("sparse_output")
         return estimators
 
-    def _trained_layers_with_options_of(self, new: list[LayerEstimator]) -> list[LayerEstimator]:
-        if [type(each) for each in new] != [type(each) for each in self.layers_]:
+    @property
+    def _start(self) -> Encoder | None:
+        fitted = self._given_fitted_layers
+        return super()._start or (type(self)._of_layers(fitted) if fitted else None)
+
+    @property
+    def _given_fitted_layers(self) -> list[LayerEstimator]:
+        layers = list(map(unfrozen, self.layers)) if self._has_given_layers else []
+        fitted = list(takewhile(lambda layer: layer._is_fitted, layers))
+        if any(layer._is_fitted for layer in layers[len(fitted) :]):
             raise UsageError(
-                f"The options give other layers than the {len(self.layers_)} that the stack has trained. "
-                "Set `layers` and `model` to those, or call fit to start again."
+                f"Layer {len(fitted) + 1} is not fitted, so training it would change what a fitted layer above it is "
+                "given. Fit it first, or give a clone of that layer."
             )
-        return [copy.copy(old)._with(**values_of(each)) for old, each in zip(self.layers_, new, strict=True)]
+        for depth, (below, above) in enumerate(pairwise(fitted), 2):
+            if above.n_features_in_ != below._n_features_out:
+                raise UsageError(
+                    f"Layer {depth} takes {above.n_features_in_} features, but the one below it gives "
+                    f"{below._n_features_out}. Give layers that were fitted on each other's codes."
+                )
+        return [_at_depth(layer, depth) for depth, layer in enumerate(fitted)]
 
     @property
     def _has_given_layers(self) -> bool:
-        return isinstance(self.layers[0], LayerEstimator)
+        return isinstance(unfrozen(self.layers[0]), LayerEstimator)
 
     @property
     def _gives_sparse_codes(self) -> bool:
@@ -219,9 +266,13 @@ class Stack(StackOptions, Encoder):
             raise UsageError(
                 f"{name} is a {type(model).__name__}. Give a stack or a layer, as from `deeppre pretrain`."
             )
-        stack = cls([clone(model)])
-        stack._adopt([model])
-        stack._set_schema(model._schema)
+        return cls._of_layers([model])
+
+    @classmethod
+    def _of_layers(cls, fitted: list[LayerEstimator]) -> "Stack":
+        stack = cls([clone(layer) for layer in fitted])
+        stack._adopt(fitted)
+        stack._set_schema(fitted[0]._schema)
         return stack
 
     def _layers(self) -> tuple[TrainedLayer, ...]:
@@ -267,12 +318,32 @@ def _hand_down(options: dict[str, Any], estimator: LayerEstimator) -> None:
             setattr(estimator, name, options[name])
 
 
-def _train_in_turn(estimators: list[LayerEstimator], source: Dataset, is_new: bool, call: FitCall) -> None:
+def _at_depth(estimator: LayerEstimator, depth: int) -> LayerEstimator:
+    placed = copy.copy(estimator)
+    placed._adopt(replace(estimator._layer, depth=depth))
+    return placed
+
+
+def _with_options_of(new: list[LayerEstimator], old: list[LayerEstimator], may_grow: bool) -> list[LayerEstimator]:
+    """Copies of the fitted layers `old`."""
+    found, wanted = ([(type(each), each.n_components) for each in layers] for layers in (old, new))
+    if found != (wanted[: len(found)] if may_grow else wanted):
+        widths = ", ".join(str(each.n_components) for each in old)
+        raise UsageError(
+            f"The options give other layers than the {len(old)} that the stack has trained, of {widths} units. "
+            "Set `layers` and `model` to those, or fit without warm_start to start again."
+        )
+    return [copy.copy(layer)._with(**values_of(each)) for layer, each in zip(old, new, strict=False)]
+
+
+def _train_in_turn(estimators: list[LayerEstimator], source: Dataset, kept: int, call: FitCall) -> None:
+    """All but the first `kept`."""
     dataset, whitened = source, False
     with ExitStack() as codes_below:
         for depth, estimator in enumerate(estimators):
-            estimator._train(dataset, is_new, call, depth, whitened)
-            if estimator is not estimators[-1]:
+            if depth >= kept:
+                estimator._train(dataset, not estimator._is_fitted, call, depth, whitened)
+            if estimator is not estimators[-1] and kept < len(estimators):
                 whitened, dataset = estimator._layer.whitened, estimator._layer.binarized(dataset)
                 dataset = codes_of(dataset, estimator._layers(), estimator, code_budget(source, code_bytes(estimator)))
                 codes_below.close()

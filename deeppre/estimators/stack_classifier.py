@@ -6,22 +6,25 @@ from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.base import clone
 
-from deeppre.data import Dataset, InputSchema, Scaling, code_budget
+from deeppre.data import Dataset, Scaling, code_budget
 from deeppre.data.split import ChosenRows
 from deeppre.errors import UsageError
+from deeppre.estimators.base import unfrozen
 from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.estimators.stack import Stack
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.unrolled import encoders
 from deeppre.models.finetuning import SoftmaxOnStack
+from deeppre.models.optimizers import optimizer_of
 from deeppre.options import code_bytes, given_options
 from deeppre.training.checkpoints import Timing
 from deeppre.training.codes import codes_of
 from deeppre.training.fitting import train
+from deeppre.training.given_weights import blank_encoder, random_layers
 from deeppre.training.network import NetworkState, network_from, network_task
-from deeppre.training.task import FitCall, TrainingSet
+from deeppre.training.partly_labelled import partly_labelled_model, with_labelled_rows_repeated
+from deeppre.training.task import UNLABELLED, FitCall, TrainingSet
 
 HANDED_DOWN = ("scaling", "engine", "n_jobs", "memory", "verbose", "callback", "comm")  # to a stack that has none
 
@@ -29,6 +32,7 @@ HANDED_DOWN = ("scaling", "engine", "n_jobs", "memory", "verbose", "callback", "
 class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
     """A stack's encoder with a softmax on top, trained together on the cross-entropy of the labels.
 
+    Rows without a label serve in pretraining, and in fine-tuning through a consistency loss.
     The training options are those of the fine-tuning; the stack has its own for pretraining. `clone`, and so a grid
     search, forgets that a stack was fitted unless it is wrapped in scikit-learn's `FrozenEstimator`.
 
@@ -53,25 +57,23 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Without `y`, the labels are those that came with `X`, as from `open_data(path, label=...)`."""
-        seed, given = self._choose_seed(), self._fitted_stack
+        seed, start = self._choose_seed(), self._start
         with self._fitting(X, True, seed) as dataset:
-            classes, data = self._training_set(dataset, y)
-            with self._fit_call(seed, _with_unlabelled(data, dataset), given._layers() if given else ()) as call:
-                every_row = TrainingSet(dataset)  # pretraining needs no labels
-                layers = given._layers() if given else self._pretrain(every_row.split(self, call).dataset, call)
+            classes, data = self._partly_labelled(dataset, y)
+            with self._fit_call(seed, data, start._layers() if start else ()) as call:
+                layers = self._first_layers(TrainingSet(dataset).split(self, call).dataset, call)
                 self._finetune(layers, data, classes, call)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Make one pass of fine-tuning over `X`. The first call pretrains an unfitted stack, and fixes the classes."""
-        is_new, given = not self._is_fitted, self._fitted_stack
+        is_new, start = not self._is_fitted, self._start
         seed = self._choose_seed() if is_new else self.seed_
         with self._fitting(X, is_new, seed) as dataset:
-            classes, data = self._training_set(dataset, y, classes if is_new else self.classes_)
-            call = self._partial_fit_call(seed, data, given._layers() if given else ())
+            classes, data = self._partly_labelled(dataset, y, classes if is_new else self.classes_)
+            call = self._partial_fit_call(seed, data, start._layers() if start else ())
             if is_new:
-                layers = given._layers() if given else self._pretrain(dataset, FitCall(seed))
-                self._finetune(layers, data, classes, call)
+                self._finetune(self._first_layers(dataset, FitCall(seed)), data, classes, call)
             else:
                 self._finetune(self._layers()[:-1], data, classes, call, self._layers()[-1])
         return self
@@ -82,34 +84,35 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
             raise UsageError("Dropout is for the stack's units, and freeze leaves those alone. Leave out one of them.")
 
     @property
-    def _fitted_stack(self) -> Any:
-        stack = getattr(self.stack, "estimator", self.stack)  # of a FrozenEstimator
-        return stack if getattr(stack, "_is_fitted", False) else None
+    def _start(self) -> Any:
+        """The fitted stack, or the fitted layers that an unfitted one has been given."""
+        stack = unfrozen(self.stack)
+        return stack and (stack if stack._is_fitted else stack._start)
 
-    def _training_data(self, X: Any, seed: int) -> Dataset:
-        """A fitted stack has fixed the data's form."""
-        if (given := self._fitted_stack) is None:
-            return super()._training_data(X, seed)
-        if self.patch_input != "auto":
-            given = copy.copy(given)._with(patch_input=self.patch_input)
-        with ExitStack() as opened:
-            dataset: Dataset = opened.enter_context(given._conformed(X)).borrowed()
-            dataset.on_close = opened.pop_all().close
-        return dataset
+    def _partly_labelled(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, TrainingSet]:
+        """The classes, and all the rows."""
+        classes, labelled = self._training_set(dataset, y, classes)
+        if labelled.dataset is dataset:
+            return classes, labelled
+        labels = np.full((len(dataset), 1), UNLABELLED, np.float32)
+        labels[cast(ChosenRows, labelled.dataset).in_source(np.arange(len(labelled.dataset)))] = labelled.labels
+        return classes, replace(labelled, dataset=dataset, labels=labels)
 
-    def _schema_of(self, dataset: Dataset) -> InputSchema:
-        """The stack's, but a table's encoding now knows the column of labels."""
-        if (given := self._fitted_stack) is None:
-            return InputSchema.of(dataset)
-        schema: InputSchema = given._schema
-        return replace(schema, encoding=dataset.encoding) if schema.encoding and dataset.encoding else schema
-
-    def _pretrain(self, dataset: Dataset, call: FitCall) -> tuple[TrainedLayer, ...]:
-        stack = Stack() if self.stack is None else clone(self.stack)
+    def _first_layers(self, dataset: Dataset, call: FitCall) -> tuple[TrainedLayer, ...]:
+        """Those under the softmax, as fine-tuning finds them."""
+        stack = copy.copy(unfrozen(self.stack) or Stack())
+        if stack._is_fitted:
+            layers = stack._layers()
+            return layers if self.pretrain else random_layers(layers[0], encoders(layers), call.seed)
         stack._with(**{name: getattr(self, name) for name in HANDED_DOWN if name not in given_options(stack)})
         stack.check_options()
-        stack._train(dataset, True, call if stack.random_state is None else replace(call, seed=stack._choose_seed()))
-        return stack._layers()
+        own_call = call if stack.random_state is None else replace(call, seed=stack._choose_seed())
+        if self.pretrain:
+            stack._train(dataset, True, own_call)
+            return cast(tuple[TrainedLayer, ...], stack._layers())
+        bottom, *above = stack._new_layers(dataset, own_call.seed) if isinstance(stack, Stack) else [stack]
+        untrained, _ = bottom._untrained(bottom._model, bottom, dataset, FitCall(own_call.seed), 0, False)
+        return random_layers(untrained, [untrained.encoder, *(blank_encoder(each._model) for each in above)], call.seed)
 
     def _finetune(
         self,
@@ -131,6 +134,8 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
             self._adopt((replace(bottom, threshold=layers[0].threshold), *others), network, classes)
             self._timing = timing
 
+        if frozen or not self.consistency or optimizer_of(self).is_full_batch:
+            data = data.labelled()
         with ExitStack() as opened:
             if frozen:
                 codes = codes_of(data.dataset, layers, self, code_budget(data.dataset, code_bytes(self)))
@@ -142,13 +147,8 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
             network, data = network_from(
                 trained, scaling, model, self, data, call, self._network if softmax else None, len(frozen)
             )
+            if data.labelled() is not data:
+                model = partly_labelled_model(model, data, scaling, call.seed)
+                data = with_labelled_rows_repeated(data)
+                opened.enter_context(data.dataset)
             train(network_task(network, model, self, data), self, data, call, self._sessions, adopt)
-
-
-def _with_unlabelled(labelled: TrainingSet, dataset: Dataset) -> TrainingSet:
-    """All of `dataset`, with -1 for a blank label, so that a run is also known by which rows have one."""
-    if labelled.dataset is dataset:
-        return labelled
-    labels = np.full((len(dataset), 1), -1, np.float32)
-    labels[cast(ChosenRows, labelled.dataset).in_source(np.arange(len(labelled.dataset)))] = labelled.labels
-    return replace(labelled, dataset=dataset, labels=labels)

@@ -105,6 +105,7 @@ def input_form(schema: InputSchema) -> dict[str, Any]:
     if patches := schema.preparation:
         steps = {
             "means removed": patches.remove_mean,
+            "contrast normalised": patches.contrast_floor is not None,
             "whitened": schema.is_whitened,
             "squashed": patches.deviation is not None,
         }

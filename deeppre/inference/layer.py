@@ -7,6 +7,7 @@ import numpy as np
 
 from deeppre.data import Dataset, Scaling, Statistics
 from deeppre.data.binary import BinaryDataset
+from deeppre.errors import UsageError
 from deeppre.inference.state import TrainingState
 from deeppre.models.dense import Dense
 from deeppre.models.layer import UNTIED, LayerModel, Values
@@ -45,7 +46,8 @@ class TrainedLayer(TrainingState):
 
     @property
     def decoder(self) -> Dense:
-        """Unless it is a layer of a classifier."""
+        if "visible_bias" not in self.variables:
+            raise UsageError("The layers of a classifier have no decoder. Use the stack as it was pretrained.")
         return self.model.decode(self._values)
 
     @property

@@ -9,3 +9,11 @@ MODELS: dict[str, type[LayerModel]] = {
     "autoencoder": Autoencoder,
     "rbm": BoltzmannMachine,
 }
+
+
+def kind_of(model: LayerModel) -> str:
+    """Its key in `MODELS`."""
+    for kind, model_class in MODELS.items():
+        if type(model) is model_class:
+            return kind
+    raise TypeError(f"{type(model).__name__} must be listed in deeppre.models.MODELS, or it could not be saved")

@@ -1,6 +1,7 @@
 """The two ways to train a pretrained stack whole: as one deep autoencoder, or under a softmax."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from deeppre.models.dense import Dense
 from deeppre.models.network import NetworkModel
 from deeppre.models.units import SOFTMAX
 from deeppre.options import TrainingOptions, options_of
-from deeppre.options.rules import FRACTION, SWITCH, Rule, declare
+from deeppre.options.rules import FRACTION, SIZE, SWITCH, Rule, declare
 from deeppre.options.training import declare_loss
 
 
@@ -46,6 +47,22 @@ class SoftmaxOnStack(NetworkModel):
         None, FRACTION, "dropout", "The chance that a hidden unit is silent in a training step. By default 0."
     )
     freeze: bool = declare(False, SWITCH, "freeze", "Train only the softmax, on the stack's codes as they are.")
+    pretrain: bool = declare(
+        True, SWITCH, "pretrain", "Start from the pretrained weights. Without it, the same network starts at random."
+    )
+    unlabeled: Any = declare(  # noqa: RUF009
+        None,
+        Rule("a number or a word", lambda value: isinstance(value, str | Real), str),
+        "unlabeled",
+        "The label, such as -1, that marks a row as having none. A blank label always does.",
+    )
+    consistency: float = declare(
+        1.0,
+        SIZE,
+        "consistency",
+        "The weight of an unlabelled row in fine-tuning, where it must keep its class under a small change. "
+        "0 leaves such rows to pretraining alone.",
+    )
 
     def initial_softmax(self, n_codes: int, n_classes: int) -> Dense:
         """Weights of zero send no noise down to the pretrained layers."""

@@ -46,6 +46,11 @@ class NetworkModel:
         """Either "squared" or "cross_entropy"."""
         raise NotImplementedError
 
+    @property
+    def settings(self) -> dict[str, float]:
+        """The numbers that its graph reads as it runs."""
+        return {"dropout": self.dropout or 0.0, "skip_below": self.skip_below or 0.0}
+
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         return default_batch_size(n_rows)
 
@@ -93,7 +98,8 @@ class NetworkModel:
                 bounds = boost * bounds[0], boost * bounds[1]
         return results, masks
 
-    def _gradients(self, layers: Sequence[Dense], x: Node, target: Node) -> Gradients:
+    def _gradients(self, layers: Sequence[Dense], x: Node, target: Node, weight: Node | float = 1.0) -> Gradients:
+        """`weight` is that of each row, as a column."""
         results, masks = self._forward(layers, x, dropping=bool(self.dropout))
         loss, error = layers[-1].loss_and_gradient(self.loss_name, results[-1], target)
         if self.skip_below:
@@ -101,13 +107,22 @@ class NetworkModel:
             loss = loss * (1 - is_learned) + target * (is_learned * setting("skip_below"))
             error = error * (1 - is_learned)
         gradients = {}
-        for n, layer in reversed(list(enumerate(layers))):  # `error` is the gradient by layer n's pre-activation
-            gradients[layer.weights] = results[n].input.T @ error / BATCH_ROWS
+        errors = self._errors(layers, results, masks, error * weight)
+        for layer, result, error in reversed(list(zip(layers, results, errors, strict=True))):
+            gradients[layer.weights] = result.input.T @ error / BATCH_ROWS
             if self.has_biases:
                 gradients[layer.bias] = error.mean()
-            if n > 0:
-                error = error @ layer.weights.T * masks[n - 1] * layers[n - 1].units.derivative(results[n - 1].output)
-        return Gradients(gradients, results[-1].output - target, (loss.mean(),))
+        return Gradients(gradients, results[-1].output - target, ((loss * weight).mean(),))
+
+    def _errors(
+        self, layers: Sequence[Dense], results: Sequence[Activations], masks: Sequence[Node | float], last: Node
+    ) -> list[Node]:
+        """Backpropagation: the gradient by each layer's pre-activation, given that by the `last` layer's."""
+        errors = [last]
+        for n in reversed(range(len(layers) - 1)):
+            by_output = errors[0] @ layers[n + 1].weights.T * masks[n]
+            errors.insert(0, by_output * layers[n].units.derivative(results[n].output))
+        return errors
 
 
 @dataclass(frozen=True)
@@ -146,6 +161,11 @@ def random_layer(spec: LayerSpec, limit: float, random: np.random.Generator) -> 
     return Dense(random.uniform(-limit, limit, spec.shape), np.zeros(spec.shape[1]), spec.units)
 
 
+def class_numbers() -> Node:
+    """Of the batch's rows, as a vector."""
+    return batch("labels", LABEL).sum(1)
+
+
 def _one_hot(axis: str) -> Node:
     """The variable "classes" counts from 0."""
-    return abs(batch("labels", LABEL).sum(1).T - variable("classes", (None, axis))) < 0.5
+    return abs(class_numbers().T - variable("classes", (None, axis))) < 0.5

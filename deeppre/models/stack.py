@@ -6,6 +6,7 @@ from typing import Any
 
 from deeppre.models import MODELS
 from deeppre.options import COUNT, OutputOptions, TrainingOptions
+from deeppre.options.common import WarmStartOptions
 from deeppre.options.rules import Rule, add_options, declare, one_of
 
 
@@ -25,7 +26,7 @@ LAYERS = Rule(
 
 
 @dataclass(eq=False, repr=False)
-class OwnOptions(OutputOptions, TrainingOptions):
+class OwnOptions(WarmStartOptions, OutputOptions, TrainingOptions):
     layers: Any = declare(  # noqa: RUF009
         (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
     )

@@ -54,6 +54,19 @@ class OutputOptions:
     )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class WarmStartOptions:
+    """Of the models that learn without labels."""
+
+    warm_start: bool = declare(
+        False,
+        SWITCH,
+        None,
+        "`fit` goes on from the present weights. A stack with more `layers` keeps its old ones, and trains the new.",
+        lasting="saved",
+    )
+
+
 def buffer_bytes(options: CommonOptions) -> int | None:
     """Half of `memory` is for reading."""
     return None if options.memory is None else as_bytes(options.memory) // 2

@@ -101,6 +101,12 @@ def values_of(options: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in options_of(options)}
 
 
+def require_valid(options: Any) -> None:
+    """Raise `UsageError` for the first option with a value that it does not take."""
+    for name, option in options_of(options).items():
+        option.require(getattr(options, name), name)
+
+
 def given_options(options: Any) -> dict[str, Any]:
     """The values that are not their option's default."""
     return {name: v for name, v in values_of(options).items() if not options_of(options)[name].is_default(v)}

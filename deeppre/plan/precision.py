@@ -1,6 +1,6 @@
 """Give a program's products their precision, and add the programs that a narrow precision needs beside it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from deeppre.plan.graph import TOP_K, Node, Program, as_node, copy, variable, walk
@@ -57,6 +57,28 @@ def with_precision(program: Program, precision: str) -> Program:
     """The program with the operands of its products in float32, float64 or bfloat16."""
     rewrite = _retyped(precision)
     return {target: rewrite(value) for target, value in program.items()}
+
+
+def inference_programs(
+    step: Program, precision: str, unsigned_left: bool, exact_weights: Collection[Node] = ()
+) -> dict[str, Program]:
+    """The "step" of a program whose weights do not change, and in int8 "prime", which rounds them once.
+
+    Products with `exact_weights` stay in float32.
+    """
+    if precision in EXACT:
+        return {"step": with_precision(step, precision)}
+    quantizer = Quantizer(step, _retyped("float32"), unsigned_left)
+
+    def product(node: Node, rewrite: Callable[[Node], Node]) -> Node:
+        is_exact = node.args[1] in exact_weights
+        if precision == "int8" and not is_exact:
+            return quantizer.product(node, rewrite)
+        return Node("product", tuple(map(rewrite, node.args)), node.axes, "float32" if is_exact else precision)
+
+    rounded = _rewriter(product)
+    programs: dict[str, Program] = {"step": {target: rounded(value) for target, value in step.items()}}
+    return programs | {"prime": quantizer.priming()} if precision == "int8" else programs
 
 
 def training_programs(step: Program, probe: Probe, precision: str, unsigned_left: bool = True) -> dict[str, Program]:

@@ -1,17 +1,16 @@
 """Writes one result a row, as an array or as a table that joins back to the input."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from deeppre.data import Dataset
 from deeppre.data.tables.values import holds_numbers, holds_objects
 from deeppre.errors import UsageError
 from deeppre.store.outputs import writing
@@ -21,6 +20,15 @@ OTHER_FORMATS = (".arff", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".tsv"
 ROW_GROUP_BYTES = 2**26
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # what a spreadsheet would evaluate
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+class Rows(Protocol):
+    """What results are written for: a `Dataset`, or whole images."""
+
+    name: str
+    identifiers: Callable[[], Iterator[pa.RecordBatch]] | None
+
+    def __len__(self) -> int: ...
 
 
 def require_ending(path: str | os.PathLike[str], may_be_sparse: bool = False) -> str:
@@ -36,7 +44,7 @@ def require_ending(path: str | os.PathLike[str], may_be_sparse: bool = False) ->
 
 
 def write_results(
-    path: str | os.PathLike[str], dataset: Dataset, names: Sequence[str], blocks: Iterable[np.ndarray]
+    path: str | os.PathLike[str], dataset: Rows, names: Sequence[str], blocks: Iterable[np.ndarray]
 ) -> None:
     """`blocks` are consecutive rows of one type, shaped (rows,) or (rows, len(names)), with one row a sample in all.
 
@@ -75,7 +83,7 @@ def _write_array(file: BinaryIO, blocks: Iterator[np.ndarray], n_rows: int) -> N
         file.write(np.ascontiguousarray(block, first.dtype).data)
 
 
-def _tables(dataset: Dataset, names: Sequence[str], blocks: Iterator[np.ndarray]) -> Iterator[pa.Table]:
+def _tables(dataset: Rows, names: Sequence[str], blocks: Iterator[np.ndarray]) -> Iterator[pa.Table]:
     """Each block beside the identifiers of its rows, which come in batches of other lengths."""
     batches = dataset.identifiers() if dataset.identifiers else None
     waiting = pa.Table.from_batches([next(batches)]) if batches else pa.table({})

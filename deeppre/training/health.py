@@ -50,7 +50,7 @@ def warn_if_useless(task: Task, result: TrainingState, data: TrainingSet, option
     if isinstance(result, TrainedLayer):
         fault = _of_layer(task, result, data) or _of_units(task, result, data, options) or _of_chains(task, result)
     elif isinstance(result, NetworkState) and data.labels is not None:
-        fault = _of_classifier(task, result, data)
+        fault = _of_classifier(task, result, data.labelled())
     elif isinstance(result, NetworkState) and isinstance(task.start, NetworkState):
         fault = _of_autoencoder(task, task.start, result, data)
     if fault:
@@ -61,7 +61,7 @@ def matches_its_history(task: Task, state: TrainingState, data: TrainingSet) -> 
     """Whether weights from a checkpoint have about the error that was last recorded for them, or a lower one."""
     if not state.history:
         return True
-    sample = _sample(task, data)
+    sample = _sample(task, data.labelled())
     layers = state.layers if isinstance(state, NetworkState) else unrolled([cast(TrainedLayer, state)])
     target = sample["data"] if data.labels is None else sample["labels"] == np.arange(data.n_classes)
     return _error(forward_in_numpy(layers, sample["data"]), target) / 2 <= MISMATCH * state.history[-1]["error"]

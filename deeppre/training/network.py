@@ -155,7 +155,7 @@ def network_task(network: NetworkState, model: NetworkModel, options: TrainingOp
     if decay is None:
         decay = model.default_weight_decay(options, network.statistics.count)
     settings = {"learning_rate": rate, "momentum": options.momentum, "weight_decay": decay}
-    settings |= {"dropout": model.dropout or 0.0, "skip_below": model.skip_below or 0.0}
+    settings |= model.settings
     for n, (layer, scale) in enumerate(zip(layers, scales, strict=True)):
         settings |= {f"top_k{n}": layer.top_k, f"lr_scale.weights{n}": scale, f"lr_scale.bias{n}": 1.0}
 

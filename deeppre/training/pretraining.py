@@ -9,7 +9,7 @@ from deeppre.data import Scaling, Statistics
 from deeppre.errors import UsageError
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.numeric import on_arrays
-from deeppre.models import MODELS
+from deeppre.models import kind_of
 from deeppre.models.constraints import Constraint
 from deeppre.models.defaults import total_steps
 from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
@@ -32,9 +32,7 @@ def new_layer(
     seed: int,
 ) -> TrainedLayer:
     """Before its first step. Without a `scaling` it chooses one. `whitened` is whether a layer below has such input."""
-    kinds = {model_class: kind for kind, model_class in MODELS.items()}
-    if type(model) not in kinds:
-        raise TypeError(f"{type(model).__name__} must be listed in deeppre.models.MODELS, or it could not be saved")
+    kind = kind_of(model)
     model = model.with_visible_units(data, options)
     scaling = scaling or model.choose_scaling(data)
     context = LayerContext(
@@ -48,7 +46,7 @@ def new_layer(
     dtype = np.float64 if options.precision == "float64" else np.float32
     centre = context.statistics.mean if model.centres_input(context.optimizer) else np.zeros(context.n_features)
     return TrainedLayer(
-        kind=kinds[type(model)],
+        kind=kind,
         model=model,
         variables={name: values.astype(dtype, copy=False) for name, values in parameters.items()},
         scaling=scaling,

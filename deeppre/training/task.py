@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from deeppre.data import Dataset, Scaling, Statistics
-from deeppre.data.split import RemainingRows, split_rows, spread_sample
+from deeppre.data.split import ChosenRows, RemainingRows, split_rows, spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.state import TrainingState
 from deeppre.models.steps import TrainingStep
@@ -16,6 +16,7 @@ from deeppre.options import TrainingOptions
 from deeppre.training.checkpoints import Checkpointer
 
 EARLY_STOPPING_FRACTION = 0.1
+UNLABELLED = -1
 MAX_VALIDATION_VALUES = 2**26  # they are kept in memory
 
 Inputs = dict[str, np.ndarray]  # of a plan: "data", and for a classifier "labels"
@@ -43,7 +44,7 @@ class FitCall:
 @dataclass(frozen=True)
 class TrainingSet:
     dataset: Dataset
-    labels: np.ndarray | None = None  # float32, (rows, 1): each row's class, counted from 0
+    labels: np.ndarray | None = None  # float32, (rows, 1): each row's class, counted from 0, or `UNLABELLED`
     n_classes: int = 0
     validation: Inputs | None = None
 
@@ -51,6 +52,12 @@ class TrainingSet:
         """One row from each of up to `count` equal parts of the data, however it is stored."""
         rows, numbers = spread_sample(self.dataset, count, seed)
         return plan_inputs(rows, None if self.labels is None else self.labels[numbers])
+
+    def labelled(self) -> Self:
+        """Without the rows that have no label."""
+        if self.labels is None or (has_label := self.labels[:, 0] != UNLABELLED).all():
+            return self
+        return replace(self, dataset=ChosenRows(self.dataset, np.flatnonzero(has_label)), labels=self.labels[has_label])
 
     def split(self, options: TrainingOptions, call: FitCall) -> Self:
         """Set the validation rows apart, the same ones for every task of a call. `partial_fit` holds none out."""
@@ -60,8 +67,9 @@ class TrainingSet:
         if not fraction or call.is_partial:
             return self
         n_rows, width = self.dataset.shape
-        count = max(1, min(round(fraction * n_rows), MAX_VALIDATION_VALUES // width))
-        training, rows = split_rows(self.dataset, count, call.seed)
+        among = None if self.labels is None else np.flatnonzero(self.labels[:, 0] != UNLABELLED)
+        count = max(1, min(round(fraction * (n_rows if among is None else len(among))), MAX_VALIDATION_VALUES // width))
+        training, rows = split_rows(self.dataset, count, call.seed, among)
         if self.labels is None:
             return replace(self, dataset=training, validation=plan_inputs(rows, None))
         held = cast(RemainingRows, training).held

@@ -75,7 +75,10 @@ class SessionSpec:
         session = self.engine(job) if self.ranks.size == 1 else DistributedSession(self.engine, job, self.ranks)
         scaling = Scaling.identity(1) if needs_host(task.scaling) else task.scaling
         write_known(session, {"factor": scaling.factor, "offset": scaling.offset, **task.constants, **state.variables})
-        write_known(session, {BALANCE: balance_for(task.statistics.variance)})
+        statistics = task.statistics
+        write_known(
+            session, {BALANCE: balance_for(statistics.variance), "low": statistics.low, "high": statistics.high}
+        )
         return session
 
 

@@ -12,10 +12,12 @@ import jinja2
 import deeppre
 from deeppre.data import Dataset
 from deeppre.estimators import summary
+from deeppre.estimators.judging import anomaly_facts, classifier_facts, scores_rows
 from deeppre.inference.activity import UnitActivity
 from deeppre.store.outputs import writing
 from deeppre.visual.canvas import png, sheet
 from deeppre.visual.firing import ListedUnit, has_top_k, listed_units, plot_firing_rates
+from deeppre.visual.judgements import draw_confusion, draw_scores
 from deeppre.visual.mosaics import feature_names, is_image, shape_of, takes_activations
 from deeppre.visual.responses import (
     ROWS,
@@ -51,10 +53,12 @@ def save_report(
     *,
     title: str | None = None,
     shape: Sequence[int] | None = None,
+    normal: Any = None,
 ) -> dict[str, Any]:
     """Write one self-contained page, replacing any file at `path`. With `X` it also shows what the model makes of that.
 
-    Returns the titles of its pictures, and the figures measured on `X`.
+    `normal` is the label of normal rows, for the anomaly scores. Returns the titles of the pictures, and the
+    figures measured on `X`.
     """
     shape, depth = shape_of(model, shape), len(model._layers())
     filtered = range(1, depth + 1) if is_image(shape) or not takes_activations(model) else ()
@@ -65,7 +69,7 @@ def save_report(
     }
     if shown is not None and depth:
         sections["Codes"] = [Picture.of(partial(plot_codes, model, shown))]
-        if hasattr(model, "inverse_transform"):
+        if "visible_bias" in model._layers()[0].variables:
             sections["Codes"].insert(0, Picture.of(partial(plot_reconstructions, model, shown, shape=shape)))
         layers = range(1, hidden_depth(model) + 1)
         sections["Activations"] = [Picture.of(partial(plot_activations, model, shown, layer=n), 5, 3.4) for n in layers]
@@ -75,7 +79,11 @@ def save_report(
         measured, activity, units = _measured_on_all(model, X, y)
         sections["Activations"].insert(0, Picture.of(partial(plot_firing_rates, activity), 6.5, 3.4))
     elif shown is not None:
-        measured = _measured(model, shown)
+        measured = _measured(model, X, y, shown, normal)
+    if "confusion_matrix" in measured:
+        sections = {"Classes": [Picture.of(partial(draw_confusion, measured), 5.5, 5)], **sections}
+    if "score_histogram" in measured:
+        sections["Anomalies"] = [Picture.of(partial(draw_scores, measured), 6.5, 3.4)]
     page = _render(
         "report.html",
         model,
@@ -104,12 +112,20 @@ def card(model: Any) -> str:
     return _render("card.html", model, picture=picture)
 
 
-def _measured(model: Any, shown: Dataset) -> dict[str, Any]:
+def _measured(model: Any, X: Any, y: Any, shown: Dataset, normal: Any) -> dict[str, Any]:
+    """Classes and anomalies are judged on all the rows, since the rare ones matter."""
     facts: dict[str, Any] = {"data": shown.name, "rows": len(shown)}
-    if not hasattr(model, "classes_"):
-        facts["variance_kept"] = model.score(shown)
-    elif shown.labels is not None:
-        facts["accuracy"] = model.score(shown)
+    with model._conformed(X) as dataset:
+        dataset.labels = labels_of(dataset, y)
+        if hasattr(model, "classes_"):
+            if dataset.labels is not None:
+                facts |= classifier_facts(model, dataset)
+                facts["rows"] = facts.pop("samples")
+        elif normal is not None or scores_rows(model):
+            facts |= {"rows": len(dataset), "variance_kept": model.score(dataset)}
+            facts |= anomaly_facts(model, dataset, None if normal is None else str(normal))
+        else:
+            facts["variance_kept"] = model.score(shown)
     return facts
 
 

@@ -33,7 +33,7 @@ def are_prepared(dataset: Dataset, preparation: PatchPreparation) -> bool:
         too_small_for_pixels or (_fixes_means(preparation) and len(rows) >= CONVINCING_ROWS)
     ):
         return True
-    if preparation.deviation is None and preparation.whitening is None:
+    if preparation.deviation is None and preparation.whitening is None and preparation.contrast_floor is None:
         return False  # Removing the means again changes nothing.
     raise UsageError(f"The values of {dataset.name} could be raw patches or prepared ones, so {SAY}")
 

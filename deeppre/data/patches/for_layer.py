@@ -14,6 +14,7 @@ from deeppre.data.preparation import PatchPreparation
 from deeppre.data.sets import is_paths, pictures_at
 from deeppre.data.spool import collected
 from deeppre.errors import UsageError
+from deeppre.options.patches import PatchOptions
 
 SIDE = 32
 COUNT, MOST_VALUES = 2**18, 2**28  # the second bounds the default number of large patches
@@ -65,32 +66,20 @@ def patches_for_layer(
     *,
     count: int | None = None,
     spare: int = 0,
-    color: bool = False,
-    whiten: bool = False,
-    epsilon: float | None = None,
     key: str | None = None,
     samples: str | None = None,
+    color: bool = False,
+    **preparing: Any,
 ) -> Dataset:
-    """`count` and `spare` more. A width of three times a square asks for colour."""
+    """`count` and `spare` more. A width of three times a square asks for colour. `preparing` are `PatchOptions`."""
     color = color or (width is not None and 3 * math.isqrt(width // 3) ** 2 == width)
     channels = 3 if color else 1
     side = SIDE if width is None else patch_side(width, channels)
+    options = PatchOptions(count=(count or default_count(channels * side**2)) + spare, color=color, **preparing)
     with ExitStack() as files:
-        dataset = cut_patches(
-            list(find_pictures(images, files, key, samples)),
-            side,
-            (count or default_count(channels * side**2)) + spare,
-            color=color,
-            remove_mean=True,
-            squash=True,
-            whiten=whiten,
-            epsilon=epsilon,
-            dtype="float32",
-            seed=seed,
-            threads=threads,
-        )
+        dataset = cut_patches(list(find_pictures(images, files, key, samples)), side, options, seed, threads)
     dataset.notes.append(CUT_NOTE.format(side))
-    if not whiten:
+    if not options.whiten:
         return dataset
     # Whitening a patch takes longer than training on it, so it is done once and not in every epoch.
     with dataset, closing(blocks(dataset)) as pieces:
@@ -98,12 +87,12 @@ def patches_for_layer(
         return collected((rows for _, rows in pieces), shape, dataset.dtype, dataset.name).described_as(dataset)
 
 
-def patches_for_model(paths: Any, shape: tuple[int, ...], white: int | None, threads: int, sample: bool) -> Dataset:
-    """For a model of patches of this shape to prepare in its own way: the images' tiles, or a `sample` of patches."""
+def patches_for_model(paths: Any, shape: tuple[int, ...], white: int | None, threads: int, count: int) -> Dataset:
+    """For a model of patches of this shape to prepare: `count` random ones, or if that is 0 the tiles."""
     side = shape[0]
     images = usable_images(pictures_at(paths), side)
-    if sample:
-        dataset = raw_patches(images, shape, SAMPLE_COUNT, white, 0, threads)
+    if count:
+        dataset = raw_patches(images, shape, count, white, 0, threads)
         dataset.notes.append(CUT_NOTE.format(side))
     else:
         dataset = raw_tiles(images, shape, white, threads)

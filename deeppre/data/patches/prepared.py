@@ -12,12 +12,16 @@ from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset, DatasetView
 from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
+from deeppre.options.patches import PatchOptions
 from deeppre.threads import map_ahead
 
 BLOCK_VALUES = 2**17  # A block stays in the cache while it is prepared.
 WHITENED_ROWS = 1024  # in a block, since BLAS packs the whitening matrix anew for each
 DEVIATION_ROWS, COVARIANCE_ROWS = 2**14, 2**18  # about how many patches each is measured on
 FIT_TASKS = 8
+# Times a patch's number of values. Fine detail is mostly noise, and the more of it there is, the more units it takes.
+WHITENING_EPSILON = 1e-3
+CONTRAST_FLOOR = 0.01  # of the average patch's variance. It keeps the noise of a flat patch from being magnified
 ORIGIN_ROWS = 64  # Sums are of the distances from their mean, which keeps digits.
 
 
@@ -44,14 +48,19 @@ class PreparedDataset(DatasetView):
             list(map_ahead(prepare, range(0, len(out), step), threads))
 
 
-def fit_preparation(
-    raw: Dataset, remove_mean: bool, squash: bool, epsilon: float | None, dtype: str, threads: int
-) -> PatchPreparation:
-    """One pass over blocks spread through `raw`. `epsilon`, a share of the mean variance, asks for ZCA whitening."""
+def fit_preparation(raw: Dataset, options: PatchOptions, dtype: str, threads: int) -> PatchPreparation:
+    """From blocks spread through `raw`."""
+    remove_mean, squash = options.remove_mean, options.squash
+    epsilon = (options.epsilon or WHITENING_EPSILON * raw.shape[1]) if options.whiten else None
     plain = PatchPreparation(raw.sample_shape, remove_mean, None, dtype, whole_pixels=raw.dtype.kind != "f")
+    if options.normalize_contrast:
+        mean, variances = _moments(raw, replace(plain, remove_mean=True, dtype="float32"), False, threads)
+        if not (variance := float(np.mean(variances + mean**2))) > 0:
+            raise _no_contrast(raw)
+        plain = replace(plain, contrast_floor=CONTRAST_FLOOR * variance)
     if not squash and epsilon is None:
         return plain
-    is_wide = not remove_mean and raw.row_dtype == np.float64
+    is_wide = not (remove_mean or options.normalize_contrast) and raw.row_dtype == np.float64
     level = raw.read(0, 1).mean(keepdims=True)[0] if is_wide else np.zeros(1, np.float32)
     levelled = replace(plain, dtype="float32", centre=level if is_wide else None)
     # A threaded BLAS would make the last digits depend on the number of cores.
@@ -59,7 +68,7 @@ def fit_preparation(
         mean, spread = _moments(raw, levelled, epsilon is not None, threads)
         variance = float(np.trace(spread) if spread.ndim == 2 else spread.sum()) / len(mean)
         if not variance > 1e-12 * float(np.mean(mean**2)):
-            raise UsageError(f"The {raw.name} are all alike, so they have no scale. Give images with some contrast.")
+            raise _no_contrast(raw)
         if epsilon is None:
             centre = None if remove_mean else np.full(len(mean), mean.mean(), np.float32) + level
             return replace(plain, deviation=math.sqrt(variance + mean.var()), centre=centre)
@@ -69,6 +78,10 @@ def fit_preparation(
         whitening = ((vectors * gains) @ vectors.T).astype(np.float32)
     deviation = math.sqrt(np.mean(values * gains**2)) if squash else None
     return replace(plain, deviation=deviation, centre=mean.astype(np.float32) + level, whitening=whitening)
+
+
+def _no_contrast(raw: Dataset) -> UsageError:
+    return UsageError(f"The {raw.name} are all alike, so they have no scale. Give images with some contrast.")
 
 
 def _moments(raw: Dataset, plain: PatchPreparation, covariance: bool, threads: int) -> tuple[np.ndarray, np.ndarray]:

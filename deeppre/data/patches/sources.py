@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,50 +21,68 @@ from deeppre.data.readers import as_dataset
 from deeppre.data.selection import Selection
 from deeppre.data.sets import open_set
 from deeppre.errors import UsageError
+from deeppre.options.patches import PatchOptions
 
 logger = logging.getLogger("deeppre")
 
-# Times a patch's number of values. Fine detail is mostly noise, and the more of it there is, the more units it takes.
-WHITENING_EPSILON = 1e-3
-
 
 def find_pictures(
-    images: Any, files: ExitStack, key: str | None = None, samples: str | None = None
+    images: Any, files: ExitStack, key: str | None = None, samples: str | None = None, are_many: bool = False
 ) -> Iterator[LazyImage]:
-    """In a path, an array or a list of those. Files of arrays stay open in `files`."""
+    """Each image of `find_image_sets`."""
+    for source in find_image_sets(images, files, key, samples, are_many):
+        if isinstance(source, LazyImage):
+            yield source
+            continue
+        shape = source.sample_shape
+        for row in range(len(source)):
+            name, decode = f"image {row} of {source.name}", partial(_sample, source, row)
+            yield LazyImage(name, (shape[0], shape[1]), shape[2:] >= (3,), source.dtype, decode)
+
+
+def find_image_sets(
+    images: Any, files: ExitStack, key: str | None, samples: str | None, are_many: bool
+) -> Iterator[LazyImage | Dataset]:
+    """Single images, and datasets of them, in a path, an array or a list of those. Files stay open in `files`.
+
+    Where images `are_many`, as in a call of `transform`, a matrix alone is more likely flattened images than one.
+    """
     if isinstance(images, str | os.PathLike):
         path = Path(os.path.expanduser(images))
         paths = visible_files(path) if path.is_dir() else [str(path)]
-        found = [image for each in paths for image in file_images(each)]
-        yield from found or _samples(
-            files.enter_context(open_set(path, Selection(key, samples=samples, are_images=True))), path
-        )
+        if found := [image for each in paths for image in file_images(each)]:
+            yield from found
+        else:
+            dataset = files.enter_context(open_set(path, Selection(key, samples=samples, are_images=True)))
+            yield _images_of(dataset, are_many)
     elif hasattr(images, "shape") or hasattr(images, "__array_interface__"):
         array = images if hasattr(images, "shape") else np.asarray(images)
-        yield from _samples(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array), None)
+        yield _images_of(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array), are_many)
     elif hasattr(images, "__iter__"):
         for source in images:
-            yield from find_pictures(source, files, key, samples)
+            yield from find_image_sets(source, files, key, samples, are_many and isinstance(source, str | os.PathLike))
     else:
         raise UsageError(f"Images are files, folders or NumPy arrays, or a list of those, not {type(images).__name__}.")
 
 
-def _samples(dataset: Dataset, path: Path | None) -> Iterator[LazyImage]:
-    """The array as one image, or each of its samples as one."""
+def _images_of(dataset: Dataset, are_many: bool) -> LazyImage | Dataset:
+    """The array as one image, or as it is if each of its samples is one."""
     if dataset.preparation is not None:
         raise UsageError(f"{dataset.name} holds patches already. Use it as it is, or cut new ones from the images.")
-    whole, shape = (len(dataset), *dataset.sample_shape), dataset.sample_shape
+    whole = (len(dataset), *dataset.sample_shape)
+    if are_many and len(whole) == 2:
+        raise UsageError(
+            f"{dataset.name} has shape {whole}, which does not say how high and wide an image is. Reshape it to "
+            "(images, height, width), or (images, height, width, channels)."
+        )
     if _is_image_shape(whole):
-        yield replace(array_image(np.asarray(dataset).reshape(whole), dataset.name), path=path)
-    elif _is_image_shape(shape):
-        for row in range(len(dataset)):
-            name, decode = f"image {row} of {dataset.name}", partial(_sample, dataset, row)
-            yield LazyImage(name, (shape[0], shape[1]), shape[2:] >= (3,), dataset.dtype, decode, path)
-    else:
+        return array_image(np.asarray(dataset).reshape(whole), dataset.name)
+    if not _is_image_shape(dataset.sample_shape):
         raise UsageError(
             f"{dataset.name} has shape {whole}. Give images as (height, width) or (height, width, channels) with up "
             "to 4 channels, or a stack of those."
         )
+    return dataset
 
 
 def _is_image_shape(shape: tuple[int, ...]) -> bool:
@@ -89,30 +106,19 @@ def usable_images(images: list[LazyImage], side: int) -> list[LazyImage]:
 
 
 def cut_patches(
-    images: list[LazyImage],
-    side: int,
-    count: int,
-    *,
-    color: bool,
-    remove_mean: bool,
-    squash: bool,
-    whiten: bool,
-    epsilon: float | None,
-    dtype: str,
-    seed: int,
-    threads: int,
+    images: list[LazyImage], side: int, options: PatchOptions, seed: int, threads: int, dtype: str = "float32"
 ) -> Dataset:
-    """Patches that are cut and prepared as they are read. `epsilon` is that of the whitening, if not the default."""
+    """Patches that are cut and prepared as they are read."""
+    color, count = options.color, int(options.count)
     usable = usable_images(images, side)
     if not color and any(image.color for image in usable):
         logger.warning("Colour images are made grey. To keep the colours, add --color (color=True in Python).")
     shape = (side, side, 3) if color else (side, side)
     width = math.prod(shape)
-    epsilon = (epsilon or WHITENING_EPSILON * width) if whiten else None
-    if whiten and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
+    if options.whiten and not fits_in_memory(8 * width**2 * (FIT_TASKS + 4)):
         raise UsageError(f"Whitening patches of {width:,} values does not fit in memory. Use a smaller size.")
     with ExitStack() as on_failure:
         raw = on_failure.enter_context(raw_patches(usable, shape, count, common_white(usable), seed, threads))
-        dataset = PreparedDataset(raw, fit_preparation(raw, remove_mean, squash, epsilon, dtype, threads), threads)
+        dataset = PreparedDataset(raw, fit_preparation(raw, options, dtype, threads), threads)
         on_failure.pop_all()
     return dataset

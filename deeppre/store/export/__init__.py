@@ -25,6 +25,8 @@ def export_model(
     ending = Path(path).suffix.lower()
     if dtype is not None:
         one_of("float32", "float64").require(dtype, "dtype")
+    if "pooling" in model.facts and (layout or ending != ".onnx"):
+        raise UsageError("Features of whole images are exported as .onnx alone. For other formats, export `model_`.")
     if layout is not None:
         one_of(*LAYOUTS).require(layout, "layout")
         if ending in WRITERS:

@@ -47,6 +47,7 @@ def _of_layers(layers: Sequence[Dense]) -> dict[str, Any]:
 def _of_patches(patches: PatchPreparation, dtype: str) -> dict[str, Any]:
     numbers = {
         "centre": 0 if patches.centre is None else patches.centre,
+        "contrast_floor": patches.contrast_floor,
         "whitening": patches.whitening,
         "gain": np.float32(patches.gain),
         "shift": patches.middle,

@@ -20,8 +20,9 @@ TRIAL_ROWS = 64
 TRIAL_TOLERANCE = 2e-5  # a fifth of the 1e-4 that is promised, since real rows are not the trial's
 MAX_BYTES = 2**31 - 2**24  # of ONNX's protocol buffer and of a MATLAB variable, less room for the rest
 
-# An operation's name and its arguments: "affine" (weights, bias), "remove_mean", "multiply" (number), "add" (number),
-# "clip" (low, high), "floor", "above" (each column's cut), "top_k" (k), or a kind of units.
+# An operation's name and its arguments: "affine" (weights, bias), "remove_mean", "normalize_contrast" (floor),
+# "multiply" (number), "add" (number), "clip" (low, high), "floor", "above" (each column's cut), "top_k" (k), or a kind
+# of units.
 Step = tuple[str, tuple[Any, ...]]
 
 
@@ -50,7 +51,9 @@ class Pipeline:
 def pipeline_of(model: SavedModel, patch_input: str, dtype: str | None) -> Pipeline:
     """Without a `dtype` it is float32 if that keeps the codes, and else float64."""
     layers = model.layers
-    preparation = model.schema.preparation if prepares_patches(model) and patch_input != "prepared" else None
+    pooling = model.facts.get("pooling")
+    takes_raw = prepares_patches(model) and (pooling or patch_input != "prepared")
+    preparation = model.schema.preparation if takes_raw else None
     first, *others = (layer.astype("float64") for layer in encoders(layers))
     exact = [first.after(layers[0].scaling), *others]
     candidates = ["float32", "float64"]
@@ -76,6 +79,8 @@ def pipeline_of(model: SavedModel, patch_input: str, dtype: str | None) -> Pipel
     if model.facts.get("classes") is not None:
         gives = "probabilities" if dense[-1].units == SOFTMAX else "scores"
     facts = about(model, gives, tried) | ({"input": "raw_patches"} if preparation else {})
+    if pooling:
+        facts |= {"input": "images", **pooling}
     return Pipeline(layers, dense, preparation, cut, tried, facts)
 
 
@@ -124,12 +129,14 @@ def _may_have_an_offset(patches: PatchPreparation) -> bool:
 
 
 def _preparing(patches: PatchPreparation, dtype: str) -> Iterator[Step]:
-    """In the order of `PatchPreparation.apply_into`, so that values near a whole number round the same way."""
+    """In the order of `PatchPreparation.apply`, so that values near a whole number round the same way."""
     rounds = patches.dtype == "uint8"
     if patches.remove_mean:
         yield "remove_mean", ()
         if dtype == "float32" and not rounds:
             yield "remove_mean", ()  # what the rounding of a large mean has left
+    if patches.contrast_floor is not None:
+        yield "normalize_contrast", (patches.contrast_floor,)
     if patches.whitening is not None:
         whitening = Dense(patches.whitening, np.zeros(len(patches.whitening)), LINEAR, patches.centre)
         whitening = without_centre(whitening, dtype)

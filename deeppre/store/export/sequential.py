@@ -16,6 +16,7 @@ MODULES = {
     "softmax": "nn.Softmax(1)",
     "clip": "nn.Hardtanh({}, {})",
     "remove_mean": "Apply(lambda x: x - x.mean(1, keepdim=True))",
+    "normalize_contrast": "Apply(lambda x: x / (x.var(1, correction=0, keepdim=True) + {}).sqrt())",
     "multiply": "Apply(lambda x: x * {})",
     "add": "Apply(lambda x: x + {})",
     "floor": "Apply(lambda x: x.floor())",
