@@ -20,6 +20,7 @@ _PUBLIC = ESTIMATORS | {
     "load": "estimators.loading",
     "open_data": "data",
     "patches": "patching",
+    "sequence_weights": "data.weights",
     "DivergenceError": "errors",
     "HealthWarning": "errors",
     "UsageError": "errors",

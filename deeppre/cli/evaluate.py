@@ -17,12 +17,16 @@ from deeppre.cli.output import print_json, remark
 @click.option(
     "--train",
     multiple=True,
-    help="Data to fit PCA and the linear probe on, read like DATA. By default PCA is fitted on DATA itself, and the "
-    "probe on half of it.",
+    help="The training data, read like DATA. PCA and the linear probe are fitted on it, and an RBM's samples are "
+    "compared with its nearest rows. By default DATA stands in for it.",
 )
 @click.option("--train-label", multiple=True, help="The labels of --train, if they are not found as those of DATA are.")
 @flags.normal
-@click.option("--likelihood/--no-likelihood", default=True, help="Of an RBM. Annealing a large one takes some seconds.")
+@click.option(
+    "--likelihood/--no-likelihood",
+    default=True,
+    help="Estimate an RBM's likelihood and judge its samples, which takes some seconds.",
+)
 @click.option(
     "--strongest",
     type=click.IntRange(0, 1000),
@@ -48,9 +52,9 @@ def evaluate(
     """Measure MODEL on DATA.
 
     A classifier gets its accuracy, balanced accuracy, majority baseline and confusion matrix. Any other model gets its
-    reconstruction beside that of PCA of the same width, the sparsity of its codes, with --label a linear probe, and for
-    an RBM the likelihood. A table gets the histogram of its anomaly scores, and its worst rows. A top-k layer gets its
-    units' firing rates and strongest rows.
+    reconstruction beside that of PCA of the same width, the sparsity of its codes, and with --label a linear probe. An
+    RBM gets its likelihood, and a comparison of its samples with the data. A table gets the histogram of its anomaly
+    scores, and its worst rows. A top-k layer gets its units' firing rates and strongest rows.
     """
     from deeppre.cli.applying import loaded, opened_for
     from deeppre.estimators.evaluation import evaluation

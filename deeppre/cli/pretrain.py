@@ -47,6 +47,13 @@ COLUMNS = {
     help="Train this stack further, with its own options unless others are given. If --layers is longer than the "
     "stack, its layers are kept and only the new ones are trained.",
 )
+@click.option("--sample-weight", metavar="FILE", help="How much each row counts in an RBM: a file of one number a row.")
+@click.option(
+    "--reweight",
+    metavar="IDENTITY",
+    type=click.FloatRange(0, 1),
+    help="Weight each sequence of an alignment by one over the number that share this much of it, such as 0.8.",
+)
 @flags.holdout
 @flags.only
 @flags.output("model file", OUT)
@@ -58,6 +65,8 @@ def pretrain(
     reading: dict[str, Any],
     patches: int | None,
     start: str | None,
+    sample_weight: str | None,
+    reweight: float | None,
     holdout: int | None,
     only: str | None,
     out: str | None,
@@ -68,17 +77,16 @@ def pretrain(
 ) -> None:
     """Train a stack, layer by layer, and save it.
 
-    DATA is one or more files (HDF5, .npy, .npz, MATLAB, IDX, libsvm, CSV and other text, ARFF, Parquet), images or
-    folders of images. Images that do not fit the first width are cut into patches that do. Without DATA, patches are
-    cut from bundled photographs.
+    DATA is one or more files of arrays, tables or aligned sequences, or else images or folders of them. Images that do
+    not fit the first width are cut into patches that do. Without DATA, patches are cut from bundled photographs.
     """
     from deeppre.cli.fitting import layer_results, run_facts
-    from deeppre.cli.rows import continuing_rows, hold_out, pretraining_rows
+    from deeppre.cli.rows import continuing_rows, hold_out, pretraining_rows, weighted
     from deeppre.cli.runs import training_run
     from deeppre.training import first_release
 
     preparing = {name: options.pop(name) for name in PREPARING}
-    with training_run(options, out, OUT, force, [*data, *flags.label_files(reading), start]) as run:
+    with training_run(options, out, OUT, force, [*data, *flags.label_files(reading), start, sample_weight]) as run:
         choose_engine(options["engine"], options["precision"])
         prefer_typed_length(options)
         if start:
@@ -90,8 +98,8 @@ def pretrain(
             preparing["epsilon"] = first_release.epsilon_of(run.command, preparing["epsilon"])
             stack = deeppre.Stack(**options)
             source, holdout = pretraining_rows(data, reading, patches, preparing, holdout, options, run.seed)
-        with source as dataset:
-            training, shown, held = hold_out(dataset, holdout, run.seed, only)
+        with source if start else stack._with_categories(source) as dataset:
+            training, shown, held = hold_out(weighted(dataset, sample_weight, reweight), holdout, run.seed, only)
             stack = run.fitted(stack, training, shown, partial(_fit, stack), stack if start else None)
             layers = layer_results(stack, shown.read(0, len(shown)))
     drawn = []

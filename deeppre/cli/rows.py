@@ -1,6 +1,7 @@
 """Which rows a training command learns from, and which it keeps for its closing figures."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from deeppre.cli.flags import HELD_OUT
 from deeppre.cli.output import remark
 from deeppre.data import Dataset, as_dataset, open_data, photo_patches, split_rows
+from deeppre.data.formats.known import read_labels
 from deeppre.data.inputs import conform
 from deeppre.data.patches.for_layer import SIDE, default_count, patch_side, patches_for_layer, unless_cut
 from deeppre.data.split import RemainingRows, are_given, labelled, spread_rows
+from deeppre.data.weights import sequence_weights, with_weights
 from deeppre.errors import UsageError
 from deeppre.threads import thread_count
 
@@ -43,6 +46,17 @@ def hold_out(
     shown.labels = None if dataset.labels is None else dataset.labels[numbers]
     shown.encoding, shown.preparation = dataset.encoding, dataset.preparation
     return training, shown, holdout
+
+
+def weighted(dataset: Dataset, file: str | None, identity: float | None) -> Dataset:
+    """With the weights of `--sample-weight` or of `--reweight`."""
+    if identity is None:
+        return with_weights(dataset, read_labels(Path(file).expanduser()).squeeze()) if file else dataset
+    if file:
+        raise UsageError("--sample-weight and --reweight both give the rows weights. Leave one out.")
+    weights = sequence_weights(dataset, identity)
+    remark(f"The weights of the {len(dataset):,} rows add up to {weights.sum():,.1f}.")
+    return with_weights(dataset, weights)
 
 
 def pretraining_rows(

@@ -48,6 +48,7 @@ class Dataset(ABC):
     row_dtype : the type in which engines get them: uint8, float32 or float64
     name : what messages call the data
     labels : one label a sample, or None
+    weights : how much each sample counts in training, or None
     identifiers : None, or a function that reads the columns that name the rows, such as ids or file names. It yields
         record batches of any lengths, which together have one row a sample, in order.
     notes : what the user should be told about how the data was read
@@ -66,6 +67,7 @@ class Dataset(ABC):
         self.row_dtype = _row_dtype(self.dtype)
         self.name = name
         self.labels: np.ndarray | None = None
+        self.weights: np.ndarray | None = None
         self.identifiers: Callable[[], Iterator[pyarrow.RecordBatch]] | None = None
         self.notes: list[str] = []
         self.metadata = Metadata()
@@ -99,6 +101,7 @@ class Dataset(ABC):
         """Take over all that is known about the rows of `other`, which these stand for."""
         self.name, self.metadata, self.notes = other.name, other.metadata, list(other.notes)
         self.labels, self.identifiers, self.source_row = other.labels, other.identifiers, other.source_row
+        self.weights = other.weights
         return self
 
     def in_place(self) -> tuple[np.ndarray, np.ndarray | None] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from deeppre.data.categories import with_trained_categories
 from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.evidence import are_prepared
@@ -46,7 +47,7 @@ def conform(
         return open_data(X, **(reading or {}), width=schema.n_features, encoding=schema.encoding, metadata=schema)
 
     if schema.preparation is None:
-        source = as_stored()
+        source = with_trained_categories(as_stored(), schema.encoding, schema.n_features)
     else:
         samples = unless_cut(X, schema.n_features, as_stored)
         source = samples or patches_for_model(X, schema.sample_shape, schema.pixel_max, threads, random_patches)

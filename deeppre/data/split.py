@@ -25,6 +25,8 @@ class SomeRows(DatasetView):
         self.source_row = partial(_number_in, source, in_source)
         if source.labels is not None:
             self.labels = source.labels[in_source(np.arange(count))]
+        if source.weights is not None:
+            self.weights = source.weights[in_source(np.arange(count))]
         if source.identifiers is not None:
             self.identifiers = partial(self._identifiers, source.identifiers)
         if self._resident is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from deeppre.engines.base import Job, Session, Steps
 from deeppre.plan.graph import ROWS, Axes, Node, copy
+from deeppre.plan.random_numbers import FRACTION_BITS, random_bits
 from deeppre.plan.stages import Stage
 
 PIECE = 1 << 15  # values worked on at a time, which keeps NumPy's own temporaries small and in cache
@@ -41,7 +42,7 @@ class HostSession(Session):
         for name, plan in job.plans.items():
             self._allocate(name, plan.arrays)
             for stage in plan.stages:
-                self._allocate(name, (*stage.products, *stage.selections, *stage.reductions))
+                self._allocate(name, (*stage.products, *stage.selections, *stage.softmaxes, *stage.reductions))
                 self._allocate(name, (reduction.args[0] for reduction in stage.reductions))
 
     def write(self, name: str, value: np.ndarray | float) -> None:
@@ -68,6 +69,8 @@ class HostSession(Session):
         for stage in self.stages[batch.plan]:
             for selection in stage.selections:
                 self._select(selection, batch)
+            for node in stage.softmaxes:
+                self._softmax(node, batch)
             self._run_stage(stage, batch)
 
     @abstractmethod
@@ -101,6 +104,22 @@ class HostSession(Session):
         place = values.shape[1] - int(np.clip(k, 1, values.shape[1]))
         for rows in row_slices(*values.shape):
             out[0, rows] = np.partition(values[rows], place)[:, place]
+
+    def _softmax(self, node: Node, batch: HostBatch) -> None:
+        logits, out, sizes = self._value(node.args[0], batch), self._value(node, batch), np.array(node.attr.sizes)
+        starts = sizes.cumsum() - sizes
+        for rows in row_slices(*out.shape):
+            weights = np.exp(logits[rows] - np.maximum.reduceat(logits[rows], starts, 1).repeat(sizes, 1), dtype=float)
+            shares = weights / np.add.reduceat(weights, starts, 1).repeat(sizes, 1)
+            if node.op == "softmax":
+                out[rows] = shares
+                continue
+            numbers = np.arange(len(out), dtype=np.uint32)[rows, None]
+            draws = random_bits("uniform", node.attr.stream, batch.key, numbers, starts.astype(np.uint32))
+            # The running sum reaches n at the start of group n.
+            passed = shares.cumsum(1) <= (np.arange(len(sizes)) + draws / 2**FRACTION_BITS).repeat(sizes, 1)
+            chosen = np.minimum(np.add.reduceat(passed, starts, 1, int), sizes - 1)
+            out[rows] = np.arange(out.shape[1]) == (starts + chosen).repeat(sizes, 1)
 
     def _reduce(self, node: Node, batch: HostBatch) -> None:
         getattr(np, node.op)(self._value(node.args[0], batch), axis=node.attr, out=self._value(node, batch)[0])

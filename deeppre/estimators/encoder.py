@@ -1,6 +1,6 @@
 """What a single layer and a stack have in common: fitting without labels, encoding, decoding and scoring."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +9,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from deeppre.data import Dataset, as_dataset
+from deeppre.data.categories import as_categories
 from deeppre.data.dataset import SparseDataset
 from deeppre.data.inputs import samples_or_patches
+from deeppre.data.weights import with_weights
 from deeppre.errors import UsageError
 from deeppre.estimators.gradient import GradientEstimator
 from deeppre.inference.activity import STRONGEST, UnitActivity
@@ -33,17 +35,26 @@ def no_top_k_error(asker: str) -> UsageError:
 class Encoder(WarmStartOptions, ClassNamePrefixFeaturesOutMixin, TransformerMixin, GradientEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path."""
-        seed, start = self._choose_seed(), self._start
-        layers = start._layers() if start else ()
-        with self._fitting(X, True, seed) as dataset, self._fit_call(seed, TrainingSet(dataset), layers) as call:
-            self._train(dataset, start is not self, call)
-        return self
+        return self._fit(X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Make one pass over `X`, in batches, from the present weights. The first call fixes the scaling."""
+        return self._partial_fit(X)
+
+    def _fit(self, X: Any, sample_weight: Any = None) -> Self:
+        seed, start = self._choose_seed(), self._start
+        layers = start._layers() if start else ()
+        with self._fitting(X, True, seed) as given:
+            dataset = with_weights(given, sample_weight)
+            with self._fit_call(seed, TrainingSet(dataset), layers) as call:
+                self._train(dataset, start is not self, call)
+        return self
+
+    def _partial_fit(self, X: Any, sample_weight: Any = None) -> Self:
         is_new = not self._is_fitted
         seed = self._choose_seed() if is_new else self.seed_
-        with self._fitting(X, is_new, seed) as dataset:
+        with self._fitting(X, is_new, seed) as given:
+            dataset = with_weights(given, sample_weight)
             self._train(dataset, is_new, self._partial_fit_call(seed, TrainingSet(dataset)))
         return self
 
@@ -135,7 +146,23 @@ class Encoder(WarmStartOptions, ClassNamePrefixFeaturesOutMixin, TransformerMixi
         return closing(self._encoding_pass().stream_sparse(dataset))
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
-        return self._announced(X, samples_or_patches(X, self._input_width, seed, thread_count(self.n_jobs)))
+        dataset = samples_or_patches(X, self._input_width, seed, thread_count(self.n_jobs))
+        return self._announced(X, self._with_categories(dataset))
+
+    def _with_categories(self, dataset: Dataset) -> Dataset:
+        """Softmax units take every column for a category, unless they are told that the data is one-hot."""
+        bottom = self._bottom_options
+        if getattr(bottom, "visible", None) != "softmax" or bottom.n_states is not None:
+            return dataset
+        with ExitStack() as on_failure:
+            categories = as_categories(on_failure.enter_context(dataset))
+            on_failure.pop_all()
+        return categories
+
+    @property
+    def _bottom_options(self) -> Any:
+        """What holds the options of the bottom layer."""
+        return self
 
     def _decoding_pass(self) -> ForwardPass:
         return self._cached_pass("decoding", lambda: ForwardPass.decoding(self._layers(), self))

@@ -12,6 +12,7 @@ from deeppre.data.split import have_label, spread_sample
 from deeppre.errors import HealthWarning, UsageError
 from deeppre.estimators.judging import Facts, anomaly_facts, classifier_facts, scores_rows
 from deeppre.estimators.rbm import RBM
+from deeppre.estimators.sample_quality import can_sample, compare_samples
 from deeppre.estimators.stack_classifier import StackClassifier
 from deeppre.inference.activity import UnitActivity
 from deeppre.inference.scores import variance_kept
@@ -58,6 +59,11 @@ def evaluation(
         facts |= _likelihood(bottom, rows, seed, notes)
         if len(model._layers()) > 1:
             notes.append("The likelihood is that of the bottom RBM alone.")
+    if likelihood and can_sample(model):
+        try:
+            facts |= compare_samples(model, dataset, training, seed).facts()
+        except UsageError as reason:
+            notes.append(f"There are no samples. {reason}")
     return facts | {"notes": notes}
 
 
@@ -149,5 +155,9 @@ def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
         return facts
     if rbm.visible_units_ == "sigmoid" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
         notes.append("These rows are not all 0 or 1, so their likelihood is not that of binary data.")
-    log_likelihood = float(rbm.log_likelihood(rows, log_partition).mean())
-    return facts | {"log_likelihood": log_likelihood, "log_partition": log_partition, "log_partition_error": error}
+    likelihoods = rbm.log_likelihood(rows, log_partition)
+    if n_impossible := int(np.isinf(likelihoods).sum()):
+        notes.append(f"The likelihood leaves out {n_impossible} row(s) with a category that training did not have.")
+    if n_impossible < len(rows):
+        facts["log_likelihood"] = float(likelihoods[np.isfinite(likelihoods)].mean())
+    return facts | {"log_partition": log_partition, "log_partition_error": error}

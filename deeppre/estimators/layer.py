@@ -71,7 +71,7 @@ class LayerEstimator(Encoder):
 
     @property
     def visible_units_(self) -> str:
-        """Either "sigmoid" or "linear", which an RBM's Bernoulli and Gaussian units are on average."""
+        """Either "softmax"; or "sigmoid" or "linear", which an RBM's Bernoulli and Gaussian units are on average."""
         check_is_fitted(self)
         return self._layer.model.visible_units.name
 
@@ -89,6 +89,8 @@ class LayerEstimator(Encoder):
         if call.checkpointer.began_in_first_release:
             model, options = first_release.model_and_options(model, options)
         model.require_trainable(self)
+        if dataset.weights is not None and not model.takes_row_weights:
+            raise UsageError(f"Only an RBM takes weights for its rows, and layer {depth + 1} is none. Leave them out.")
         if is_new:
             (layer, data), sessions = self._untrained(model, options, dataset, call, depth, whitened), SessionCache()
             if not call.is_partial:
@@ -104,7 +106,7 @@ class LayerEstimator(Encoder):
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
             self._timing, self._sessions = timing, sessions
 
-        task = layer_task(layer, options, len(data.dataset), is_new, call.is_partial)
+        task = layer_task(layer, options, len(data.dataset), is_new, call.is_partial, data.labels is not None)
         train(task, options, data, call, sessions, adopt)
 
     def _untrained(

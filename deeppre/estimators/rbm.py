@@ -6,17 +6,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from deeppre.data.categories import spread_sizes
 from deeppre.data.checks import require_finite
+from deeppre.data.tables.encoding import TableEncoding
 from deeppre.errors import UsageError
 from deeppre.estimators.base import read_only
+from deeppre.estimators.encoder import Encoder
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.inference.layer import TrainedLayer
-from deeppre.inference.partition import EXACT_UNITS, annealed_log_partition, exact_log_partition, summed_units
+from deeppre.inference.partition import EXACT_BITS, annealed_log_partition, exact_log_partition, summed_bits
 from deeppre.inference.sampling import SamplingPass, require_rbms, sample_rows
 from deeppre.inference.scores import FreeEnergy, PseudoLikelihood
 from deeppre.inference.unrolled import unrolled
-from deeppre.models.rbm import BoltzmannMachine
-from deeppre.models.units import LINEAR, RELU, SIGMOID
+from deeppre.models.rbm import N_STATES, BoltzmannMachine, require_energy
+from deeppre.models.units import LINEAR, SIGMOID, Categorical
 from deeppre.options import SAMPLING_STEPS
 from deeppre.options.rules import one_of
 from deeppre.seeds import choose_seed
@@ -48,15 +51,30 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
     def from_weights(cls, components: Any, intercept_hidden: Any, intercept_visible: Any, **options: Any) -> Self:
         """A fitted RBM from another tool's arrays. `components` is (hidden, visible), and the data is not scaled.
 
-        The units are binary, unless `options` such as `visible="gaussian"` say otherwise.
+        The units are binary, unless `options` such as `visible="gaussian"` say otherwise. `visible="softmax"` needs
+        `n_states`, and takes one-hot rows.
         """
+        if options.get("visible") == "softmax":
+            N_STATES.require(options.get("n_states"), "n_states")
+            options["n_states"] = spread_sizes(options["n_states"], np.size(intercept_visible))
         arrays = {"weights": components, "hidden_bias": intercept_hidden, "visible_bias": intercept_visible}
         return cls._from_weights(arrays, {"visible": "bernoulli", **options})
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on `X`: an array, memory map, DataFrame, sparse matrix, h5py dataset or path.
+
+        A row counts in proportion to its `sample_weight`. `deeppre.sequence_weights` gives those of an alignment.
+        """
+        return self._fit(X, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass over `X`, in batches, from the present weights. The first call fixes the scaling."""
+        return self._partial_fit(X, sample_weight)
 
     @property
     def h_samples_(self) -> np.ndarray:
         """The hidden states of the persistent chains, (chains, hidden). A model file does not keep them."""
-        if (chains := self._state.variables.get("chains")) is None:
+        if (chains := self._state.variables.get("chains")) is None or not self._model.is_persistent:
             raise AttributeError("h_samples_ are the states of persistent chains. Train with persistent=True.")
         return read_only(chains)
 
@@ -74,17 +92,34 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
             return self._unprepared(step.sample(rows, self._sampling_seed(None)))
 
     def sample(
-        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
+        self,
+        n_samples: int = 1,
+        *,
+        n_steps: int = SAMPLING_STEPS,
+        n_temperatures: int = 1,
+        means: bool = False,
+        decode: bool = False,
+        random_state: Any = None,
     ) -> np.ndarray:
-        """New rows, each the end of a Gibbs chain of its own: states as from `gibbs`, or the visible units' `means`.
+        """New rows, each the end of a Gibbs chain of its own.
 
-        Without a `random_state`, each call gives other rows, in a sequence that the model's seed fixes.
+        Parameters
+        ----------
+        n_steps : the length of each chain
+        n_temperatures : above 1, each chain has so many replicas for parallel tempering, and takes that much longer
+        means : whether to give the visible units' means, and not states as from `gibbs`
+        decode : for softmax units, whether to give each column's category, (samples, columns), and not one-hot rows
+        random_state : without one, each call gives other rows, in a sequence that the model's seed fixes
         """
-        rows = sample_rows([self._rbm], self, n_samples, n_steps, means, self._sampling_seed(random_state))
-        return self._unprepared(rows)
+        check_is_fitted(self)
+        options = {"n_steps": n_steps, "n_temperatures": n_temperatures, "means": means, "decode": decode}
+        return drawn_rows(self, self, n_samples, random_state=random_state, **options)  # type: ignore[arg-type]
 
     def free_energy(self, X: Any) -> np.ndarray:
-        """Minus the log of each scaled row's probability, less `log_partition()`. Approximate with rectified units."""
+        """Minus the log of each scaled row's probability, less `log_partition()`. Approximate with rectified units.
+
+        With softmax units it is infinite for a row that is not one-hot, such as one with a new category.
+        """
         layer = self._rbm
         energy = self._cached_pass("free energy", lambda: FreeEnergy(layer.encoder, layer.decoder, self, layer.scaling))
         with self._conformed(X) as dataset:
@@ -93,7 +128,7 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log pseudo-likelihood, estimated from one flipped unit, which the row and the seed choose.
 
-        Gaussian visible units cannot be flipped, and give minus the free energy.
+        Gaussian and softmax visible units cannot be flipped, and give minus the free energy.
         """
         if self._rbm.model.visible_units != SIGMOID:
             return -self.free_energy(X)
@@ -114,15 +149,14 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
 
         Parameters
         ----------
-        method : "exact", "ais" for annealed importance sampling, or "auto": exact for a binary layer of up to 20
+        method : "exact", "ais" for annealed importance sampling, or "auto": exact if a layer has up to 2^20 states
         n_chains, n_temperatures : of the annealing
         return_error : whether to give the standard error too, which is 0 for an exact sum
         random_state : of the annealing; by default the model's seed
         """
         one_of("auto", "exact", "ais").require(method, "method")
-        if (layer := self._rbm).model.hidden_units == RELU:
-            raise UsageError("Rectified hidden units have no exact energy, and so no partition function.")
-        if method == "exact" or (method == "auto" and summed_units(layer) <= EXACT_UNITS):
+        require_energy((layer := self._rbm).model.hidden_units)
+        if method == "exact" or (method == "auto" and summed_bits(layer) <= EXACT_BITS):
             value, error = exact_log_partition(layer, self), 0.0
         else:
             seed = layer.seed if random_state is None else choose_seed(random_state)
@@ -151,3 +185,32 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
     def _mark_fitted(self) -> None:
         super()._mark_fitted()
         self.__dict__.pop("_generator", None)
+
+
+def drawn_rows(
+    model: Encoder,
+    top: RBM,
+    n_samples: int,
+    *,
+    n_steps: int = SAMPLING_STEPS,
+    n_temperatures: int = 1,
+    means: bool = False,
+    decode: bool = False,
+    random_state: Any = None,
+) -> np.ndarray:
+    """`sample`, of an RBM or of a stack with this `top` layer."""
+    layers = model._layers()
+    encoding = _categories_of(model) if decode else None
+    rows = sample_rows(layers, model, n_samples, n_steps, n_temperatures, means, top._sampling_seed(random_state))
+    return encoding.decode(rows) if encoding else model._unprepared(rows)
+
+
+def _categories_of(model: Encoder) -> TableEncoding:
+    """The states of data that came one-hot have no names but their numbers."""
+    units = model._layers()[0].model.visible_units
+    if not isinstance(units, Categorical):
+        raise UsageError("Only softmax units give categories. Train with visible='softmax', or leave out decode.")
+    if model.encoding_ and model.encoding_.is_categorical:
+        return model.encoding_
+    numbers = {position: tuple(map(str, range(size))) for position, size in enumerate(units.n_states)}
+    return TableEncoding(len(numbers), None, tuple(numbers), numbers)

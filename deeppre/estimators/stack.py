@@ -6,7 +6,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise, takewhile
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -20,15 +20,15 @@ from deeppre.estimators.base import unfrozen
 from deeppre.estimators.encoder import Encoder, no_top_k_error
 from deeppre.estimators.layer import LayerEstimator
 from deeppre.estimators.loading import build, estimator_class_of
-from deeppre.estimators.rbm import RBM
+from deeppre.estimators.rbm import RBM, drawn_rows
 from deeppre.inference.layer import TrainedLayer
-from deeppre.inference.sampling import sample_rows
 from deeppre.inference.sessions import SessionCache
 from deeppre.inference.unrolled import rolled_up, unrolled
 from deeppre.models import MODELS
 from deeppre.models.finetuning import FINETUNING_OPTIONS, UnrolledAutoencoder
 from deeppre.models.stack import StackOptions
-from deeppre.options import SAMPLING_STEPS, code_bytes, given_options, options_of, require_known, values_of
+from deeppre.models.units import Categorical
+from deeppre.options import code_bytes, given_options, options_of, require_known, values_of
 from deeppre.seeds import choose_seed
 from deeppre.store.arrays import progress_facts, progress_from
 from deeppre.store.model_file import SavedModel
@@ -112,6 +112,10 @@ class Stack(StackOptions, Encoder):
             part._set_schema(part.layers_[0]._schema)
         return part
 
+    def fit(self, X: Any, y: Any = None, **weighting: Any) -> Self:
+        """Train each layer in turn on `X`. A stack of RBMs also takes `sample_weight=`, as `RBM.fit` does."""
+        return self._fit(X, **weighting)
+
     def _is_of_rbms(self) -> bool:
         """As it was trained, or else with its present options."""
         if self._is_fitted or self._has_given_layers:
@@ -119,15 +123,13 @@ class Stack(StackOptions, Encoder):
         return self.model == "rbm"
 
     @available_if(_is_of_rbms)
-    def sample(
-        self, n_samples: int = 1, *, n_steps: int = SAMPLING_STEPS, means: bool = False, random_state: Any = None
-    ) -> np.ndarray:
+    def sample(self, n_samples: int = 1, **options: Any) -> np.ndarray:
         """New rows from a stack of RBMs, as a deep belief network: chains in the top one, then one sample a layer down.
 
         The parameters are those of `RBM.sample`.
         """
-        layers, seed = self._layers(), self.layers_[-1]._sampling_seed(random_state)
-        return self._unprepared(sample_rows(layers, self, n_samples, n_steps, means, seed))
+        check_is_fitted(self)
+        return drawn_rows(self, cast(RBM, self.layers_[-1]), n_samples, **options)
 
     def finetune(self, X: Any, **options: Any) -> Self:
         """Train the fitted layers together, as one deep autoencoder whose decoders are free of their encoders.
@@ -160,6 +162,8 @@ class Stack(StackOptions, Encoder):
             tuning.n_iter = tuning.max_steps = None
         if self.checkpoint is not None and self._origin is None:  # that file holds the pretraining
             tuning.checkpoint = f"{os.fspath(self.checkpoint)}.finetuning"
+        if isinstance(self._layers()[0].model.visible_units, Categorical):  # whose only loss this is
+            tuning.loss = "cross_entropy"
         if self.precision == "auto" and self._layers()[0].weights.dtype == np.float64:
             tuning.precision = "float64"
         return tuning._with(**given)
@@ -250,6 +254,11 @@ class Stack(StackOptions, Encoder):
     @property
     def _gives_sparse_codes(self) -> bool:
         return bool(self.sparse_output) or (self._has_given_layers and self.layers[-1]._gives_sparse_codes)
+
+    @property
+    def _bottom_options(self) -> Any:
+        bottom = unfrozen(self.layers[0])
+        return bottom if getattr(bottom, "visible", "auto") != "auto" else self
 
     @property
     def _input_width(self) -> int | None:
@@ -346,5 +355,6 @@ def _train_in_turn(estimators: list[LayerEstimator], source: Dataset, kept: int,
             if estimator is not estimators[-1] and kept < len(estimators):
                 whitened, dataset = estimator._layer.whitened, estimator._layer.binarized(dataset)
                 dataset = codes_of(dataset, estimator._layers(), estimator, code_budget(source, code_bytes(estimator)))
+                dataset.weights = source.weights
                 codes_below.close()
                 codes_below.enter_context(dataset)

@@ -1,74 +1,78 @@
 """The log of an RBM's partition function: summed over all states of a small layer, or estimated by annealing."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp
 
 from deeppre.errors import UsageError
+from deeppre.inference.annealing import anneal, energy_at_zero, find_path
 from deeppre.inference.layer import TrainedLayer
-from deeppre.inference.numeric import on_arrays
-from deeppre.inference.rounded_rbm import rounded_rbm
-from deeppre.inference.sampling import base_bias, run_chains
-from deeppre.inference.scores import FreeEnergy
-from deeppre.models.units import SIGMOID
+from deeppre.inference.scores import FreeEnergy, free_energy_of_hidden
+from deeppre.models.units import SIGMOID, Categorical, Unit
 from deeppre.options import COUNT, TrainingOptions
 
-EXACT_UNITS, MAX_EXACT_UNITS = 20, 30  # by default, and on request
+EXACT_BITS, MAX_EXACT_BITS = 20, 30  # of a layer's number of states: by default, and on request
 MIN_TEMPERATURES = 100
 STATES_AT_ONCE = 2**16
 
 
-def summed_units(layer: TrainedLayer) -> float:
-    """How many binary units the smaller of the layers that can be summed over has."""
-    sides = zip(layer.weights.shape, (layer.model.visible_units, layer.model.hidden_units), strict=True)
-    return min((size for size, units in sides if units == SIGMOID), default=math.inf)
+def summed_bits(layer: TrainedLayer) -> float:
+    """The base-2 logarithm of the number of states, in the layer that has fewer."""
+    return min(map(_bits, (layer.model.visible_units, layer.model.hidden_units), layer.weights.shape))
+
+
+def _bits(units: Unit, width: int) -> float:
+    if isinstance(units, Categorical):
+        return float(np.log2(units.n_states).sum())
+    return width if units == SIGMOID else math.inf
 
 
 def exact_log_partition(layer: TrainedLayer, options: TrainingOptions) -> float:
-    if summed_units(layer) > MAX_EXACT_UNITS:
-        raise UsageError(f"An exact sum needs a binary layer of at most {MAX_EXACT_UNITS} units. Use annealing.")
-    width, parts = int(summed_units(layer)), []
-    if len(layer.weights) == width and layer.model.visible_units == SIGMOID:
-        free_energy = FreeEnergy(layer.encoder, layer.decoder, options)
+    if (bits := summed_bits(layer)) > MAX_EXACT_BITS:
+        raise UsageError(
+            f"An exact sum needs a binary layer of at most {MAX_EXACT_BITS} units, or softmax units with as few "
+            "states together. Use annealing."
+        )
+    if _bits(layer.model.visible_units, len(layer.weights)) == bits:
+        units, free_energy = layer.model.visible_units, FreeEnergy(layer.encoder, layer.decoder, options)
     else:
-        free_energy = _free_energy_of_hidden(layer, layer.weights, options)
-    for first in range(0, 2**width, STATES_AT_ONCE):
-        numbers = np.arange(first, min(2**width, first + STATES_AT_ONCE), dtype="<u4")
-        states = np.unpackbits(numbers.view(np.uint8).reshape(-1, 4), axis=1, count=width, bitorder="little")
+        units, free_energy = layer.model.hidden_units, free_energy_of_hidden(layer, layer.weights, options)
+    count, parts = round(2**bits), []
+    for first in range(0, count, STATES_AT_ONCE):
+        states = _numbered_states(units, free_energy.widths[0], np.arange(first, min(count, first + STATES_AT_ONCE)))
         parts.append(logsumexp(-free_energy.on_rows(states).astype(np.float64)))
-    return float(logsumexp(parts)) - _energy_at_zero(layer)
+    return float(logsumexp(parts)) - energy_at_zero(layer)
+
+
+def _numbered_states(units: Unit, width: int, numbers: np.ndarray) -> np.ndarray:
+    """(numbers, width), as bytes."""
+    if not isinstance(units, Categorical):
+        as_bytes = numbers.astype("<u4").view(np.uint8).reshape(-1, 4)
+        return np.unpackbits(as_bytes, axis=1, count=width, bitorder="little")
+    states, start = np.zeros((len(numbers), width), np.uint8), 0
+    for size in units.n_states:
+        numbers, digits = np.divmod(numbers, size)
+        states[np.arange(len(states)), start + digits] = 1
+        start += size
+    return states
 
 
 def annealed_log_partition(
     layer: TrainedLayer, options: TrainingOptions, n_chains: int, n_temperatures: int, seed: int
 ) -> tuple[float, float]:
-    """The estimate, and its standard error from the spread of the chains' weights."""
+    """The estimate and its standard error, which also counts how far the estimate has moved since a shorter trial."""
     COUNT.require(n_chains, "n_chains")
     COUNT.require(n_temperatures, "n_temperatures")
     if n_chains < 2 or n_temperatures < MIN_TEMPERATURES:
         raise UsageError(f"Annealing needs at least 2 chains and {MIN_TEMPERATURES} temperatures. Give more.")
-    betas = np.arange(1, n_temperatures + 1) / n_temperatures
-    rounded = rounded_rbm(layer, options, n_chains)
-    states, log_weights = run_chains(layer, options, n_chains, betas, True, seed, rounded)
-    if rounded:  # one more step of importance sampling, to the true weights
-        log_weights += _free_energy_of_hidden(layer, rounded.weights, options).on_rows(states)[:, 0]
-        log_weights -= _free_energy_of_hidden(layer, layer.weights, options).on_rows(states)[:, 0]
-    log_mean = float(logsumexp(log_weights)) - math.log(n_chains)
-    error = float(np.exp(log_weights - log_mean).std(ddof=1)) / math.sqrt(n_chains)
+    path, trial = find_path(layer, options, n_chains, n_temperatures, seed)
+    run = anneal(layer, options, path, n_chains, n_temperatures, seed)
 
-    of_visible = on_arrays(layer.model.visible_units.log_partition, base_bias(layer)).sum()
-    of_hidden = on_arrays(layer.model.hidden_units.log_partition, np.zeros(layer.weights.shape[1])).sum()
-    return log_mean + float(of_visible + of_hidden) - _energy_at_zero(layer), error
-
-
-def _energy_at_zero(layer: TrainedLayer) -> float:
-    """The part of the visible units' energy that depends on no state, which `Unit.log_partition` leaves out."""
-    decoder = layer.decoder
-    return float(on_arrays(decoder.units.energy, np.zeros_like(decoder.bias), decoder.bias).sum())
-
-
-def _free_energy_of_hidden(layer: TrainedLayer, weights: np.ndarray, options: TrainingOptions) -> FreeEnergy:
-    """That of the same RBM upside down, with these weights."""
-    return FreeEnergy(replace(layer.decoder, weights=weights.T), layer.encoder.recentred(0), options)
+    # The weights' own variance is too small whenever no chain drew one of the rare large ones. That of log-normal
+    # weights with the same spread is not, but it overshoots once a single chain carries the estimate.
+    spread = float(run.log_weights.var(ddof=1))
+    seen = float(np.exp(run.log_weights - run.log_partition).var(ddof=1)) / n_chains
+    log_normal = min(math.expm1(min(spread, 100)) / n_chains, spread)
+    drift = (run.log_partition - trial.log_partition) / 2
+    return run.log_partition, math.sqrt(max(seen, log_normal) + drift**2)

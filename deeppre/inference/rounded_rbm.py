@@ -10,7 +10,6 @@ import numpy as np
 
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
-from deeppre.models.units import SIGMOID
 from deeppre.options import TrainingOptions
 from deeppre.plan.precision import EXACT
 
@@ -40,11 +39,13 @@ class RoundedRBM:
         return {"weights": self.whole_weights, **named}
 
 
-def rounded_rbm(layer: TrainedLayer, options: TrainingOptions, n_chains: int) -> RoundedRBM | None:
-    """If the options allow it, the engine would be faster, and the weights can bear it."""
+def rounded_rbm(
+    layer: TrainedLayer, options: TrainingOptions, n_chains: int, mean: np.ndarray | float
+) -> RoundedRBM | None:
+    """If the options allow it, the engine would be faster, and the weights can bear it at this visible `mean`."""
     encoding, weights = ForwardPass.encoding([layer], options), layer.weights
     precision = encoding.engine_class.ladder(dict(zip(("visible", "hidden"), weights.shape, strict=True)), n_chains)[0]
-    binary = layer.model.visible_units == layer.model.hidden_units == SIGMOID
+    binary = layer.model.visible_units.is_discrete and layer.model.hidden_units.is_discrete
     if not binary or options.precision in EXACT or precision in EXACT or encoding.precision == "float64":
         return None
     if not 0 < (largest := float(np.abs(weights).max())) < np.inf:
@@ -55,7 +56,7 @@ def rounded_rbm(layer: TrainedLayer, options: TrainingOptions, n_chains: int) ->
     whole = np.rint(weights / np.outer(visible_levels * spacing, hidden_levels))
     rounded = RoundedRBM(precision, whole, visible_levels, hidden_levels, spacing)
     # Each weight's error counts when both of its units are on, and a hidden state's variance is at most a quarter.
-    variance = (layer.statistics.mean * ((rounded.weights - weights) ** 2).sum(1)).sum() / 4
+    variance = (mean * ((rounded.weights - weights) ** 2).sum(1)).sum() / 4
     return rounded if variance <= MAX_VARIANCE else None
 
 

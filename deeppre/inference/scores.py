@@ -3,15 +3,18 @@
 import functools
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
 from deeppre.data import Dataset, Scaling, Statistics, as_dataset, measure
+from deeppre.data.categories import are_one_hot
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.unrolled import unrolled
 from deeppre.models.dense import Dense
 from deeppre.models.scores import error_plan, free_energy_plan, pseudo_likelihood_plan, sparse_error_plan
+from deeppre.models.units import Categorical
 from deeppre.options import TrainingOptions
 from deeppre.plan.stages import Plan
 
@@ -78,11 +81,22 @@ class FreeEnergy(ForwardPass):
         super().__init__([up], options, scaling)
         self.up, self.down, self.n_outputs = up, down, 1
 
+    def on_rows(self, rows: np.ndarray, out: np.ndarray | None = None, seed: int = 0) -> np.ndarray:
+        energies = super().on_rows(rows, out, seed)
+        if isinstance(self.down.units, Categorical):  # a row that the units cannot hold has no probability
+            energies[~are_one_hot(rows, self.down.units.n_states)] += np.inf
+        return energies
+
     def _plan(self) -> Plan:
         return free_energy_plan(self.down.units, self.up.units, self.precision)
 
     def _variables(self) -> dict[str, np.ndarray | float]:
         return super()._variables() | {"visible_bias": self.down.bias}
+
+
+def free_energy_of_hidden(layer: TrainedLayer, weights: np.ndarray, options: TrainingOptions) -> FreeEnergy:
+    """That of the same RBM upside down, with these weights."""
+    return FreeEnergy(replace(layer.decoder, weights=weights.T), layer.encoder.recentred(0), options)
 
 
 class PseudoLikelihood(FreeEnergy):

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 from deeppre.models.dense import Activations, Dense
 from deeppre.models.finetuning import SoftmaxOnStack
-from deeppre.models.graph import Gradients, data_bounds
-from deeppre.models.network import class_numbers
+from deeppre.models.graph import Gradients, data_bounds, row_values
 from deeppre.plan.graph import STEP, Node, exp, inverse_sqrt, setting, variable
 
 SUPERVISED_STEPS = 300  # in which only the labels count, since the first guesses are worth nothing
@@ -30,7 +29,7 @@ class PartlyLabelled(SoftmaxOnStack):
         return super().settings | {"radius": self.radius, "consistency": self.consistency}
 
     def _gradients(self, layers: Sequence[Dense], x: Node, target: Node, weight: Node | float = 1.0) -> Gradients:
-        lacks_label = (class_numbers() < -0.5).T  # (rows, 1)
+        lacks_label = (row_values() < -0.5).T  # (rows, 1)
         results, masks = self._forward(layers, x, dropping=False)
         direction = self._errors(layers, results, masks, _doubt(results[-1]))[0] @ layers[0].weights.T
         length = setting("radius") * inverse_sqrt((direction * direction).sum(1) + TINY)

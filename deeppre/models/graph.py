@@ -9,10 +9,17 @@ from deeppre.models.dense import Bounds
 from deeppre.plan.graph import Node, Program, batch, setting, variable
 from deeppre.plan.precision import Probe
 
+LABEL = "label"  # the axis of the input "labels", which has one column
+
 
 def scaled_data(axis: str) -> Node:
     """The caller's rows, brought into the units' range."""
     return batch("data", axis) * variable("factor", (None, axis)) + variable("offset", (None, axis))
+
+
+def row_values() -> Node:
+    """The number that comes with each row of the batch, as a vector: its class, counted from 0, or its weight."""
+    return batch("labels", LABEL).sum(1)
 
 
 def data_bounds(axis: str) -> Bounds:
@@ -28,6 +35,7 @@ class Gradients:
     residual: Node  # (rows, outputs); its squares are the error that training reports
     loss_terms: tuple[Node, ...] = ()  # vectors whose entries add up to that mean loss, if the model has one
     state: Mapping[Node, Node] = field(default_factory=dict)  # the new value of each other variable that it carries
+    beside: Mapping[str, Program] = field(default_factory=dict)  # by name: what runs between updates, on no rows
 
     def with_weight_decay(self) -> Self:
         """On every matrix."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self, final
+from typing import TYPE_CHECKING, Any, ClassVar, Self, final
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from deeppre.errors import UsageError
 from deeppre.models.constraints import Constraint
 from deeppre.models.defaults import MAX_BATCH_SIZE, MIN_STEPS, SGD_RATE, default_batch_size
 from deeppre.models.dense import Activations, Bounds, Dense
-from deeppre.models.graph import Gradients, StepGraph, data_bounds, scaled_data
+from deeppre.models.graph import Gradients, StepGraph, data_bounds, row_values, scaled_data
 from deeppre.models.initialization import glorot_limit, logit, uniform_weights
 from deeppre.models.optimizers import Optimizer, optimizer_of
 from deeppre.models.units import LINEAR, SIGMOID, Unit
@@ -90,6 +90,8 @@ class LayerModel(ABC):
 
     Its parameters include "weights" and "hidden_bias", which the encoder uses as they are.
     """
+
+    takes_row_weights: ClassVar[bool] = False  # whether `gradients` multiplies each row's part by `p.row_weight`
 
     n_components: int = declare(256, COUNT, None, "Hidden units.")
     _: KW_ONLY
@@ -224,9 +226,10 @@ class LayerModel(ABC):
     # What follows from the above.
 
     @final
-    def symbols(self, centred: bool = False, full_batch: bool = False) -> Values:
+    def symbols(self, centred: bool = False, full_batch: bool = False, weighted: bool = False) -> Values:
         values: dict[str, Any] = {name: setting(name) for name in self.settings}
         values |= {name: variable(name, axes) for name, axes in self.parameters.items()}
+        values["row_weight"] = row_values().T if weighted else 1.0
         return Values(**values, centre=variable("centre", (None, VISIBLE)) if centred else 0, full_batch=full_batch)
 
     @property
@@ -259,8 +262,8 @@ class LayerModel(ABC):
         return hidden, self.decode(p)(hidden.output)
 
     @final
-    def step_graph(self, centred: bool, full_batch: bool = False) -> StepGraph:
-        p, x = self.symbols(centred, full_batch), scaled_data(VISIBLE)
+    def step_graph(self, centred: bool, full_batch: bool = False, weighted: bool = False) -> StepGraph:
+        p, x = self.symbols(centred, full_batch, weighted), scaled_data(VISIBLE)
         encoder, gradients = self.encode(p), self.gradients(p, x)
         if encoder.weights is not p.weights or encoder.bias is not p.hidden_bias:  # centring moves one by the other
             raise TypeError(f"{type(self).__name__}.encode must use p.weights and p.hidden_bias as they are")
@@ -309,5 +312,5 @@ class LayerModel(ABC):
         return {
             "weights": uniform_weights(shape, gain * GLOROT_SHARE * glorot_limit(shape), seed, context.threads),
             "hidden_bias": np.full(shape[1], logit(activation) if self.hidden_units == SIGMOID else 0.0),
-            "visible_bias": logit(mean) if self.visible_units == SIGMOID else mean.copy(),
+            "visible_bias": self.visible_units.bias_for(mean),
         }

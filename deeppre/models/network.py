@@ -12,17 +12,15 @@ from deeppre.errors import UsageError
 from deeppre.models.defaults import MAX_EPOCHS, default_batch_size
 from deeppre.models.dense import Activations, Bounds, Dense
 from deeppre.models.feedforward import Architecture, layer_axes, symbolic_layers
-from deeppre.models.graph import Gradients, StepGraph, data_bounds, scaled_data
+from deeppre.models.graph import Gradients, StepGraph, data_bounds, row_values, scaled_data
 from deeppre.models.units import Unit
 from deeppre.options import TrainingOptions
-from deeppre.plan.graph import BATCH_ROWS, Node, batch, setting, uniform, variable
+from deeppre.plan.graph import BATCH_ROWS, Node, setting, uniform, variable
 from deeppre.plan.precision import Probe
 
 if TYPE_CHECKING:
     from deeppre.data import Scaling, Statistics
     from deeppre.models.raw_input import RawInput
-
-LABEL = "label"  # the axis of the input "labels", which has one column: each row's class, counted from 0
 
 
 class NetworkModel:
@@ -161,11 +159,6 @@ def random_layer(spec: LayerSpec, limit: float, random: np.random.Generator) -> 
     return Dense(random.uniform(-limit, limit, spec.shape), np.zeros(spec.shape[1]), spec.units)
 
 
-def class_numbers() -> Node:
-    """Of the batch's rows, as a vector."""
-    return batch("labels", LABEL).sum(1)
-
-
 def _one_hot(axis: str) -> Node:
     """The variable "classes" counts from 0."""
-    return abs(class_numbers().T - variable("classes", (None, axis))) < 0.5
+    return abs(row_values().T - variable("classes", (None, axis))) < 0.5

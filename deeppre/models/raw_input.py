@@ -51,6 +51,10 @@ class RawInput:
         return float(scaled.variance.sum()) / noise if noise > 0 else 0.0
 
     @property
+    def are_categories(self) -> bool:
+        return self.dataset.encoding is not None and self.dataset.encoding.is_categorical
+
+    @property
     def are_shares(self) -> bool:
         return not self.depth and are_shares(self.statistics)
 

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from deeppre.data import Scaling
+from deeppre.data.categories import one_hot_sizes
 from deeppre.errors import UsageError
 from deeppre.models.defaults import MAX_BATCH_SIZE
 from deeppre.models.dense import Activations, Bounds, Dense
+from deeppre.models.gibbs import BASE_BIAS, Sweeps, TemperedRBM
 from deeppre.models.graph import Gradients
-from deeppre.models.layer import HIDDEN, LARGE_PATCH, TIED, LayerContext, LayerModel, Values
+from deeppre.models.layer import HIDDEN, LARGE_PATCH, TIED, VISIBLE, LayerContext, LayerModel, Values
 from deeppre.models.optimizers import Optimizer, optimizer_of, reason_for_sgd, uses_adam
 from deeppre.models.sparsity import MEAN_ACTIVATION, SparsityOptions, kl_gradient, mean_activation
-from deeppre.models.units import LINEAR, RELU, SIGMOID, Unit
+from deeppre.models.units import LINEAR, RELU, SIGMOID, Categorical, Unit
 from deeppre.options import TrainingOptions, given_options
-from deeppre.options.rules import SWITCH, declare, one_of, whole_between, with_defaults
+from deeppre.options.rules import COUNT, SWITCH, Rule, declare, one_of, with_defaults
 from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, setting, variable
 
 if TYPE_CHECKING:
     from deeppre.models.raw_input import RawInput
 
 RBM_UNITS = {"auto": SIGMOID, "bernoulli": SIGMOID, "gaussian": LINEAR, "linear": LINEAR, "relu": RELU}
-MAX_GIBBS_STEPS = 100  # each is compiled
+UNROLLED_STEPS = 25  # longer chains take all steps but the last in a plan of their own
 OFFSET_RATE = 0.01  # how fast the hidden offsets follow the data's activations, as in Melchior et al.
 NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's samples may go, in deviations
 ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions; also the default target
@@ -39,18 +42,32 @@ FRACTION_CONTRAST, FRACTION_SIGNAL = 0.06, 0.12  # and fractions if they fall be
 BINARY_CONTRAST = 0.9  # shares that reach this are one-hot
 MIN_CONTRAST_ROWS, SIGNAL_ROWS = 100, 1024  # the fewest rows on which that is decided, and the most that are looked at
 
+N_STATES = Rule(
+    "a whole number of at least 1, or a list of them",
+    lambda v: np.size(v) > 0 and all(map(COUNT.accepts, np.atleast_1d(v).tolist())),
+    list,
+)
+
 CHAINS = variable("chains", ("chains", HIDDEN))  # the hidden states of the persistent chains
+CHAIN_STARTS = variable("chain_starts", ("chains", VISIBLE))  # the batch's scaled rows, where long chains begin there
+REPLICAS = variable("replicas", ("replicas", HIDDEN))  # under parallel tempering, each chain's at all temperatures
 HIDDEN_OFFSET = variable("hidden_offset", (None, HIDDEN))
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoltzmannMachine(SparsityOptions, LayerModel):
+    takes_row_weights = True
+
     visible: str = declare(
         "auto",
-        one_of("auto", "bernoulli", "gaussian"),
+        one_of("auto", "bernoulli", "gaussian", "softmax"),
         "visible",
-        "An RBM's visible units; in a stack, the bottom layer's. auto is bernoulli, unless adam is given data that "
-        "such units cannot learn.",
+        "An RBM's visible units; in a stack, the bottom layer's. softmax gives each column one unit with a state for "
+        "each category. auto is softmax for a table of categories or an alignment, gaussian for data that varies too "
+        "little for binary units, and otherwise bernoulli.",
+    )
+    n_states: int | Sequence[int] | None = declare(
+        None, N_STATES, None, "The states of each softmax unit, if the data is one-hot. By default they are found."
     )
     hidden: str = declare(
         "bernoulli",
@@ -58,14 +75,18 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         "hidden",
         "An RBM's hidden units. In a stack, linear applies to the top layer alone.",
     )
-    gibbs_steps: int = declare(
-        1,
-        whole_between(1, MAX_GIBBS_STEPS),
-        "gibbs-steps",
-        "The k of an RBM's CD-k: steps of sampling for each update.",
-    )
+    gibbs_steps: int = declare(1, COUNT, "gibbs-steps", "The k of an RBM's CD-k: steps of sampling for each update.")
     persistent: bool = declare(
         False, SWITCH, "persistent", "An RBM's chains go on from update to update, and do not start at the data."
+    )
+    n_chains: int | None = declare(
+        None, COUNT, "chains", "Train an RBM with this many persistent chains. By default, as many as a batch has rows."
+    )
+    n_temperatures: int = declare(
+        1,
+        COUNT,
+        "temperatures",
+        "Above 1, train an RBM by parallel tempering: each persistent chain has replicas at this many temperatures.",
     )
     centered: bool | None = declare(
         None,
@@ -83,51 +104,97 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return Dense(p.weights, p.hidden_bias, RBM_UNITS[self.hidden])
 
     def decode(self, p: Values) -> Dense:
-        return Dense(p.weights.T, p.visible_bias, RBM_UNITS[self.visible])
+        units = Categorical(self._sizes) if self.visible == "softmax" else RBM_UNITS[self.visible]
+        return Dense(p.weights.T, p.visible_bias, units)
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return () if self.n_states is None else tuple(np.atleast_1d(self.n_states).tolist())
+
+    @property
+    def is_persistent(self) -> bool:
+        return bool(self.persistent or self.n_chains or self.n_temperatures > 1)
+
+    @property
+    def sweeps(self) -> Sweeps | None:
+        """What the chains do before each update, beside the Gibbs steps in its own graph."""
+        if self.n_temperatures > 1:
+            return Sweeps(self.gibbs_steps, self.n_temperatures)
+        if self.gibbs_steps > UNROLLED_STEPS:
+            return Sweeps(self.gibbs_steps - 1, starts_at_data=not self.is_persistent)
+        return None
+
+    @property
+    def _has_chains(self) -> bool:
+        return self.is_persistent or self.sweeps is not None
 
     def gradients(self, p: Values, x: Node) -> Gradients:
         """The negative phase's statistics less the positive phase's."""
         positive, reconstruction = self.forward(p, x)
-        if self.persistent:
-            states = CHAINS.within(0, 1) if self.hidden_units == SIGMOID else CHAINS
+        if self._has_chains:
+            states = self._stored(CHAINS)
         else:
             states = self.hidden_units.sample(positive.preactivation, stream=0)
             reconstruction = self.decode(p)(states)  # the chain computes it anyway
-        v, negative, states = self._gibbs_chain(p, states)
+        v, negative, states = self._gibbs_chain(p, states, 1 if self.sweeps else self.gibbs_steps, self.is_persistent)
 
-        state = {CHAINS: states} if self.persistent else {}
-        raised = positive.output  # the activations that the positive phase raises
+        state = {CHAINS: states} if self._has_chains else {}
+        data_codes = raised = positive.output * p.row_weight  # the activations that the positive phase raises
         if self.sparsity_weight:
-            state[MEAN_ACTIVATION] = mean = mean_activation(p, positive.output)
-            raised -= kl_gradient(p, mean) * self.hidden_units.derivative(positive.output)
+            state[MEAN_ACTIVATION] = mean = mean_activation(p, data_codes)
+            raised -= kl_gradient(p, mean) * self.hidden_units.derivative(positive.output) * p.row_weight
 
-        if self.persistent:  # there may be more chains than rows
-            of_weights = negative.input.T @ negative.output / setting("chains") - positive.input.T @ raised / BATCH_ROWS
-            of_visible_bias = v.mean() - x.mean()
+        if self._has_chains:  # there may be more chains than rows
+            lowered = negative.output
+            of_weights = negative.input.T @ lowered / setting("chains") - positive.input.T @ raised / BATCH_ROWS
+            of_visible_bias = v.mean() - (x * p.row_weight).mean()
         else:
-            of_weights = (negative.input.T @ negative.output - positive.input.T @ raised) / BATCH_ROWS
-            of_visible_bias = (v - x).mean()
+            lowered = negative.output * p.row_weight
+            of_weights = (negative.input.T @ lowered - positive.input.T @ raised) / BATCH_ROWS
+            of_visible_bias = ((v - x) * p.row_weight).mean()
         if self.centered:  # offsets taken off both phases' activations leave this outer product
-            state[HIDDEN_OFFSET] = HIDDEN_OFFSET + OFFSET_RATE * (positive.output.mean() - HIDDEN_OFFSET)
+            state[HIDDEN_OFFSET] = HIDDEN_OFFSET + OFFSET_RATE * (data_codes.mean() - HIDDEN_OFFSET)
             of_weights -= of_visible_bias.T * state[HIDDEN_OFFSET]
-        of_hidden_bias = negative.output.mean() + (-raised).mean()  # the product has `-raised` already
+        of_hidden_bias = lowered.mean() + (-raised).mean()  # the product has `-raised` already
         gradients = {p.weights: of_weights, p.hidden_bias: of_hidden_bias, p.visible_bias: of_visible_bias}
-        return Gradients(gradients, reconstruction.output - x, state=state)
+        return Gradients(gradients, reconstruction.output - x, state=state, beside=self._sweep_programs(p))
 
-    def _gibbs_chain(self, p: Values, states: Node) -> tuple[Node, Activations, Node]:
+    def _stored(self, states: Node) -> Node:
+        return states.within(0, 1) if self.hidden_units == SIGMOID else states
+
+    def _gibbs_chain(self, p: Values, states: Node, n_steps: int, goes_on: bool) -> tuple[Node, Activations, Node]:
         """From hidden `states`: the last visible values, the encoder's pass over those, and the last hidden states."""
         encoder, decoder, bounds = self.centred_encoder(p), self.decode(p), self.input_bounds()
-        for step in range(1, self.gibbs_steps + 1):
+        for step in range(1, n_steps + 1):
             visible = decoder(states)
-            if step == self.gibbs_steps and not self.persistent:
+            if step == n_steps and not goes_on:
                 v = visible.output  # a chain that began at the data ends on the mean
             else:
-                v = decoder.units.sample(visible.preactivation, stream=2 * step - 1)
-                if not decoder.units.bounds:  # with no bounds on either layer, a chain could run away
-                    v = v.clip(*bounds)
+                v = self._bounded(decoder.units.sample(visible.preactivation, stream=2 * step - 1))
             hidden = encoder(v, bounds)
             states = encoder.units.sample(hidden.preactivation, stream=2 * step)
         return v, hidden, states
+
+    def _bounded(self, v: Node) -> Node:
+        """With no bounds on either layer, a chain could run away."""
+        return v if self.visible_units.bounds else v.clip(*self.input_bounds())
+
+    def _sweep_programs(self, p: Values) -> dict[str, Program]:
+        """Those that `training/chains.py` runs."""
+        if self.sweeps is None:
+            return {}
+
+        def up(v: Node) -> Node:
+            return self.centred_encoder(p)(self._bounded(v), self.input_bounds()).preactivation
+
+        if self.n_temperatures > 1:
+            rbm = TemperedRBM(self.visible_units, self.hidden_units, lambda h: self.decode(p)(h).preactivation, up)
+            states, energies = rbm.replica_step(self._stored(REPLICAS), "replicas")
+            return {"sweep": {REPLICAS: states, **energies}}
+        programs: dict[str, Program] = {"sweep": {CHAINS: self._gibbs_chain(p, self._stored(CHAINS), 1, True)[2]}}
+        if self.sweeps.starts_at_data:
+            programs["start"] = {CHAINS: self.hidden_units.sample(up(CHAIN_STARTS), stream=0)}
+        return programs
 
     def after_update(self, p: Values, updated: Program) -> Program:
         """The optimizer has moved the bias that goes with `hidden - offset`. The one kept goes with `hidden`."""
@@ -138,7 +205,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
     def input_bounds(self) -> Bounds:
         low, high = super().input_bounds()
-        reach = NOISE_REACH if self.persistent or self.gibbs_steps > 1 else 1
+        reach = NOISE_REACH if self.is_persistent or self.gibbs_steps > 1 else 1
         return self.visible_units.bounds or (low - reach, high + reach)
 
     def differenced_inputs(self, hidden: Activations) -> tuple[Node, ...]:
@@ -147,6 +214,12 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
     def check(self, options: TrainingOptions) -> None:
         if self.binarize is not None and self.visible == "gaussian":
             raise UsageError("Gaussian units are for data that is not binary. Leave out binarize, or use bernoulli.")
+        if self.visible == "softmax" and self.binarize is not None:
+            raise UsageError("Softmax units are for categories. Leave out binarize, or use bernoulli.")
+        if self.n_states is not None and self.visible != "softmax":
+            raise UsageError("n_states is for softmax units. Give visible='softmax', or leave it out.")
+        if self.n_temperatures > 1:
+            require_energy(self.hidden_units)
         if self.asks_for_sparsity and self.hidden != "bernoulli":
             raise UsageError("Only bernoulli hidden units take a sparsity target and weight. Leave those out.")
 
@@ -154,7 +227,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
     def options_in_stack(cls, stack: dict[str, Any], below: Unit | None, is_top: bool) -> dict[str, Any]:
         options = dict(super().options_in_stack(stack, below, is_top))
         if below:
-            options["visible"] = "bernoulli" if below == SIGMOID else "gaussian"
+            options |= {"visible": "bernoulli" if below == SIGMOID else "gaussian", "n_states": None}
         elif options.get("loss") == "cross_entropy":  # fine-tuning will need outputs from 0 to 1
             options.setdefault("visible", "bernoulli")
         if options.get("hidden") == "linear":
@@ -165,15 +238,24 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return options
 
     def with_visible_units(self, data: RawInput, options: TrainingOptions) -> Self:
+        if self.visible == "softmax":
+            return replace(self, n_states=one_hot_sizes(data.dataset, self.n_states))
         if self.visible != "auto":
             return self
+        if data.are_categories and self.binarize is None and options.engine != "cuda":
+            return replace(self, visible="softmax").with_visible_units(data, options)
         may_be_gaussian = optimizer_of(options).preconditioned and data.mode == "auto" and self.binarize is None
         return replace(self, visible="gaussian" if may_be_gaussian and _drowns_in_noise(data) else "bernoulli")
 
     def with_visible_units_of(self, trained: LayerModel) -> Self:
+        if isinstance(trained.visible_units, Categorical) and self.visible in ("auto", "softmax"):
+            return replace(self, visible="softmax", n_states=trained.visible_units.n_states)
         if self.visible != "auto":
             return self
         return replace(self, visible="gaussian" if trained.visible_units == LINEAR else "bernoulli")
+
+    def choose_scaling(self, data: RawInput) -> Scaling:
+        return Scaling.identity(data.dataset.shape[1]) if self.visible == "softmax" else super().choose_scaling(data)
 
     def with_defaults(self, context: LayerContext) -> Self:
         seeks_edges = self._seeks_edges(context)
@@ -201,7 +283,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         On dense, correlated data that is not enough under adam, whose steps outrun binary chains. Centred sgd does
         better, but only with large batches and a rate that reaches zero, so `partial_fit` keeps to adam.
         """
-        if not self.persistent or not uses_adam(context.options):
+        if not self.is_persistent or not uses_adam(context.options):
             return self, {}
         needs_adam = not self._is_binary or self.asks_for_sparsity  # their defaults are made for it
         is_chosen = self.centered not in (None, True) or OPTIMIZER_OPTIONS.intersection(given_options(context.options))
@@ -220,7 +302,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
     @property
     def _is_binary(self) -> bool:
-        return self.visible_units == self.hidden_units == SIGMOID
+        return self.visible_units.is_discrete and self.hidden_units.is_discrete
 
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         if reason_for_sgd(options):
@@ -229,7 +311,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)
-        if context.optimizer.name == "adam" and self.persistent and not self._is_binary:
+        if context.optimizer.name == "adam" and self.is_persistent and not self._is_binary:
             return rate / 4  # such chains mix slowly, and must keep up with the weights
         if context.optimizer.name == "adam" and self._seeks_edges(context):
             return 3 * rate  # sparsity turns a filter more slowly than variance does
@@ -240,17 +322,30 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
     def initial_state(self, context: LayerContext) -> dict[str, np.ndarray | float]:
         activation = (self.sparsity_target or ACTIVATION) if self.hidden_units == SIGMOID else 0
-        return {MEAN_ACTIVATION.attr: activation, HIDDEN_OFFSET.attr: activation}
+        base_bias = self.visible_units.bias_for(context.statistics.mean)
+        return {MEAN_ACTIVATION.attr: activation, HIDDEN_OFFSET.attr: activation, BASE_BIAS.attr: base_bias}
 
     def resized_state(
         self, variables: Mapping[str, np.ndarray], options: TrainingOptions, n_rows: int
     ) -> dict[str, np.ndarray]:
-        """As many chains as a full batch has rows. They start with all units off; more begin as copies."""
-        count = self.batch_size(options, max(n_rows, MAX_BATCH_SIZE))
-        chains = variables.get(CHAINS.attr, np.zeros((0, self.n_components), variables["weights"].dtype))
-        if not self.persistent or len(chains) >= count:
+        """By default, as many chains as a full batch has rows. They start with all units off; more begin as copies."""
+        if not self._has_chains:
             return {}
-        return {CHAINS.attr: np.resize(chains, (count, self.n_components))}
+        chains = variables.get(CHAINS.attr, np.zeros((0, self.n_components), variables["weights"].dtype))
+        if self.is_persistent:
+            count = self.n_chains or max(len(chains), self.batch_size(options, max(n_rows, MAX_BATCH_SIZE)))
+        else:
+            count = self.batch_size(options, n_rows)
+        resized = {} if len(chains) == count else {CHAINS.attr: np.resize(chains, (count, self.n_components))}
+        if self.n_temperatures > 1 and (resized or len(variables.get("betas", ())) != count * self.n_temperatures):
+            resized[REPLICAS.attr] = resized.get(CHAINS.attr, chains).repeat(self.n_temperatures, axis=0)
+            resized["betas"] = np.tile(np.linspace(1, 0, self.n_temperatures, dtype=chains.dtype), count)
+        return resized
+
+
+def require_energy(hidden_units: Unit) -> None:
+    if hidden_units == RELU:
+        raise UsageError("Rectified hidden units have no exact energy, and so no partition function and no tempering.")
 
 
 def _drowns_in_noise(data: RawInput) -> bool:

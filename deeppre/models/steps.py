@@ -22,12 +22,14 @@ class TrainingStep:
     assignments: tuple[tuple[Node, Node], ...]  # each variable with its new value
     probe: Probe
     optimizer: Optimizer
+    beside: tuple[tuple[str, tuple[tuple[Node, Node], ...]], ...]  # the same of each program between updates
     graph: StepGraph = field(compare=False)
 
     @classmethod
     def of(cls, graph: StepGraph, optimizer: Optimizer) -> "TrainingStep":
         program = _gradient_program(graph) if optimizer.is_full_batch else _update_program(graph, optimizer)
-        return cls(tuple(program.items()), graph.probe, optimizer, graph)
+        beside = tuple((name, tuple(each.items())) for name, each in graph.gradients.beside.items())
+        return cls(tuple(program.items()), graph.probe, optimizer, beside, graph)
 
     @property
     def program(self) -> dict[Node, Node]:
@@ -40,7 +42,15 @@ class TrainingStep:
     @property
     def carried(self) -> list[str]:
         """The variables that one update hands to the next, in any precision."""
-        return [target.attr for target, _ in self.assignments]
+        return [node.attr for node in self.carried_variables]
+
+    @property
+    def carried_variables(self) -> list[Node]:
+        """With the temperatures of replicas, which the host sets."""
+        beside = self.graph.gradients.beside.values()
+        read = (node for each in beside for node in walk(each.values()) if node.op == "variable")
+        of_replicas = (node for node in read if "replicas" in node.axes)
+        return [*self.program, *of_replicas]
 
     @property
     def loss_variables(self) -> list[str]:
@@ -79,8 +89,8 @@ def _accumulate_squares(name: str, residual: Node) -> dict[Node, Node]:
 
 @cache
 def training_plans(step: TrainingStep, precision: str, unsigned_left: bool = True) -> dict[str, Plan]:
-    """The plans "step" and, in narrow precisions, "check" and "prime"; see `training_programs`."""
-    programs = training_programs(step.program, step.probe, precision, unsigned_left)
+    """The plans "step", those beside it and, in narrow precisions, "check" and "prime"; see `training_programs`."""
+    programs = training_programs(step.program, step.probe, precision, unsigned_left, step.graph.gradients.beside)
     return {name: cut(program) for name, program in programs.items()}
 
 

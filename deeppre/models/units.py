@@ -7,9 +7,14 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
+from deeppre.models.initialization import logit
 from deeppre.plan.graph import Node, as_node, exp, log, maximum, sigmoid, sqrt, uniform
 
 SECOND_STREAM = 500  # a normal sample also uses the random stream this far above its own
+RAREST_STATE = 1e-4  # the chance that a state which never occurred begins with
+LEAST_PROBABILITY = 1e-30  # keeps its logarithm finite in float32
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Unit:
 
     name: ClassVar[str]
     bounds: ClassVar[tuple[float, float] | None] = None  # of its output
+    is_discrete: ClassVar[bool] = False  # whether its states are zeros and ones
 
     def activation(self, z: Node) -> Node:
         raise self._lacks("activation")
@@ -42,9 +48,13 @@ class Unit:
         """The log of the unit's unnormalised probability, summed over its states. Its derivative is the activation."""
         raise self._lacks("partition function")
 
-    def log_partition_ratio(self, z: Node, before: Node, now: Node) -> Node:
-        """How much `log_partition` gains when the inverse temperature moves from `before` to `now`."""
-        return self.log_partition(z * now) - self.log_partition(z * before)
+    def log_partition_gain(self, z: Node, change: Node) -> Node:
+        """`log_partition(z) - log_partition(z - change)`"""
+        return self.log_partition(z) - self.log_partition(z - change)
+
+    def bias_for(self, mean: np.ndarray) -> np.ndarray:
+        """The pre-activation that gives about this mean."""
+        return mean.copy()
 
     def _lacks(self, what: str) -> TypeError:
         return TypeError(f"{self.name} units have no {what}")
@@ -55,6 +65,7 @@ class Sigmoid(Unit):
 
     name = "sigmoid"
     bounds = (0, 1)
+    is_discrete = True
 
     def activation(self, z: Node) -> Node:
         return sigmoid(z)
@@ -74,10 +85,13 @@ class Sigmoid(Unit):
     def log_partition(self, z: Node) -> Node:
         return softplus(z)
 
-    def log_partition_ratio(self, z: Node, before: Node, now: Node) -> Node:
+    def log_partition_gain(self, z: Node, change: Node) -> Node:
         """From the probability that sampling computes anyway, which halves the logarithms in annealing."""
-        probability = sigmoid(z * now)
-        return -log((1 - probability) + probability * exp(z * (before - now)))
+        probability = sigmoid(z)
+        return -log((1 - probability) + probability * exp(-change))
+
+    def bias_for(self, mean: np.ndarray) -> np.ndarray:
+        return logit(mean)
 
 
 class Linear(Unit):
@@ -144,7 +158,7 @@ class Softsign(Unit):
 
 
 class Softmax(Unit):
-    """Over a whole row. It can only be a classifier's last layer."""
+    """Over a whole row, as a classifier's last layer."""
 
     name = "softmax"
     bounds = (0, 1)
@@ -156,6 +170,38 @@ class Softmax(Unit):
     def cross_entropy(self, z: Node, target: Node) -> Node:
         shifted = z - z.max(1).T
         return target * (log(exp(shifted).sum(1)).T - shifted)
+
+
+@dataclass(frozen=True)
+class Categorical(Unit):
+    """Softmax units side by side, as an RBM's visible layer. Each has a column for each of its states."""
+
+    n_states: tuple[int, ...]
+    name = "softmax"
+    bounds = (0, 1)
+    is_discrete = True
+
+    def activation(self, z: Node) -> Node:
+        return z.softmax(self.n_states)
+
+    def cross_entropy(self, z: Node, target: Node) -> Node:
+        return -target * self._log_probability(z)
+
+    def sample(self, z: Node, stream: int) -> Node:
+        return z.categorical(self.n_states, stream)
+
+    def energy(self, state: Node, bias: Node) -> Node:
+        return -(state * bias)
+
+    def log_partition(self, z: Node) -> Node:
+        """It equals `z - log(y)` at any state of a unit, so here each column has the share `y` of it."""
+        return self.activation(z) * (z - self._log_probability(z))
+
+    def bias_for(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean.clip(RAREST_STATE))
+
+    def _log_probability(self, z: Node) -> Node:
+        return log(maximum(self.activation(z), LEAST_PROBABILITY))
 
 
 SIGMOID, LINEAR, RELU, SOFTMAX = Sigmoid(), Linear(), ReLU(), Softmax()

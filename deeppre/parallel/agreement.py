@@ -27,6 +27,8 @@ def require_same_data(dataset: Dataset, ranks: Ranks, threads: int) -> None:
                 raise UsageError(f"Ranks {owner} and {rank} have different rows in {dataset.name}. {ALL_OF_IT}")
     if not ranks.all_have(hash_schema(dataset)):
         raise UsageError(f"The ranks have different column names, categories or axes in {dataset.name}. {ALL_OF_IT}")
+    if not ranks.all_have(hash_arrays([dataset.weights])):
+        raise UsageError(f"The ranks give the rows of {dataset.name} different weights. {ALL_OF_IT}")
     patches = dataset.preparation
     whitening = [] if patches is None or patches.whitening is None else [patches.whitening * patches.gain]
     if not _are_close(whitening, ranks):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 ROWS = "rows"  # the axis along which a batch's examples lie
@@ -19,7 +20,16 @@ REDUCTIONS = ("sum", "max")
 SELECTION = "kth_largest"
 TOP_K = "top_k"
 RANDOM_OPS = ("uniform", "dither")
-EXPENSIVE_OPS = ("product", SELECTION, *REDUCTIONS, *RANDOM_OPS)  # all that is not elementwise arithmetic
+GROUP_OPS = ("softmax", "categorical")
+EXPENSIVE_OPS = ("product", SELECTION, *REDUCTIONS, *RANDOM_OPS, *GROUP_OPS)  # all that is not elementwise arithmetic
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Runs of columns that fill a matrix's width. A plan's listing omits their sizes, so they compile nothing."""
+
+    sizes: tuple[int, ...] = field(repr=False)
+    stream: int = 0  # of a sample's random numbers
 
 
 class Node:
@@ -142,6 +152,14 @@ class Node:
     def top_k(self, k: Node) -> Node:
         """Each row's `k` largest values, and zeros elsewhere. `plan/sparse.py` can keep just those `k`."""
         return Node(TOP_K, (self, k), self.axes)
+
+    def softmax(self, sizes: tuple[int, ...]) -> Node:
+        """Of a matrix, within each run of so many columns."""
+        return Node("softmax", (self,), self.axes, Groups(sizes))
+
+    def categorical(self, sizes: tuple[int, ...], stream: int) -> Node:
+        """A sample of `softmax`: exactly one 1 in each run."""
+        return Node("categorical", (self,), self.axes, Groups(sizes, stream))
 
     def mean(self) -> Node:
         """Each column's mean over the rows that this batch really has, or over another axis that a setting counts."""

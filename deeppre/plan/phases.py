@@ -17,7 +17,7 @@ from deeppre.plan.graph import (
     walk,
 )
 
-SHARED_AXES = (ROWS, "chains")  # those that workers divide among them; an RBM's chains are a batch of their own
+SHARED_AXES = (ROWS, "chains", "replicas")  # those that workers divide; an RBM's chains are a batch of their own
 WHOLE_ROWS = setting("whole_rows")  # of the batch, of which a worker has a part
 
 

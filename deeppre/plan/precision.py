@@ -1,6 +1,6 @@
 """Give a program's products their precision, and add the programs that a narrow precision needs beside it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from deeppre.plan.graph import TOP_K, Node, Program, as_node, copy, variable, walk
@@ -81,7 +81,9 @@ def inference_programs(
     return programs | {"prime": quantizer.priming()} if precision == "int8" else programs
 
 
-def training_programs(step: Program, probe: Probe, precision: str, unsigned_left: bool = True) -> dict[str, Program]:
+def training_programs(
+    step: Program, probe: Probe, precision: str, unsigned_left: bool = True, beside: Mapping[str, Program] | None = None
+) -> dict[str, Program]:
     """The programs that train in this precision. They share their variables.
 
     - "step": one update.
@@ -89,17 +91,21 @@ def training_programs(step: Program, probe: Probe, precision: str, unsigned_left
       `(rounded - exact)^2` and "exact_error" to those of `(exact - target)^2`.
     - "prime", in int8: sets the scales from a float32 pass over a batch. It runs after weights are written.
 
-    `unsigned_left` says whether the engine's 8-bit instruction takes its left operand unsigned.
+    `unsigned_left` says whether the engine's 8-bit instruction takes its left operand unsigned. The programs `beside`
+    the step keep their names, and multiply by its rounded weights.
     """
+    given = {"step": step, **(beside or {})}
     if precision in EXACT:
-        return {"step": with_precision(step, precision)}
+        return {name: with_precision(program, precision) for name, program in given.items()}
     exact = _rewriter(_occasional_product)
     quantizer = Quantizer(step, exact, unsigned_left) if precision == "int8" else None
     rounded = _rewriter(quantizer.product) if quantizer else _retyped(precision)
-    programs: dict[str, Program] = {"step": {name: rounded(value) for name, value in step.items()}}
+    programs: dict[str, Program] = {
+        name: {target: rounded(value) for target, value in program.items()} for name, program in given.items()
+    }
     if quantizer:
         rounded(probe.reconstruction)  # it may have operands of its own
-        programs = {"step": {**programs["step"], **quantizer.state_updates(rounded)}, "prime": quantizer.priming()}
+        programs |= {"step": {**programs["step"], **quantizer.state_updates(rounded)}, "prime": quantizer.priming()}
     truth = exact(probe.reconstruction)
     gaps = [quantizer.rounding_of(a, rounded) if quantizer else exact(a) * BFLOAT16_ERROR for a in probe.subtracted]
     sums = {

@@ -31,6 +31,7 @@ ERROR_HEADROOM = 2.0  # over the running maximum
 WEIGHT_HEADROOM = 1.125  # over the last step's maximum
 TINY = 1e-20  # keeps scales finite when everything is zero
 FIRST_STREAM = 1000  # clear of the streams that models draw from
+BINARY_OPS = ("less", "categorical")
 KEEP = exp(-BATCH_ROWS / MEMORY_ROWS)
 ONE, ZERO = as_node(1), as_node(0)
 
@@ -38,7 +39,7 @@ ONE, ZERO = as_node(1), as_node(0)
 def _bounds(node: Node) -> tuple[Node, Node] | None:
     if node.op == "within":
         return node.args[1], node.args[2]
-    return (ZERO, ONE) if node.op in ("sigmoid", "less") else None
+    return (ZERO, ONE) if node.op in ("sigmoid", "softmax", *BINARY_OPS) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ class Quantizer:
             self.grids[key] = QuantizationGrid(low, spacing, scale, self.first, mean, operand)
         grid = self.grids[key]
         level = (rewrite(operand) - grid.low) * grid.scale
-        if operand.op != "less":  # zeros and ones land on levels as they are
+        if operand.op not in BINARY_OPS:  # zeros and ones land on levels as they are
             level = rint(level.clip(0, 255) if operand.op == "within" else level)
         return level + self.first, grid, ONE
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from deeppre.plan.graph import EXPENSIVE_OPS, REDUCTIONS, SELECTION, Axes, Node, Program, copy, walk
+from deeppre.plan.graph import EXPENSIVE_OPS, GROUP_OPS, REDUCTIONS, SELECTION, Axes, Node, Program, copy, walk
 
 Memory = Node | tuple[Node, str]  # a value's buffer, or (reduction, "partial") for its unfinished parts
 
@@ -24,8 +24,8 @@ class Stage:
     # What the epilogue reads: constants, host scalars, inputs, variables and values that earlier stages stored.
     # Those with fewer axes are broadcast; a "transpose" is its argument's vector, running down the rows.
     loads: list[Node] = field(default_factory=list)
-    # What it computes, arguments first: products and selections (of stored operands), random numbers, elementwise
-    # maths, and the results of reductions that earlier stages began.
+    # What it computes, arguments first: products, selections and softmaxes (of stored operands), random numbers,
+    # elementwise maths, and the results of reductions that earlier stages began.
     nodes: list[Node] = field(default_factory=list)
     # Target and value. A temporary is its own target; other targets are variables and outputs.
     stores: dict[Node, Node] = field(default_factory=dict)
@@ -45,11 +45,21 @@ class Stage:
         """The k-th largest values of rows, which a stage over a vector picks from a stored matrix."""
         return [node for node in self.nodes if node.op == SELECTION]
 
+    @cached_property
+    def softmaxes(self) -> list[Node]:
+        """Over groups of the columns of a stored matrix: their probabilities, or samples of them."""
+        return [node for node in self.nodes if node.op in GROUP_OPS]
+
+    @property
+    def scanned(self) -> list[Node]:
+        """The stored matrices that selections and softmaxes read along their rows."""
+        return [node.args[0] for node in (*self.selections, *self.softmaxes)]
+
     @property
     def operands(self) -> list[Node]:
         """The stored matrices of which an element needs a whole row or column."""
         multiplied = (operand for product in self.products for operand in product.args)
-        return [*multiplied, *(selection.args[0] for selection in self.selections)]
+        return [*multiplied, *self.scanned]
 
     @cached_property
     def reads(self) -> set[Memory]:
@@ -155,7 +165,8 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
         """The arguments that must have been stored whole before this node can be computed."""
         if node.op in REDUCTIONS:
             return []
-        return [arg.untransposed for arg in node.args if node.op == "product" or arg.axes != node.axes]
+        needs_whole_rows = node.op in ("product", *GROUP_OPS)
+        return [arg.untransposed for arg in node.args if needs_whole_rows or arg.axes != node.axes]
 
     @cache
     def level(node: Node) -> int:
@@ -209,7 +220,7 @@ def _place(program: Program, delays: dict[Node, int], held: set[Node]) -> list[S
         else:
             if node.op == SELECTION:
                 fill(stage, node.args[1])  # k; the matrix is read from memory
-            elif node.op not in ("product", *REDUCTIONS):
+            elif node.op not in ("product", *REDUCTIONS, *GROUP_OPS):
                 for arg in node.args:
                     fill(stage, arg)
             stage.nodes.append(node)

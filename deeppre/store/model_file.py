@@ -15,8 +15,8 @@ from deeppre.inference.layer import TrainedLayer
 from deeppre.models import MODELS
 from deeppre.models.layer import HIDDEN, UNTIED, VISIBLE, LayerModel
 from deeppre.models.plain import PlainLayer
-from deeppre.models.units import UNITS
-from deeppre.options import options_of, values_of
+from deeppre.models.units import UNITS, Categorical
+from deeppre.options import COUNT, options_of, values_of
 from deeppre.store.arrays import (
     UNREADABLE,
     into,
@@ -120,6 +120,8 @@ def _layer_facts(layer: TrainedLayer) -> dict[str, Any]:
     facts |= {"top_k": int(encoder.top_k), "rows": layer.statistics.count}
     if isinstance(model, LayerModel):
         facts["options"] = values_of(model)
+    if isinstance(model.visible_units, Categorical):
+        facts["n_states"] = model.visible_units.n_states
     return facts | _named(layer, PLACE) | progress_facts(layer)
 
 
@@ -132,6 +134,10 @@ def _layer_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Trained
     model = _definition_from(facts, arrays)
     parameters = model.parameters if isinstance(model, LayerModel) else UNTIED
     sizes = dict(zip((VISIBLE, HIDDEN), arrays["weights"].shape, strict=True))
+    if isinstance(units := model.visible_units, Categorical) and (
+        sum(units.n_states) != sizes[VISIBLE] or not all(map(COUNT.accepts, units.n_states))
+    ):
+        raise ValueError("a layer's softmax units do not fit its weights")
     for name, values in arrays.items():
         if values.shape != tuple(sizes[axis] for axis in parameters.get(name, (VISIBLE,)) if axis):
             raise ValueError(f"a layer's {name} has the wrong shape")
@@ -150,7 +156,8 @@ def _layer_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> Trained
 def _definition_from(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> LayerModel | PlainLayer:
     kind = facts["model"]
     if facts["finetuned"] or kind in ("dense", "recirculation"):
-        return PlainLayer(UNITS[facts["hidden_units"]], UNITS[facts["visible_units"]], facts["top_k"])
+        visible = Categorical(tuple(facts["n_states"])) if "n_states" in facts else UNITS[facts["visible_units"]]
+        return PlainLayer(UNITS[facts["hidden_units"]], visible, facts["top_k"])
     if kind not in MODELS:
         raise LaterReleaseError(f"the model {kind}")
     options = facts["options"] if "options" in facts else _options_of_first_release(facts, arrays)

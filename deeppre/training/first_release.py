@@ -45,6 +45,10 @@ class _Input(RawInput):
     def _are_probabilities(self) -> bool:
         return lies_in_unit_interval(self.statistics)
 
+    @property
+    def are_categories(self) -> bool:
+        return False
+
     def standardized(self, deviation: float = 1.0, alike: Alike = "deviation") -> Scaling:
         return super().standardized(deviation, "deviation")
 

@@ -20,7 +20,6 @@ from deeppre.inference.unrolled import unrolled
 from deeppre.models.defaults import FAINTEST
 from deeppre.models.optimizers import ignored_options
 from deeppre.models.rbm import CHAINS
-from deeppre.models.units import SIGMOID
 from deeppre.options import TrainingOptions
 from deeppre.training.network import NetworkState
 from deeppre.training.quality import dead_units
@@ -63,7 +62,7 @@ def matches_its_history(task: Task, state: TrainingState, data: TrainingSet) -> 
         return True
     sample = _sample(task, data.labelled())
     layers = state.layers if isinstance(state, NetworkState) else unrolled([cast(TrainedLayer, state)])
-    target = sample["data"] if data.labels is None else sample["labels"] == np.arange(data.n_classes)
+    target = sample["labels"] == np.arange(data.n_classes) if data.n_classes else sample["data"]
     return _error(forward_in_numpy(layers, sample["data"]), target) / 2 <= MISMATCH * state.history[-1]["error"]
 
 
@@ -113,7 +112,8 @@ def _of_chains(task: Task, layer: TrainedLayer) -> str | None:
 
     Once the weights stand still they drain into the modes that are too likely, and their mean leaves the data's.
     """
-    if CHAINS.attr not in layer.variables or not layer.model.visible_units == layer.model.hidden_units == SIGMOID:
+    is_discrete = layer.model.visible_units.is_discrete and layer.model.hidden_units.is_discrete
+    if not getattr(layer.model, "is_persistent", False) or not is_discrete:
         return None
     states = layer.variables[CHAINS.attr][:TRIED_CHAINS]
     gibbs_step = SamplingPass([layer.decoder, layer.encoder], IN_NUMPY, None, Scaling.identity(states.shape[1]))

@@ -16,6 +16,7 @@ from deeppre.models.steps import sparse_training_plans, training_plans
 from deeppre.options import buffer_bytes
 from deeppre.training.batches import BatchFeed
 from deeppre.training.candidates import CandidateFallback
+from deeppre.training.chains import advance_chains
 from deeppre.training.checkpoints import TaskProgress, Timing
 from deeppre.training.loop import TrainingLoop
 from deeppre.training.precision import PrecisionFallback, TooCoarseError
@@ -83,8 +84,11 @@ class MinibatchLoop(TrainingLoop):
             check_at = min(self.fallback.next_check(self.state.steps), self.last_step)
             stop = int(min(self.state.steps + math.ceil(slice_steps), self._next_record(), check_at))
             while self.state.steps < stop:  # a slice may span several chunks of the data
-                inputs, order = self.batches.take(self.state.steps, stop, self.trainer.session)
+                end = self.state.steps + 1 if self.task.sweeps else stop
+                inputs, order = self.batches.take(self.state.steps, end, self.trainer.session)
                 with self.recovery.changing_session():
+                    if self.task.sweeps:
+                        advance_chains(self.trainer, self.task.sweeps, inputs["data"], order, self._next_steps(1))
                     count = math.ceil(len(order) / self.task.batch_size)
                     self.trainer.run("step", inputs, order, self._next_steps(count))
                     self.state = replace(self.state, steps=self.state.steps + count)

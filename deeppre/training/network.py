@@ -14,11 +14,12 @@ from deeppre.inference.state import TrainingState
 from deeppre.models.defaults import FAINTEST, SGD_RATE, total_steps
 from deeppre.models.dense import Dense
 from deeppre.models.feedforward import architecture_of, layer_axes
-from deeppre.models.network import LABEL, NetworkFromScratch, NetworkModel
+from deeppre.models.graph import LABEL
+from deeppre.models.network import NetworkFromScratch, NetworkModel
 from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.plain import PlainLayer
 from deeppre.models.steps import TrainingStep
-from deeppre.models.units import SIGMOID, SOFTMAX
+from deeppre.models.units import SIGMOID, Categorical
 from deeppre.options import TrainingOptions, values_of
 from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.outliers import measured
@@ -145,8 +146,11 @@ def network_task(network: NetworkState, model: NetworkModel, options: TrainingOp
     layers, optimizer, n_rows = network.first_layers, optimizer_of(options), len(data.dataset)
     if model.dropout and optimizer.is_full_batch:
         raise UsageError(f"{optimizer.name} needs a cost without noise. Leave out dropout, or use adam or sgd.")
-    if model.loss_name == "cross_entropy" and layers[-1].units not in (SIGMOID, SOFTMAX):
+    if model.loss_name == "cross_entropy" and layers[-1].units.bounds != (0, 1):
         raise UsageError("The cross-entropy loss needs visible units that give 0 to 1. Use the squared loss.")
+
+    if model.loss_name == "squared" and isinstance(layers[-1].units, Categorical):
+        raise UsageError("Softmax visible units need the cross-entropy loss. Leave out the loss.")
 
     scales = model.learning_rate_scales(network.rate_scales, layers, network.statistics, options)
     rate, decay = options.learning_rate, options.weight_decay

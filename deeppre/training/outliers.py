@@ -10,6 +10,7 @@ import numpy as np
 from deeppre.data import Dataset, Statistics, as_dataset, measure
 from deeppre.data.dataset import DatasetView
 from deeppre.data.scan import scan
+from deeppre.data.weights import weighted_statistics
 from deeppre.models.raw_input import RawInput
 from deeppre.options import TrainingOptions
 from deeppre.parallel.data import statistics_of
@@ -124,6 +125,18 @@ def measured(
     data: TrainingSet, options: TrainingOptions, call: FitCall, depth: int = 0, is_top_k: bool = False
 ) -> tuple[TrainingSet, RawInput]:
     """The data to train on, and the same with its exact statistics. At a `depth` it is codes, which get no note."""
+    data, raw = _measured_alike(data, options, depth, is_top_k)
+    if (weights := data.dataset.weights) is None:
+        return data, raw
+    statistics = weighted_statistics(data.dataset, raw.statistics, thread_count(options.n_jobs))
+    column = (weights / weights.mean()).astype(np.float32)[:, None]
+    return replace(data, labels=column), replace(raw, statistics=statistics)
+
+
+def _measured_alike(
+    data: TrainingSet, options: TrainingOptions, depth: int, is_top_k: bool
+) -> tuple[TrainingSet, RawInput]:
+    """As if no row had a weight."""
     is_patches = data.dataset.preparation is not None
     raw = RawInput(data.dataset, statistics_of(data.dataset, options), options.scaling, depth, is_patches)
     if (tamed := _tamed(raw, is_top_k)) is None:

@@ -12,6 +12,7 @@ from deeppre.inference.numeric import on_arrays
 from deeppre.models import kind_of
 from deeppre.models.constraints import Constraint
 from deeppre.models.defaults import total_steps
+from deeppre.models.graph import LABEL
 from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
 from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.raw_input import RawInput
@@ -114,17 +115,23 @@ def continued_layer(model: LayerModel, options: TrainingOptions, data: RawInput,
 
 
 def layer_task(
-    layer: TrainedLayer, options: TrainingOptions, n_rows: int, is_new: bool, is_partial: bool = False
+    layer: TrainedLayer,
+    options: TrainingOptions,
+    n_rows: int,
+    is_new: bool,
+    is_partial: bool = False,
+    weighted: bool = False,
 ) -> Task:
     """`layer` is from one of the two functions above."""
     model, optimizer = layer.model, optimizer_of(options)
     assert isinstance(model, LayerModel)
-    graph = model.step_graph(model.centres_input(optimizer), optimizer.is_full_batch)
+    graph = model.step_graph(model.centres_input(optimizer), optimizer.is_full_batch, weighted)
+    step = TrainingStep.of(graph, model.adjusted(optimizer))
     if resized := model.resized_state(layer.variables, options, n_rows):
         layer = replace(layer, variables={**layer.variables, **resized})
 
     sizes = dict(zip((VISIBLE, HIDDEN), layer.weights.shape, strict=True))
-    for state in graph.gradients.state:
+    for state in step.carried_variables:
         if state.is_matrix and state.attr in layer.variables:  # it may have an axis of its own
             sizes |= dict(zip(map(str, state.axes), layer.variables[state.attr].shape, strict=True))
     batch_size = model.batch_size(options, n_rows)
@@ -134,8 +141,8 @@ def layer_task(
         context = replace(context, n_steps=n_steps)
     return Task(
         title=f"Layer {layer.depth + 1}",
-        step=TrainingStep.of(graph, model.adjusted(optimizer)),
-        sizes=sizes,
+        step=step,
+        sizes=sizes | {LABEL: 1} if weighted else sizes,
         start=layer,
         is_new=is_new,
         scaling=layer.scaling,
@@ -146,6 +153,7 @@ def layer_task(
         default_schedule="inverse" if uses_adam(options) else "constant",
         batch_size=batch_size,
         n_steps=n_steps,
+        sweeps=getattr(model, "sweeps", None),
     )
 
 

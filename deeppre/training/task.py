@@ -11,6 +11,7 @@ from deeppre.data import Dataset, Scaling, Statistics
 from deeppre.data.split import ChosenRows, RemainingRows, split_rows, spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.state import TrainingState
+from deeppre.models.gibbs import Sweeps
 from deeppre.models.steps import TrainingStep
 from deeppre.options import TrainingOptions
 from deeppre.training.checkpoints import Checkpointer
@@ -44,7 +45,8 @@ class FitCall:
 @dataclass(frozen=True)
 class TrainingSet:
     dataset: Dataset
-    labels: np.ndarray | None = None  # float32, (rows, 1): each row's class, counted from 0, or `UNLABELLED`
+    # float32, (rows, 1): each row's class, counted from 0, or `UNLABELLED`. Without classes, each row's weight.
+    labels: np.ndarray | None = None
     n_classes: int = 0
     validation: Inputs | None = None
 
@@ -92,6 +94,7 @@ class Task:
     default_schedule: str  # of the rate
     batch_size: int
     n_steps: int  # of `fit`; iterations, for a full-batch optimizer
+    sweeps: Sweeps | None = None  # of an RBM's chains, before each step
     target_error: float = 0.0  # training ends with the first pass whose error is no larger
 
     @cached_property
@@ -111,6 +114,8 @@ class Task:
 
     @property
     def step_operations(self) -> float:
-        """Five products, and passes over the weights that cost as much as about 20 rows."""
+        """Five products, passes over the weights that cost as much as about 20 rows, and an RBM's further sampling."""
         widths = self.equivalent_layer
-        return 10 * widths["visible"] * widths["hidden"] * (self.batch_size + 20) + 1e6
+        chains = self.sizes.get("replicas") or self.sizes.get("chains") or self.batch_size
+        sampled_rows = (self.settings.get("gibbs_steps", 1) * chains - self.batch_size) * 2 / 5
+        return 10 * widths["visible"] * widths["hidden"] * (self.batch_size + 20 + sampled_rows) + 1e6

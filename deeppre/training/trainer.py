@@ -60,7 +60,8 @@ class SessionSpec:
         """A session that holds the variables of `state`."""
         if validates:
             plans = {**plans, "validate": validation_plan(self.step.probe, self.precision, self.engine.is_sparse)}
-        rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size, "closing": 1}
+        rows = {"check": CHECK_ROWS, "prime": CHECK_ROWS, "validate": VALIDATION_ROWS * self.ranks.size}
+        rows |= dict.fromkeys(("closing", *self.step.graph.gradients.beside), 1)
         asked, cpus = thread_count(self.n_jobs), available_cpus()
         job = Job(
             plans,

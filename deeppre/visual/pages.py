@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,8 +12,10 @@ import jinja2
 
 import deeppre
 from deeppre.data import Dataset
+from deeppre.errors import UsageError
 from deeppre.estimators import summary
 from deeppre.estimators.judging import anomaly_facts, classifier_facts, scores_rows
+from deeppre.estimators.sample_quality import can_sample, compare_samples
 from deeppre.inference.activity import UnitActivity
 from deeppre.store.outputs import writing
 from deeppre.visual.canvas import png, sheet
@@ -28,8 +31,10 @@ from deeppre.visual.responses import (
     plot_reconstructions,
     some_rows,
 )
+from deeppre.visual.samples import draw_agreement, draw_distances, draw_samples
 from deeppre.visual.weights import plot_filters, plot_learning_curves
 
+SHOWN_SAMPLES = 64
 MAX_FEATURES = 1000  # that the report lists by name
 
 
@@ -84,6 +89,10 @@ def save_report(
         sections = {"Classes": [Picture.of(partial(draw_confusion, measured), 5.5, 5)], **sections}
     if "score_histogram" in measured:
         sections["Anomalies"] = [Picture.of(partial(draw_scores, measured), 6.5, 3.4)]
+    if shown is not None and can_sample(model):
+        with suppress(UsageError):  # from chains that grow without bound
+            sections["Samples"], facts = _of_samples(model, X, shape)
+            measured |= facts
     page = _render(
         "report.html",
         model,
@@ -136,6 +145,24 @@ def _measured_on_all(model: Any, X: Any, y: Any) -> tuple[dict[str, Any], UnitAc
         facts = {"data": dataset.name, "rows": len(dataset), "variance_kept": kept, "variance_unexplained": 1 - kept}
         facts |= {"active_units": activity.active_units, "dead_units": activity.dead_units}
         return facts, activity, listed_units(activity, labels_of(dataset, y))
+
+
+def _of_samples(model: Any, X: Any, shape: Sequence[int]) -> tuple[list[Picture], dict[str, Any]]:
+    with model._conformed(X) as dataset:
+        comparison = compare_samples(model, dataset, None, seed=0)
+    facts = comparison.facts()
+    drawings = [
+        partial(draw_agreement, comparison.means, f"Means: correlation {facts['sample_mean_correlation']:.3f}"),
+        partial(
+            draw_agreement,
+            comparison.covariances,
+            f"Covariances: correlation {facts['sample_covariance_correlation']:.3f}",
+        ),
+        partial(draw_distances, comparison),
+    ]
+    if is_image(shape):
+        drawings.insert(0, partial(draw_samples, model._unprepared(comparison.samples[:SHOWN_SAMPLES]), shape))
+    return [Picture.of(draw) for draw in drawings], facts
 
 
 def _render(template: str, model: Any, **values: Any) -> str:

@@ -34,7 +34,7 @@ NEEDS = {
     "rate_schedule": {"n_iter": 6},  # the trapezoid falls in the last quarter
 }
 # They say how data is read, and have tests of their own.
-OF_THE_INPUT = {"patch_input", "memory"}
+OF_THE_INPUT = {"patch_input", "memory", "unlabeled", "consistency", "warm_start", "n_states"}
 
 
 def small(name, **options):
@@ -54,12 +54,13 @@ def other_values(model, name):
 
 def own_options(model):
     shared = options_of(TrainingOptions if isinstance(model, TrainingOptions) else CommonOptions)
-    return [name for name, option in options_of(model).items() if name not in shared and option.lasting == "result"]
+    own = options_of(model).items()
+    return [name for name, option in own if name not in {*shared, *OF_THE_INPUT} and option.lasting == "result"]
 
 
 def variants():
     """Each estimator as it is, and with each other value of each option of its own."""
-    for name in deeppre.ESTIMATORS:
+    for name in sorted(deeppre.ESTIMATORS.keys() - {"PatchFeatures"}):  # which takes images, and is tested on them
         yield pytest.param(small(name), id=name)
         for option in ["model"] if name == "Stack" else own_options(small(name)):  # a stack's others are its layers'
             for value in other_values(small(name), option):

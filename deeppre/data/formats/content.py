@@ -28,11 +28,15 @@ def head_of(path: Path) -> bytes:
         return unzipped(file).read(HEAD_BYTES)
 
 
-def text_lines(path: Path) -> list[str]:
-    """Of a small file in UTF-8, or in UTF-16 with its mark."""
+def text_lines(path: Path, errors: str = "strict") -> list[str]:
+    """Of a file that fits in memory."""
     with path.open("rb") as file:
-        content = unzipped(file).read()
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").splitlines()
+        return decoded_lines(unzipped(file).read(), errors)
+
+
+def decoded_lines(content: bytes, errors: str) -> list[str]:
+    """From UTF-8, or UTF-16 with its mark."""
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors).splitlines()
 
 
 def require_bytes(claimed: int, most: int) -> None:

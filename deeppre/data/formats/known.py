@@ -13,7 +13,7 @@ import numpy as np
 from deeppre.data import tables
 from deeppre.data.checks import reporting_damage
 from deeppre.data.dataset import Dataset
-from deeppre.data.formats import hdf5, libsvm, matlab, matrix_market, plain
+from deeppre.data.formats import fasta, hdf5, libsvm, matlab, matrix_market, plain
 from deeppre.data.formats.choice import Entry, chosen_dataset, is_a_model, listing, load_entry
 from deeppre.data.formats.content import head_of, is_gzipped, text_lines
 from deeppre.data.memory import require_memory
@@ -32,7 +32,7 @@ ARRAY_FORMATS: dict[str, tuple[bytes, Callable[[Path, ExitStack], list[Entry]]]]
     "Matrix Market": (rb"(?i:.{0,51}%MatrixMarket)", matrix_market.entries),
 }
 READ_GZIPPED = ".npy", "IDX", "Matrix Market"
-KNOWN = f"{', '.join(ARRAY_FORMATS)}, libsvm, CSV, TSV, ARFF or Parquet"
+KNOWN = f"{', '.join(ARRAY_FORMATS)}, libsvm, FASTA, CSV, TSV, ARFF or Parquet"
 # A sample's share of the buffers and weights of even a tiny layer. Narrower data than WIDE needs no check.
 BYTES_PER_FEATURE, WIDE = 256, 2**20
 
@@ -63,7 +63,7 @@ FOREIGN_FORMATS = {
     rb".{128}DICM|.{344}n\+1\0": ("a DICOM or NIfTI image", f"Load it with pydicom or nibabel {AS_ARRAY}"),
     rb"# Created by Octave": ("an Octave text file", "Save it with `save -v7`"),
     rb"RIFF....WAVE|fLaC\0": ("a sound file", f"Cut it into frames {AS_ARRAY}"),
-    rb">[^\n]*\n[-.A-Za-z*]{8,}\r?\n": ("a FASTA file", f"Encode its letters as numbers {AS_ARRAY}"),
+    rb"# STOCKHOLM|CLUSTAL[ W]": ("a Stockholm or Clustal alignment", "Convert it with `esl-reformat afa`"),
     rb"(\xff\xfe|\xfe\xff\0)(%\0%\0M|[-+.\d\0]+ \0[\d\0]+:[-+.\d\0]+ \0[\d\0]+:)": (
         "a matrix in UTF-16",
         "Save it as UTF-8",
@@ -108,6 +108,8 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
             raise _foreign_error(path, f"a gzipped {title} file", "Unpack it with gunzip")
         with reporting_damage(path, title):
             return chosen_dataset(path, ARRAY_FORMATS[title][1](path, files), selection, files)
+    if fasta.recognises(head):
+        return fasta.read(path, selection)
     if libsvm.recognises(head):
         return libsvm.read(path, selection)
     with path.open("rb") as file:

@@ -2,8 +2,11 @@
 
 import itertools
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,52 @@ class TableEncoding:
         return tuple(sorted(set(range(self.width)) - {*self.features, self.label}))
 
     @property
+    def column_names(self) -> list[str]:
+        """Of the columns that are used."""
+        return [(self.names and self.names[position]) or f"x{position}" for position in self.features]
+
+    @property
     def feature_names(self) -> list[str]:
         """Such as "size" and "town=Ely"; "x3" where column 3 has no name."""
         names = []
-        for position in self.features:
-            name = (self.names and self.names[position]) or f"x{position}"
+        for position, name in zip(self.features, self.column_names, strict=True):
             names += [f"{name}={c}" for c in self.categories[position]] if position in self.categories else [name]
         return names
 
     @property
-    def one_hot_groups(self) -> list[slice]:
-        """The features of each column of categories."""
+    def feature_slices(self) -> dict[int, slice]:
+        """The features of each column that is used."""
         widths = [len(self.categories[position]) if position in self.categories else 1 for position in self.features]
         ends = zip(self.features, widths, itertools.accumulate(widths), strict=True)
-        return [slice(end - width, end) for position, width, end in ends if position in self.categories]
+        return {position: slice(end - width, end) for position, width, end in ends}
+
+    @property
+    def one_hot_groups(self) -> list[slice]:
+        """The features of each column of categories."""
+        return [own for position, own in self.feature_slices.items() if position in self.categories]
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether every column is."""
+        return len(self.categories) == len(self.features)
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether all columns are categories, and all categories whole numbers."""
+        names = set().union(*self.categories.values())
+        return self.is_categorical and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
+
+    @property
+    def alphabet(self) -> str | None:
+        """Of an alignment: the letters, which all its columns share."""
+        letters, *others = set(self.categories.values()) or [()]
+        is_alignment = self.is_categorical and not others and all(len(letter) == 1 for letter in letters)
+        return "".join(letters) if is_alignment else None
+
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """From one-hot rows to each column's category, (rows, columns): whole numbers if all are such, or else text."""
+        columns = [np.take(self.categories[p], rows[:, own].argmax(1)) for p, own in self.feature_slices.items()]
+        return np.column_stack(columns).astype(np.int64 if self.has_codes else str)
 
     @property
     def changes_nothing(self) -> bool:

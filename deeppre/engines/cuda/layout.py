@@ -7,6 +7,7 @@ no masks. A value that is multiplied in bfloat16 has a copy of that type, which 
 from dataclasses import dataclass
 
 from deeppre.engines.base import Job
+from deeppre.errors import UsageError
 from deeppre.plan.graph import Axes, Node
 
 WIDEST_TILE = 256
@@ -53,6 +54,8 @@ class DeviceLayout:
         self._types: set[tuple[Node, str]] = set()
         for plan in job.plans.values():
             for stage in plan.stages:
+                if stage.softmaxes:
+                    raise UsageError("The cuda engine has no softmax visible units. Use the native engine.")
                 read = {(operand, product.attr) for product in stage.products for operand in product.args}
                 read |= {(node.untransposed, "float32") for node in stage.loads if node.op != "input"}
                 read |= {(selection.args[0], "float32") for selection in stage.selections}

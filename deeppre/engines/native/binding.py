@@ -97,6 +97,7 @@ class BoundPlan:
         for node in self.split:
             partials[node, "partial"] = ceil_div(sizes[ROWS], self.row_groups.share_rows) * self.share_bytes(node)
         self.buffers = {**variables, **allocate({**buffer_sizes(isa, temporaries, sizes), **partials})}
+        self.buffers |= {(node, "groups"): _group_edges(node) for stage in plan.stages for node in stage.softmaxes}
         self.scratch = np.zeros(0, np.uint8)
         self.calls: dict[tuple[int, int], NativeCall] = {}
         first = min(threads, threads_for(isa, plan, tuple(sizes.items())))
@@ -138,7 +139,10 @@ class NativeCall:
         self.tasks = TaskLists(schedule, bound.sharing, partial(_task_words, bound))
         self.buffers = bound.buffers  # a call that is being stopped may outlive its session
         self.flags = allocate({0: self.threads * FLAG_LINES * LINE_WORDS * 8})[0]
-        scratch_bytes = max(4 * b.block_rows * b.block_columns * len(s.products) for s, b in schedule.blockings.items())
+        scratch_bytes = max(
+            4 * blocking.block_rows * blocking.block_columns * (len(stage.products) + len(stage.softmaxes))
+            for stage, blocking in schedule.blockings.items()
+        )
         if len(bound.scratch) < self.threads * scratch_bytes:
             bound.scratch = allocate({0: self.threads * scratch_bytes})[0]
         self.scratch = bound.scratch
@@ -252,12 +256,20 @@ def _records(bound: BoundPlan, sizes: Mapping[str, int], schedule: ThreadSchedul
             records[node, "partial"] = *place, bound.partial_count(stage, node, sizes)
         for node in stage.selections:
             records[node, "selection"] = (shape_of(node.args[0].axes, sizes)[1],)
+        for node in stage.softmaxes:
+            records[node, "groups"] = (address(bound.buffers[node, "groups"]),)
         for node in stage.products:
             addresses, strides = zip(*(records[a, operand_layout(isa, node, a)] for a in node.args), strict=True)
             head = {"routine": product_routine(isa, node.attr), "terms": len(node.terms)}
             head |= {"left_stride": strides[0], "right_stride": strides[1]} | _depths(isa, node, sizes)
             records[node, "product"] = *(head.get(name, 0) for name in table.PRODUCT), *addresses
     return records
+
+
+def _group_edges(softmax: Node) -> np.ndarray:
+    """(columns, 2): where each column's group starts and ends."""
+    sizes = np.array(softmax.attr.sizes, np.int64)
+    return np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()]).repeat(sizes, axis=0)
 
 
 def _share_records(bound: BoundPlan, product: Node, rows: int, whole: tuple[int, ...]) -> np.ndarray:

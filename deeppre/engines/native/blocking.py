@@ -14,7 +14,7 @@ CHUNK = 512  # lanes of the summed axis at a time
 LEFT_BYTES = 256 << 10  # of the left operand that a task keeps in L2
 BLOCK = 192  # rows and columns whose sums wait in L2 while a long product goes through its chunks
 LONGEST_TASK = 200_000_000  # instructions, some 30 ms: threads look for the order to stop between tasks
-SIGMOID_COST = 15
+SIGMOID_COST, SOFTMAX_COST = 15, 30
 SHARE_COST = 4  # of adding one vector of a share, which another core may have written
 SELECTION_COST = 40  # for each column: a comparison and an addition in each of about twenty passes
 
@@ -73,6 +73,7 @@ def blocking_of(isa: InstructionSet, stage: Stage, sizes: Mapping[str, int], sha
     depths = {product: depth_of(isa, product, sizes) for product in stage.products if product not in shared}
     depth = sum(len(product.terms) * lanes for product, lanes in depths.items())
     cost = depth + 2 * len(stage.stores) + sum(SIGMOID_COST if node.op == "sigmoid" else 1 for node in stage.nodes)
+    cost += SOFTMAX_COST * len(stage.softmaxes)
     cost += SELECTION_COST * sum(shape_of(node.args[0].axes, sizes)[1] for node in stage.selections)
     cost = max(1, cost + sum(SHARE_COST * ceil_div(sizes[ROWS], share_rows) for _ in shared))
     if not depths:  # nothing to keep in cache, so whole rows are read from end to end

@@ -23,7 +23,7 @@ class MatrixLayout(NamedTuple):
 
 
 PLAIN = MatrixLayout(0, "float32")  # what epilogues load; for a vector, simply its values in order
-BY_COLUMN = MatrixLayout(1, "float32")  # what selections read: a vector holds one column of `lanes` rows
+BY_COLUMN = MatrixLayout(1, "float32")  # for selections and softmaxes: a vector holds one column of `lanes` rows
 ROW_MAJOR = MatrixLayout(0, "int8", packed=False)  # what MKL reads, whichever axis it sums over
 Layouts = Mapping[Node, tuple[MatrixLayout, ...]]
 
@@ -45,7 +45,7 @@ def needed_layouts(isa: InstructionSet, *plans: Plan) -> Layouts:
             if not node.on_host and node.op != "input":
                 found.setdefault(node.untransposed, set()).add(PLAIN)
         operands = [(a, operand_layout(isa, product, a)) for product in stage.products for a in product.args]
-        for operand, layout in operands + [(selection.args[0], BY_COLUMN) for selection in stage.selections]:
+        for operand, layout in operands + [(matrix, BY_COLUMN) for matrix in stage.scanned]:
             found.setdefault(operand, set()).add(layout)
             if operand.op == "variable" and layout.precision != "int8":
                 found[operand].add(PLAIN)  # so that it can be read back whole

@@ -20,6 +20,7 @@ BUFFER = ("address", "stride")  # for (node, layout)
 PARTIALS = ("address", "stride", "count")  # for (reduction, "partial"), laid out as [vector][count][lane]
 BLOCKING = ("rows", "columns", "partial_shift")  # for a stage
 SELECTION = ("width",)  # for (selection, "selection")
+GROUPS = ("edges",)  # for (softmax, "groups"): the address of the start and the end of each column's group
 PRODUCT = (  # for (product, "product"); each term's two addresses follow
     *("routine", "depth", "chunk", "left_stride", "right_stride", "terms"),
     *("gemm", "set_threads", "left_summed", "right_summed"),  # what only MKL's products need
@@ -44,6 +45,7 @@ def record_starts(plan: Plan, layouts: Layouts) -> tuple[dict[Hashable, int], in
         lengths[stage] = len(BLOCKING)
         lengths |= {(node, "partial"): len(PARTIALS) for node in stage.reductions}
         lengths |= {(node, "selection"): len(SELECTION) for node in stage.selections}
+        lengths |= {(node, "groups"): len(GROUPS) for node in stage.softmaxes}
         lengths |= {(node, "product"): len(PRODUCT) + len(node.args) for node in stage.products}
     starts, end = {}, len(CALL)
     for owner, length in lengths.items():

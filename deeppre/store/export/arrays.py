@@ -32,6 +32,7 @@ def _arrays(pipeline: Pipeline) -> dict[str, np.ndarray]:
     if all("visible_bias" in layer.variables for layer in pipeline.layers):
         down = _of_layers([without_centre(layer, pipeline.dtype) for layer in decoders(pipeline.layers)])
         values |= {f"decoder_{name}": value for name, value in (down | vars(pipeline.layers[0].scaling)).items()}
+        values["decoder_n_states"] = getattr(pipeline.layers[0].model.visible_units, "n_states", None)
     if pipeline.preparation:
         values |= {f"patch_{name}": value for name, value in _of_patches(pipeline.preparation, pipeline.dtype).items()}
     return {name: np.asarray(value) for name, value in values.items() if value is not None}

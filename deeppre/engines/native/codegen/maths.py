@@ -19,11 +19,15 @@ COMBINE: dict[str, Callable[[Value, Value], Value]] = {"sum": Value.__add__, "ma
 def _exp2(t: Value, limit: float) -> Value:
     t = t.at_least(-limit).at_most(limit)
     biased = t + (ROUNDER + 127)  # the low bits are now the exponent field of 2^round(t)
-    fraction = t - (biased - (ROUNDER + 127))
-    low, middle, high = (fraction * _EXP2[n + 1] + _EXP2[n] for n in (0, 2, 4))  # in pairs, for a short chain
-    square = fraction * fraction
+    rest = t - (biased - (ROUNDER + 127))
+    low, middle, high = (rest * _EXP2[n + 1] + _EXP2[n] for n in (0, 2, 4))  # in pairs, for a short chain
+    square = rest * rest
     power = (high * square + middle) * square + low
     return power * (biased.view(I32) << 23).view(F32)
+
+
+def exp(x: Value) -> Value:
+    return _exp2(x * _LOG2_E, 126.0)
 
 
 def _log(x: Value) -> Value:
@@ -71,7 +75,7 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
         "minimum": Value.at_most,
         "maximum": Value.at_least,
         "less": lambda a, b: a.compare("<", b).convert("uitofp", F32),
-        "exp": lambda x: _exp2(x * _LOG2_E, 126.0),
+        "exp": exp,
         "log": _log,
         "sqrt": _sqrt,
         "inverse_sqrt": lambda x: _inverse_sqrt(isa, x),
@@ -83,5 +87,9 @@ def operations(isa: InstructionSet) -> dict[str, Callable[..., Value]]:
 
 def draw(op: str, stream: Value | int, key: Value, of_rows: Value, first_unit: Value) -> Value:
     units = first_unit.convert("trunc", I32) + key.code.lane_numbers()
-    bits: Value = unit_bits(op, stream, key, of_rows, units)
-    return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS + LOWEST[op]
+    return fraction(unit_bits(op, stream, key, of_rows, units)) + LOWEST[op]
+
+
+def fraction(bits: Value) -> Value:
+    """From random bits to [0, 1)."""
+    return bits.convert("sitofp", F32) * 2.0**-FRACTION_BITS

@@ -6,6 +6,7 @@ from deeppre.engines.native.codegen.builder import F32, I8, I32, I64, POINTER, W
 from deeppre.engines.native.codegen.maths import COMBINE, NEUTRAL, ROUNDER, draw, operations
 from deeppre.engines.native.codegen.packing import bfloat16_bits, pack_rows, reduce_each, transpose
 from deeppre.engines.native.codegen.selection import kth_largest
+from deeppre.engines.native.codegen.softmax import group_softmax
 from deeppre.engines.native.instruction_sets import InstructionSet
 from deeppre.engines.native.layouts import BY_COLUMN, PLAIN, ROW_MAJOR, Layouts, MatrixLayout
 from deeppre.engines.native.table import BLOCKING, CALL, PARTIALS, PRODUCT, TASK, record_starts
@@ -159,13 +160,21 @@ class _MatrixKernel(_Kernel):
         }
         height, width, self.partial_shift = (self.field(stage, n) for n in range(len(BLOCKING)))
         stride = height * self.vector_bytes
-        sums = {node: self.scratch + height * width * (4 * n) for n, node in enumerate(stage.products)}
+        blockwise = (*stage.products, *stage.softmaxes)
+        sums = {node: self.scratch + height * width * (4 * n) for n, node in enumerate(blockwise)}
         with code.loop(self.left, self.right, width) as left, code.loop(self.top, self.bottom, height) as top:
             bottom, right = (top + height).at_most(self.bottom), (left + width).at_most(self.right)
-            for node, out in sums.items():
+            for node in stage.products:
                 record = self.record((node, "product"))
                 routine = record.word(PRODUCT.index("routine"))
-                code.call(routine, record, top, bottom, left, right, out, stride, self.bottom, self.right)
+                code.call(routine, record, top, bottom, left, right, sums[node], stride, self.bottom, self.right)
+            for node in stage.softmaxes:
+                stream = self.link(node.attr.stream).convert("trunc", I32)
+                with code.loop(top, bottom, isa.lanes) as row:
+                    columns, edges = self.panel((node.args[0], BY_COLUMN), row), self.address((node, "groups"))
+                    out = sums[node] + (row - top) * self.vector_bytes
+                    random = (stream, self.key, row) if node.op == "categorical" else None
+                    group_softmax(columns, edges, left, right, out, stride, random)
             with code.loop(left, right, isa.panel) as column, code.loop(top, bottom, isa.lanes) as row:
                 corner = (row - top) * self.vector_bytes
 
