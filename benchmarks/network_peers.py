@@ -124,7 +124,7 @@ def sparse_autoencoder_cost(library, rows, hidden, rho, beta, decay):
 
 
 def annealing(library, parameters, base_bias, n_chains, n_temperatures):
-    """The chains' log weights, on deeppre's path from independent units to the RBM."""
+    """The chains' log weights, on evenly spaced steps from independent units to the RBM."""
     weights, hidden_bias, visible_bias = parameters
     start = [np.zeros((n_chains, len(hidden_bias)), np.float32), np.zeros(n_chains, np.float32)]
     w, hidden_bias, base, excess = map(library.array, (weights, hidden_bias, base_bias, visible_bias - base_bias))

@@ -33,9 +33,9 @@ from threadpoolctl import threadpool_limits
 
 import deeppre
 from deeppre.data import as_dataset
-from deeppre.inference.sampling import base_bias
 from deeppre.inference.unrolled import decoders, encoders
 from deeppre.models.finetuning import SoftmaxOnStack
+from deeppre.models.units import SIGMOID
 from deeppre.training.full_batch import METHODS
 from deeppre.training.network import network_from
 from deeppre.training.task import FitCall, TrainingSet
@@ -178,7 +178,7 @@ class Annealing:
         )
 
     def peer(self, name):
-        model, base = self.model, base_bias(self.model._layer).astype(np.float32)
+        model, base = self.model, SIGMOID.bias_for(self.model._layer.statistics.mean).astype(np.float32)
         parameters = model.components_.T.copy(), model.intercept_hidden_, model.intercept_visible_
         start = np.logaddexp(0, base).sum() + model.n_components * math.log(2) - math.log(self.chains)
         run = network_peers.annealing(library_of(name), parameters, base, self.chains, self.units)

@@ -1,5 +1,6 @@
 """The manual: its examples run, its links lead somewhere, and it names every option. See docs/extending.md."""
 
+import copy
 import doctest
 import functools
 import gzip
@@ -131,7 +132,11 @@ def less_work(monkeypatch):
 
     def cut_fewer(cut, *arguments, **keywords):
         call = inspect.signature(cut).bind(*arguments, **keywords)
-        call.arguments["count"] = min(call.arguments["count"], MOST_PATCHES)
+        if options := call.arguments.get("options"):
+            call.arguments["options"] = copy.copy(options)
+            call.arguments["options"].count = min(options.count or MOST_PATCHES, MOST_PATCHES)
+        else:
+            call.arguments["count"] = min(call.arguments["count"], MOST_PATCHES)
         return cut(*call.args, **call.kwargs)
 
     def shorter_task(task, n_steps, make=Task.__init__, **fields):

@@ -1,7 +1,7 @@
 """A good path from independent units to an RBM, found from its weights alone by short trials of annealing.
 
 Most RBMs change phase in a narrow range of temperatures, where evenly spaced steps leave the chains behind. Each trial
-moves the steps to where its log weights spread, and the independent units to the means of its samples.
+moves the steps to where its log weights spread, and proposes independent units with the means of its samples.
 """
 
 import math
@@ -18,9 +18,11 @@ from deeppre.inference.numeric import on_arrays
 from deeppre.inference.rounded_rbm import rounded_rbm
 from deeppre.inference.scores import free_energy_of_hidden
 from deeppre.options import TrainingOptions
+from deeppre.seeds import choose_seed
 
 SEGMENTS = 32
-TRIAL_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4  # of the steps of the run that they prepare
+STARTS = 0, 0.5, 1  # the first trials begin where this share of the hidden units is on, and may find different modes
+TRIAL_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4  # their lengths in each round, as shares of the run that they prepare
 EVEN_SHARE = 0.02  # of the steps are spaced evenly in any case
 
 
@@ -42,6 +44,7 @@ class Path:
 class Annealing:
     """Annealed importance sampling, as it has run."""
 
+    path: Path
     states: np.ndarray  # (chains, hidden)
     log_weights: np.ndarray  # each is an estimate of the log partition function
     ends: np.ndarray  # of the segments, from 0 to 1
@@ -50,6 +53,21 @@ class Annealing:
     @property
     def log_partition(self) -> float:
         return float(logsumexp(self.log_weights)) - math.log(len(self.log_weights))
+
+    @property
+    def error(self) -> float:
+        """The weights' own variance is too small whenever no chain drew one of the rare large ones.
+
+        That of log-normal weights with the same spread is not, but it overshoots once one chain carries the estimate.
+        """
+        n_chains, spread = len(self.log_weights), float(self.log_weights.var(ddof=1))
+        seen = float(np.exp(self.log_weights - self.log_partition).var(ddof=1)) / n_chains
+        return math.sqrt(max(seen, min(math.expm1(min(spread, 100)) / n_chains, spread)))
+
+    def better_edges(self) -> np.ndarray:
+        """Those between which the log weights would spread equally."""
+        lengths = np.append(0, self.spreads.cumsum()) + self.ends * (EVEN_SHARE * self.spreads.sum() or 1)
+        return np.interp(np.linspace(0, lengths[-1], SEGMENTS + 1), lengths, self.ends)
 
 
 def anneal(
@@ -67,24 +85,37 @@ def anneal(
     if rounded:  # one more step of importance sampling, to the true weights
         log_weights += free_energy_of_hidden(layer, rounded.weights, options).on_rows(states)[:, 0]
         log_weights -= free_energy_of_hidden(layer, layer.weights, options).on_rows(states)[:, 0]
-    return Annealing(states, log_weights, betas[cuts], gains.std(1) * np.sqrt(np.diff(cuts)))
+    return Annealing(path, states, log_weights, betas[cuts], gains.std(1) * np.sqrt(np.diff(cuts)))
 
 
 def find_path(
     layer: TrainedLayer, options: TrainingOptions, n_chains: int, n_steps: int, seed: int
-) -> tuple[Path, Annealing]:
-    """For a run of `n_steps`; and the last trial."""
-    path = Path(layer.decoder.bias.astype(float), np.array([0.0, 1.0]))
-    decoding = ForwardPass([layer.decoder], options)
-    seeds = np.random.default_rng(seed).integers(2**32, size=len(TRIAL_SHARES)).tolist()
-    for share, own_seed in zip(TRIAL_SHARES, seeds, strict=True):
-        trial = anneal(layer, options, path, n_chains, math.ceil(share * n_steps), own_seed)
+) -> tuple[Path, list[Annealing]]:
+    """For a run of `n_steps`; and all the trials, of which the last is the longest on that path's base.
+
+    In each round the best path so far competes with new ones. A higher estimate has missed fewer modes.
+    """
+    random, decoder = np.random.default_rng(seed), layer.decoder
+    decoding = ForwardPass([decoder], options)
+
+    def fitted_base(runs: list[Annealing]) -> np.ndarray:
         # The roots of the weights lean towards the true means, and yet no one chain decides them.
-        mean = np.einsum("c,cv->v", softmax(trial.log_weights / 2), decoding.on_rows(trial.states))
-        lengths = np.append(0, trial.spreads.cumsum()) + trial.ends * (EVEN_SHARE * trial.spreads.sum() or 1)
-        edges = np.interp(np.linspace(0, lengths[-1], SEGMENTS + 1), lengths, trial.ends)
-        path = Path(layer.model.visible_units.bias_for(mean), edges)
-    return path, trial
+        shares = softmax(np.concatenate([run.log_weights for run in runs]) / 2)
+        means = decoding.on_rows(np.concatenate([run.states for run in runs]))
+        return layer.model.visible_units.bias_for(np.einsum("c,cv->v", shares, means))
+
+    starts = STARTS if layer.model.hidden_units.is_discrete else STARTS[:1]
+    paths = [Path(decoder.bias + on * decoder.weights.sum(0, dtype=float), np.array([0.0, 1.0])) for on in starts]
+    trials: list[Annealing] = []
+    for share in TRIAL_SHARES:
+        length = math.ceil(share * n_steps)
+        runs = [anneal(layer, options, path, n_chains, length, choose_seed(random)) for path in paths]
+        runs.sort(key=lambda run: run.log_partition - run.error)
+        pools = [runs] if trials else [[run] for run in runs]
+        edges = runs[-1].better_edges()
+        paths = [Path(base, edges) for base in (runs[-1].path.base_bias, *map(fitted_base, pools))]
+        trials += runs
+    return paths[0], trials
 
 
 def energy_at_zero(layer: TrainedLayer) -> float:

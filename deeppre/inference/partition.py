@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 from scipy.special import logsumexp
+from sklearn.neighbors import NearestNeighbors
 
 from deeppre.errors import UsageError
-from deeppre.inference.annealing import anneal, energy_at_zero, find_path
+from deeppre.inference.annealing import Annealing, anneal, energy_at_zero, find_path
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.scores import FreeEnergy, free_energy_of_hidden
 from deeppre.models.units import SIGMOID, Categorical, Unit
@@ -14,6 +15,7 @@ from deeppre.options import COUNT, TrainingOptions
 
 EXACT_BITS, MAX_EXACT_BITS = 20, 30  # of a layer's number of states: by default, and on request
 MIN_TEMPERATURES = 100
+SURE = 2  # standard errors
 STATES_AT_ONCE = 2**16
 
 
@@ -61,18 +63,23 @@ def _numbered_states(units: Unit, width: int, numbers: np.ndarray) -> np.ndarray
 def annealed_log_partition(
     layer: TrainedLayer, options: TrainingOptions, n_chains: int, n_temperatures: int, seed: int
 ) -> tuple[float, float]:
-    """The estimate and its standard error, which also counts how far the estimate has moved since a shorter trial."""
+    """The estimate and its standard error, which also counts any disagreement with the shorter trials."""
     COUNT.require(n_chains, "n_chains")
     COUNT.require(n_temperatures, "n_temperatures")
     if n_chains < 2 or n_temperatures < MIN_TEMPERATURES:
         raise UsageError(f"Annealing needs at least 2 chains and {MIN_TEMPERATURES} temperatures. Give more.")
-    path, trial = find_path(layer, options, n_chains, n_temperatures, seed)
+    path, trials = find_path(layer, options, n_chains, n_temperatures, seed)
     run = anneal(layer, options, path, n_chains, n_temperatures, seed)
+    drift = abs(run.log_partition - trials[-1].log_partition) / 2
+    return run.log_partition, math.hypot(run.error, drift, _missed(run, trials))
 
-    # The weights' own variance is too small whenever no chain drew one of the rare large ones. That of log-normal
-    # weights with the same spread is not, but it overshoots once a single chain carries the estimate.
-    spread = float(run.log_weights.var(ddof=1))
-    seen = float(np.exp(run.log_weights - run.log_partition).var(ddof=1)) / n_chains
-    log_normal = min(math.expm1(min(spread, 100)) / n_chains, spread)
-    drift = (run.log_partition - trial.log_partition) / 2
-    return run.log_partition, math.sqrt(max(seen, log_normal) + drift**2)
+
+def _missed(run: Annealing, trials: list[Annealing]) -> float:
+    """How much the estimate would gain from modes that a trial has surely found, and no chain of the run has."""
+    neighbours = NearestNeighbors(n_neighbors=1).fit(run.states)
+    reach, gains = neighbours.kneighbors()[0].max(), [0.0]
+    for trial in trials:
+        if (is_far := neighbours.kneighbors(trial.states)[0][:, 0] > reach).any():
+            log_mass = logsumexp(trial.log_weights[is_far]) - math.log(len(is_far)) - SURE * trial.error
+            gains.append(float(np.logaddexp(0, log_mass - run.log_partition)))
+    return max(gains)

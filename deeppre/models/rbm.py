@@ -33,6 +33,7 @@ NOISE_REACH = 4  # how far beyond the data's range a Gaussian unit's samples may
 ACTIVATION = 0.1  # units that start mostly off add less noise to the first reconstructions; also the default target
 SCIKIT_LEARN_BATCH = 10  # a large rate given with no optimizer was most likely tuned for `BernoulliRBM`
 PERSISTENT_BATCH = 128  # and so many chains: fewer miss modes, however small the data
+PERSISTENT_STEPS = 16_000  # a density takes longer to learn than features do
 PERSISTENT_RATE = 0.2  # of centred sgd
 LOW_VARIANCES = 3, 15  # in total. From the second down to the first, that rate rises to make up for small gradients
 OPTIMIZER_OPTIONS = frozenset({"optimizer", "learning_rate", "momentum", "initial_momentum"})
@@ -50,6 +51,7 @@ N_STATES = Rule(
 
 CHAINS = variable("chains", ("chains", HIDDEN))  # the hidden states of the persistent chains
 CHAIN_STARTS = variable("chain_starts", ("chains", VISIBLE))  # the batch's scaled rows, where long chains begin there
+CHAIN_WEIGHTS = variable("chain_weights", (None, "chains"))  # and those rows' weights
 REPLICAS = variable("replicas", ("replicas", HIDDEN))  # under parallel tempering, each chain's at all temperatures
 HIDDEN_OFFSET = variable("hidden_offset", (None, HIDDEN))
 
@@ -136,7 +138,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         else:
             states = self.hidden_units.sample(positive.preactivation, stream=0)
             reconstruction = self.decode(p)(states)  # the chain computes it anyway
-        v, negative, states = self._gibbs_chain(p, states, 1 if self.sweeps else self.gibbs_steps, self.is_persistent)
+        v, negative, states = self._gibbs_chain(p, states, 1 if self.sweeps else self.gibbs_steps, self._has_chains)
 
         state = {CHAINS: states} if self._has_chains else {}
         data_codes = raised = positive.output * p.row_weight  # the activations that the positive phase raises
@@ -145,9 +147,10 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
             raised -= kl_gradient(p, mean) * self.hidden_units.derivative(positive.output) * p.row_weight
 
         if self._has_chains:  # there may be more chains than rows
-            lowered = negative.output
+            weight = CHAIN_WEIGHTS.T if isinstance(p.row_weight, Node) and not self.is_persistent else 1.0
+            lowered = negative.output * weight
             of_weights = negative.input.T @ lowered / setting("chains") - positive.input.T @ raised / BATCH_ROWS
-            of_visible_bias = v.mean() - (x * p.row_weight).mean()
+            of_visible_bias = (v * weight).mean() - (x * p.row_weight).mean()
         else:
             lowered = negative.output * p.row_weight
             of_weights = (negative.input.T @ lowered - positive.input.T @ raised) / BATCH_ROWS
@@ -162,13 +165,13 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
     def _stored(self, states: Node) -> Node:
         return states.within(0, 1) if self.hidden_units == SIGMOID else states
 
-    def _gibbs_chain(self, p: Values, states: Node, n_steps: int, goes_on: bool) -> tuple[Node, Activations, Node]:
+    def _gibbs_chain(self, p: Values, states: Node, n_steps: int, draws_last: bool) -> tuple[Node, Activations, Node]:
         """From hidden `states`: the last visible values, the encoder's pass over those, and the last hidden states."""
         encoder, decoder, bounds = self.centred_encoder(p), self.decode(p), self.input_bounds()
         for step in range(1, n_steps + 1):
             visible = decoder(states)
-            if step == n_steps and not goes_on:
-                v = visible.output  # a chain that began at the data ends on the mean
+            if step == n_steps and not draws_last:
+                v = visible.output  # a short chain that began at the data ends on the mean
             else:
                 v = self._bounded(decoder.units.sample(visible.preactivation, stream=2 * step - 1))
             hidden = encoder(v, bounds)
@@ -258,16 +261,16 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return Scaling.identity(data.dataset.shape[1]) if self.visible == "softmax" else super().choose_scaling(data)
 
     def with_defaults(self, context: LayerContext) -> Self:
-        seeks_edges = self._seeks_edges(context)
+        seeks_edges, settled = self._seeks_edges(context), replace(self, persistent=self.is_persistent)
         if not (self.asks_for_sparsity or seeks_edges):
-            return self
+            return settled
         target = ACTIVATION
         if seeks_edges:  # a given edge lies in few patches, so only a unit that is seldom on becomes one
             target = 0.01 if context.whitened else 0.02
         weight = 0.3  # sgd would swing under a stronger pull
         if context.optimizer.preconditioned:
             weight = 2 * context.n_features / self.n_components
-        return with_defaults(self, sparsity_target=target, sparsity_weight=weight)
+        return with_defaults(settled, sparsity_target=target, sparsity_weight=weight)
 
     def _seeks_edges(self, context: LayerContext) -> bool:
         """Under Gaussian visible units, half of the hidden ones would be on, with any mixture of filters."""
@@ -309,6 +312,9 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
             return SCIKIT_LEARN_BATCH
         return super().default_batch_size(options, n_rows)
 
+    def min_steps(self, optimizer: Optimizer, batch_size: int) -> int:
+        return PERSISTENT_STEPS if self.is_persistent else super().min_steps(optimizer, batch_size)
+
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)
         if context.optimizer.name == "adam" and self.is_persistent and not self._is_binary:
@@ -323,7 +329,8 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
     def initial_state(self, context: LayerContext) -> dict[str, np.ndarray | float]:
         activation = (self.sparsity_target or ACTIVATION) if self.hidden_units == SIGMOID else 0
         base_bias = self.visible_units.bias_for(context.statistics.mean)
-        return {MEAN_ACTIVATION.attr: activation, HIDDEN_OFFSET.attr: activation, BASE_BIAS.attr: base_bias}
+        of_chains: dict[str, np.ndarray | float] = {BASE_BIAS.attr: base_bias, CHAIN_WEIGHTS.attr: 1.0}
+        return of_chains | {MEAN_ACTIVATION.attr: activation, HIDDEN_OFFSET.attr: activation}
 
     def resized_state(
         self, variables: Mapping[str, np.ndarray], options: TrainingOptions, n_rows: int

@@ -88,7 +88,7 @@ class MinibatchLoop(TrainingLoop):
                 inputs, order = self.batches.take(self.state.steps, end, self.trainer.session)
                 with self.recovery.changing_session():
                     if self.task.sweeps:
-                        advance_chains(self.trainer, self.task.sweeps, inputs["data"], order, self._next_steps(1))
+                        advance_chains(self.trainer, self.task.sweeps, inputs, order, self._next_steps(1))
                     count = math.ceil(len(order) / self.task.batch_size)
                     self.trainer.run("step", inputs, order, self._next_steps(count))
                     self.state = replace(self.state, steps=self.state.steps + count)

@@ -87,7 +87,7 @@ METHODS += "free_energy", "score_samples", "decision_function", "finetune"
 @pytest.mark.parametrize(
     "rows", [(15 * DIGITS[:200]).astype(np.uint8), 4000 * DIGITS[:200, 18:30]], ids=["bytes", "wide"]
 )
-@pytest.mark.parametrize("name", deeppre.ESTIMATORS)
+@pytest.mark.parametrize("name", sorted(deeppre.ESTIMATORS.keys() - {"PatchFeatures"}))  # which refuses such images
 def test_every_method_notices_data_on_another_scale(name, rows, caplog):
     model = getattr(deeppre, name)(random_state=0)
     if name != "GSNClassifier":

@@ -37,7 +37,7 @@ def test_finetune_rebuilds_better_or_with_labels_classifies():
     run("predict classifier.h5 x.npy")
     accuracy = (np.load("predictions.npy") == y).mean()
     assert run("evaluate classifier.h5 x.npy --label y.npy")["accuracy"] == accuracy > 0.8
-    assert "Use deeppre predict" in run("encode classifier.h5 x.npy", 2)
+    assert "predict" in run("score classifier.h5 x.npy", 2)
     assert "--loss is for reconstructing" in run("finetune stack.h5 x.npy --label y.npy --loss squared", 2)
     assert "Give a stack" in run("finetune classifier.h5 x.npy", 2)
     assert "with --label" in run("evaluate classifier.h5 x.npy", 2)

@@ -20,7 +20,13 @@ from deeppre import RBM, BackpropClassifier, RecirculationNetwork, SparseAutoenc
 SMALL = [SparseAutoencoder(4, n_iter=2), RBM(4, n_iter=2), Stack((None, 4, 3), n_iter=2)]
 
 
-@estimator_checks.parametrize_with_checks(SMALL)
+def expected_failures(estimator):
+    """As with scikit-learn's own stochastic estimators."""
+    names = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(names, "weights equal repeated rows only on average") if isinstance(estimator, RBM) else {}
+
+
+@estimator_checks.parametrize_with_checks(SMALL, expected_failed_checks=expected_failures)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

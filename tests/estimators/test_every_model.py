@@ -23,6 +23,7 @@ SMALL |= {"engine": "reference", "random_state": 0}
 # Values that take effect on these few rows, where the usual trial value would not.
 TRIALS = {"revive_after": [1], "target_error": [100.0], "skip_below": [2.0], "n_iter_no_change": [1], "depth": [1]}
 TRIALS |= {"activation": ["rational", "sigmoid", "tanh", "relu"]}  # "logistic" is another name for sigmoid
+TRIALS |= {"visible": ["bernoulli", "gaussian"]}  # softmax units need categories, and are tested on those
 TRIALS |= {"layers": [[None, 5]], "stack": [Stack([None, 5], n_iter=1, engine="reference")]}
 # Options that act only beside others, or only once something has happened in training.
 NEEDS = {
@@ -30,6 +31,7 @@ NEEDS = {
     "early_stopping": {"optimizer": "adam", "learning_rate": 3.0, "n_iter": 30, "validation_fraction": 0.2},
     "n_iter_no_change": {"early_stopping": True, "optimizer": "adam", "learning_rate": 3.0, "n_iter": 30},
     "initial_epochs": {"optimizer": "sgd", "initial_momentum": 0.5},
+    "persistent": {"n_chains": None, "n_temperatures": 1},  # which imply it
     "shuffle": {"batch_size": 16},
     "rate_schedule": {"n_iter": 6},  # the trapezoid falls in the last quarter
 }

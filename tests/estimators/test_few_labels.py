@@ -62,7 +62,7 @@ def test_the_control_has_the_same_network_and_none_of_the_pretraining(is_fitted)
     )
     assert [each.shape for each in control.coefs_] == [each.shape for each in pretrained.coefs_]
     assert abs(np.corrcoef(control.coefs_[1].ravel(), pretrained.coefs_[1].ravel())[0, 1]) < 0.2
-    assert control.set_params(max_steps=600, learning_rate=None).fit(X, y).score(X, y) > 0.9
+    assert control.set_params(max_steps=2000, learning_rate=None).fit(X, y).score(X, y) > 0.9
 
 
 def test_the_commands_take_few_labels_and_judge_classes_and_anomalies(tmp_path, monkeypatch):

@@ -90,7 +90,7 @@ def test_annealing_in_whole_numbers_corrects_for_its_rounding(precision, monkeyp
     monkeypatch.setattr(NativeSession, "ladder", lambda *_: (precision, "float32"))
     monkeypatch.setattr(rounded_rbm, "LEVELS", 9)  # so coarse that the rounded model is far from the true one
     model = random_rbm(14, 10).set_params(precision="auto")
-    rounded, exact = rounded_rbm.rounded_rbm(model._layer, model, 128), model.log_partition()
+    rounded, exact = rounded_rbm.rounded_rbm(model._layer, model, 128, 0.4), model.log_partition()
     estimate, error = model.log_partition("ais", n_chains=2000, n_temperatures=300, return_error=True)
     assert rounded.precision == precision and abs(estimate - exact) < 4 * error < 0.05
     model.components_ = rounded.weights.T
@@ -100,10 +100,10 @@ def test_annealing_in_whole_numbers_corrects_for_its_rounding(precision, monkeyp
 def test_annealing_stays_in_float32_if_asked_or_if_rounding_would_spoil_it(monkeypatch):
     monkeypatch.setattr(NativeSession, "ladder", lambda *_: ("int8", "float32"))
     model = random_rbm(14, 10)
-    assert rounded_rbm.rounded_rbm(model._layer, model, 128) is None
-    assert rounded_rbm.rounded_rbm(model._layer, model.set_params(precision="auto"), 128)
+    assert rounded_rbm.rounded_rbm(model._layer, model, 128, 0.4) is None
+    assert rounded_rbm.rounded_rbm(model._layer, model.set_params(precision="auto"), 128, 0.4)
     model.components_ = 100 * model.components_
-    assert rounded_rbm.rounded_rbm(model._layer, model, 128) is None
+    assert rounded_rbm.rounded_rbm(model._layer, model, 128, 0.4) is None
 
 
 @pytest.mark.parametrize("engine", ["reference", "mkl", "cuda"])
@@ -119,3 +119,31 @@ def test_every_engine_scores_and_draws_alike(engine):
     for found, wanted in zip(results(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-3)
     assert model._encoding_pass().engine_class.name == engine and model.gibbs(rows[0]).shape == (6,)
+
+
+def test_annealing_depends_on_the_weights_alone():
+    model = random_rbm(30, 25)
+    twin = RBM.from_weights(model.components_, model.intercept_hidden_, model.intercept_visible_, precision="float32")
+    found, expected = (each.log_partition(n_temperatures=200, random_state=1) for each in (model, twin))
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def two_far_modes(tilt=0.02):
+    """All on, or all off. A Gibbs chain never goes from one to the other."""
+    return RBM.from_weights(np.full((8, 40), 1.5), np.full(8, -30.0), np.full(40, -6.0 + tilt), precision="float32")
+
+
+def test_the_stated_error_covers_short_runs_on_far_modes():
+    model = two_far_modes()
+    runs = [model.log_partition("ais", n_temperatures=400, return_error=True, random_state=n) for n in range(20)]
+    assert sum(abs(estimate - model.log_partition()) < 3 * error < 1.5 for estimate, error in runs) >= 19
+
+
+def test_tempering_gives_far_modes_their_true_shares():
+    model = two_far_modes()
+    hidden = all_states(8)
+    energies = hidden @ model.intercept_hidden_
+    energies += np.logaddexp(0, hidden @ model.components_ + model.intercept_visible_).sum(1)
+    share = np.exp(logsumexp(energies[hidden.sum(1) > 4]) - logsumexp(energies))
+    rows = model.sample(500, n_temperatures=8, random_state=0)
+    assert (rows.mean(1) > 0.5).mean() == pytest.approx(share, abs=0.06)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 from deeppre import RBM
@@ -75,3 +76,34 @@ def test_partial_fit_goes_on_from_fit():
     rbm.partial_fit(bits)
     assert rbm.n_steps_ > steps
     assert rbm.log_likelihood(bits).mean() > before - 1
+
+
+def test_tempering_learns_the_weights_of_modes_that_plain_chains_cannot_leave():
+    random = np.random.default_rng(0)
+    rows = (random.random((4, 48)) < 0.5)[random.integers(4, size=2000)] ^ (random.random((2000, 48)) < 0.01)
+    options = {"max_steps": 1500, "n_chains": 32, "random_state": 0}
+    plain, tempered = (RBM(8, n_temperatures=count, **options).fit(rows) for count in (1, 8))
+    assert tempered.h_samples_.shape == (32, 8) and tempered.settings_["persistent"]
+    assert tempered.log_likelihood(rows).mean() > max(-4.6, plain.log_likelihood(rows).mean())
+
+
+@pytest.mark.parametrize("chains", [{"gibbs_steps": 30}, {"n_temperatures": 3}], ids=str)
+def test_chains_between_updates_resume_to_the_same_bits(chains, tmp_path):
+    def interrupt(record):
+        if record["step"] > 30:
+            raise KeyboardInterrupt
+
+    bits, options = load_digits().data > 7, {"n_iter": 5, "batch_size": 100, "random_state": 0, **chains}
+    with pytest.raises(KeyboardInterrupt):
+        RBM(16, checkpoint=tmp_path / "c", checkpoint_seconds=0, callback=interrupt, **options).fit(bits)
+    resumed = RBM(16, checkpoint=tmp_path / "c", resume=True, n_jobs=1, **options).fit(bits)
+    assert np.array_equal(resumed.components_, RBM(16, n_jobs=3, **options).fit(bits).components_)
+
+
+def test_rows_count_by_their_weights_and_those_without_any_not_at_all():
+    rows = np.eye(3, dtype=bool).repeat(2, axis=1).repeat(200, axis=0)
+    weights = np.repeat([3, 1, 0], 200)
+    model = RBM(4, n_temperatures=4, max_steps=1000, random_state=0).fit(rows, sample_weight=weights)
+    np.testing.assert_allclose(np.exp(model.log_likelihood(rows[::200])), [0.75, 0.25, 0], atol=0.06)
+    without = clone(model).fit(rows[:400], sample_weight=weights[:400])
+    assert np.array_equal(model.components_, without.components_)

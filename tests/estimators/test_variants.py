@@ -140,7 +140,7 @@ def test_training_goes_on_only_with_the_same_kind_of_layer():
         (Stack([12, 8, 3], top_k=4), "top_k is 4, but the layer has 3 units"),
         (Stack([12, 3], persistent=True), "persistent belongs to the model 'rbm'"),
         (RBM(hidden="relu", sparsity_target=0.1), "Only bernoulli hidden units"),
-        (RBM(gibbs_steps=10**6), "from 1 to 100"),
+        (RBM(hidden="relu", n_temperatures=2), "no exact energy"),
         (RBM(binarize=0.9), "only zeros"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -9,7 +9,7 @@ from scipy.special import expit, rel_entr
 from deeppre.engines.base import Job, Steps
 from deeppre.engines.reference import ReferenceSession, draw
 from deeppre.models.autoencoder import REVIVAL
-from deeppre.models.rbm import MAX_GIBBS_STEPS, OFFSET_RATE
+from deeppre.models.rbm import OFFSET_RATE, UNROLLED_STEPS
 from deeppre.models.steps import gradient_plans, training_plans
 from deeppre.models.units import RELU, standard_normal
 from deeppre.plan.graph import batch, output, uniform
@@ -162,10 +162,11 @@ def test_an_rbms_sparsity_is_a_step_on_the_kl_penalty():
     np.testing.assert_allclose(sparse["weights"] - plain["weights"], (X - CENTRE).T @ pull, atol=1e-12)
 
 
-def test_the_longest_chain_is_planned_without_deep_recursion():
-    step = step_of("rbm", "sgd", False, gibbs_steps=MAX_GIBBS_STEPS)
+def test_a_chain_is_unrolled_up_to_a_length_and_beyond_that_plans_do_not_grow():
+    step = step_of("rbm", "sgd", False, gibbs_steps=UNROLLED_STEPS)
     products = sum(len(stage.products) for stage in training_plans(step, "float32")["step"].stages)
-    assert products == 2 * MAX_GIBBS_STEPS + 2
+    assert products == 2 * UNROLLED_STEPS + 2
+    assert step_of("rbm", "sgd", False, gibbs_steps=10**6) == step_of("rbm", "sgd", False, gibbs_steps=26)
 
 
 EVERYTHING = [

@@ -96,6 +96,11 @@ FITS = {
     "dictionary": lambda comm: SparseAutoencoder(128, top_k=3, **options(comm, engine="native")).fit(X),
     "rbms": lambda comm: stack(comm, model="rbm", binarize=0.5),
     "persistent chains": lambda comm: stack(comm, model="rbm", persistent=True, centered=True, sparsity_target=0.2),
+    "tempering": lambda comm: stack(comm, model="rbm", n_temperatures=3, n_chains=10, visible="bernoulli"),
+    "softmax units with weights": lambda comm: RBM(5, visible="softmax", **options(comm, n_chains=9)).fit(
+        np.digitize(X, np.quantile(X, [0.4, 0.6], axis=0).mean(1)), sample_weight=y + 1
+    ),
+    "long chains": lambda comm: RBM(5, gibbs_steps=27, **options(comm, batch_size=29)).fit(X, sample_weight=y + 1),
     "early stopping": lambda comm: stack(comm, early_stopping=True, n_iter_no_change=1, max_steps=15),
     "one rank's callback": lambda comm: stack(comm, callback=lambda _: comm.rank == comm.size - 1),
     "partial_fit": lambda comm: RBM(5, **options(comm)).partial_fit(X).partial_fit(X[:1]).partial_fit(X),
@@ -112,7 +117,7 @@ FITS = {
 
 
 def outcome(model):
-    rows = np.tile(X, model.n_features_in_ // X.shape[1])
+    rows = np.resize(X.T, (model.n_features_in_, len(X))).T
     values = model.predict_proba(X) if hasattr(model, "predict") else model.inverse_transform(model.transform(rows))
     arrays = [array for layer in model._layers() for array in layer.parameters.values()]
     arrays += [a for layer in model._layers() for name, a in layer.variables.items() if name == "weights.first_moment"]

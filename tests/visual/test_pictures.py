@@ -168,7 +168,7 @@ def test_the_report_is_self_contained_and_names_stay_text():
     assert result["accuracy"] == model.score("<i>.csv")
     page = Page(Path("report.html").read_text("utf-8"))
     assert all(name in page.text for name in (MARKUP, "<b>.h5", "<i>.csv", "&amp;, <script>"))
-    assert not page.tags & {"script", "b", "i", "link"} and len(page.sources) == len(result["pictures"]) == 5
+    assert not page.tags & {"script", "b", "i", "link"} and len(page.sources) == len(result["pictures"]) == 6
     for source in page.sources:
         picture = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,"))))
         assert np.asarray(picture.convert("L")).std() > 10
@@ -213,7 +213,7 @@ def test_a_model_without_layers_is_described_but_not_drawn_or_exported():
     assert "share of cells filled" in run("inspect", "g.h5").stdout
     assert json.loads(run("inspect", "g.h5", "--json").stdout)["training_rows"] == len(X)
     result = json.loads(run("report", "g.h5", "d.npz", "--label", "y", "--json").stdout)
-    assert result["pictures"] == [] and result["accuracy"] == model.score(X, Y)
+    assert result["pictures"] == ["Confusion matrix of 120 rows"] and result["accuracy"] == model.score(X, Y)
     assert "no layers" in run("report", "g.h5", "--out", "f.png", status=2).stderr
     assert "no weights" in run("export", "g.h5", status=2).stderr
     assert visual.save_pictures(model, "g.h5") == [] and "pyramids" in model._repr_html_()
