@@ -295,6 +295,8 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         mean = context.statistics.mean
         variance = (mean * (1 - mean)).sum()  # that of the chains, which are binary even if the data is not
         rate = PERSISTENT_RATE * LOW_VARIANCES[1] / float(np.clip(variance, *LOW_VARIANCES))
+        if self.visible == "softmax":  # categories fall into clusters, between which faster steps trap the chains
+            rate /= 4
         defaults = {
             "optimizer": "sgd",
             "learning_rate": rate,
