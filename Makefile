@@ -5,10 +5,13 @@ PEERS := .venv-peers
 MPIEXEC := mpiexec.openmpi
 LIBMPI := libmpi.so.40
 
-.PHONY: run test test-arm test-open-mpi test-lowest test-exports lint
+.PHONY: run docs test test-arm test-open-mpi test-lowest test-exports lint
 
 run: .venv/installed
 	$(BIN)/deeppre pretrain --layers 1024,512,256,128
+
+docs: .venv/installed
+	$(BIN)/python docs/write_reference.py
 
 test: .venv/installed
 	$(BIN)/pytest

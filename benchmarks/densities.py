@@ -1,5 +1,6 @@
 """RBMs as densities: the honesty of annealing, likelihoods on MNIST, and samples of an alignment beside `rbms`."""
 
+import itertools
 import tempfile
 import time
 import tomllib
@@ -49,22 +50,46 @@ def annealing(weights):
 
 
 @main.command()
+@click.argument("data", nargs=-1)
+def exact(data):
+    """Annealing against the exact sum, for RBMs of 18 units on each file of DATA, trained in three ways."""
+    ways = {
+        "CD": {},
+        "PCD": {"persistent": True},
+        "long CD": {"optimizer": "sgd", "max_steps": 30_000, "weight_decay": 0},
+    }
+    table = []
+    for path, (way, options) in itertools.product(data, ways.items()):
+        cut = {"binarize": 0.5} if "ubyte" in path else {}
+        model = deeppre.RBM(18, random_state=0, **options, **cut).fit(path)
+        runs = [model.log_partition("ais", return_error=True, random_state=seed) for seed in range(10)]
+        gaps = np.abs([estimate - model.log_partition() for estimate, _ in runs])
+        covered = (gaps < 3 * np.array(runs)[:, 1] + 0.01).sum()
+        table.append((Path(path).name, way, covered, f"{gaps.max():.2f}"))
+    print_table(["data", "trained by", "of 10 within three errors", "largest gap"], table)
+
+
+@main.command()
 @click.argument("folder")
 @click.argument("weights")
 def mnist(folder, weights):
     """FOLDER holds MNIST's IDX files, and WEIGHTS is as for annealing."""
     random, parts = np.random.default_rng(0), ("train", "t10k")
     pixels = (np.asarray(deeppre.open_data(Path(folder, f"{part}-images-idx3-ubyte.gz"))) for part in parts)
-    train, test = (random.random(each.shape) < each / 255 for each in pixels)
+    grey, grey_test = (each / np.float32(255) for each in pixels)
+    train, test = (random.random(each.shape) < each for each in (grey, grey_test))
     published = deeppre.RBM.from_weights(**np.load(weights))
-    table = [("published CD-25", "", f"{published.log_likelihood(test, PUBLISHED_LOG_PARTITION).mean():.2f}", "")]
-    models = {f"persistent=True, seed {n}": deeppre.RBM(500, persistent=True, random_state=n) for n in range(3)}
-    for name, model in (models | {"mnist-density.toml": configured("mnist-density.toml")}).items():
-        model, seconds = fitted(model, train)
+    by_columns = test.reshape(-1, 28, 28).swapaxes(1, 2).reshape(-1, 784)  # as MATLAB stores them
+    table = [("published CD-25", "", f"{published.log_likelihood(by_columns, PUBLISHED_LOG_PARTITION).mean():.2f}", "")]
+    runs = {f"persistent=True, seed {n}": (deeppre.RBM(500, persistent=True, random_state=n), train) for n in range(3)}
+    runs["mnist-density.toml"] = configured("mnist-density.toml"), train
+    draws = np.concatenate([train, *(random.random(grey.shape) < grey for _ in range(3))])
+    runs["the same, on four draws of the pixels"] = configured("mnist-density.toml"), draws
+    for name, (model, rows) in runs.items():
+        model, seconds = fitted(model, rows)
         log_partition, error = model.log_partition(return_error=True, n_chains=256, n_temperatures=20_000)
-        table.append(
-            (name, f"{seconds:.0f}", f"{model.log_likelihood(test, log_partition).mean():.2f}", f"{error:.2f}")
-        )
+        likelihood = model.log_likelihood(test, log_partition).mean()
+        table.append((name, f"{seconds:.0f}", f"{likelihood:.2f}", f"{error:.2f}"))
     print_table(["RBM", "seconds", "test log-likelihood", "error"], table)
 
 

@@ -1,4 +1,4 @@
-"""The manual: its examples run, its links lead somewhere, and it names every option. See docs/extending.md."""
+"""The manual: its examples run, its links lead somewhere, and it names every option."""
 
 import copy
 import doctest
@@ -7,6 +7,7 @@ import gzip
 import inspect
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -100,6 +101,8 @@ def stand_ins(tmp_path_factory):
     )
     for name in "kdd", "kdd-train", "kdd-test":
         (folder / f"{name}.csv.gz").write_bytes(gzip.compress(connections.encode()))
+    letters = random.choice(list("ACDEFGHIK-"), (60, 12))
+    (folder / "family.fasta").write_text("".join(f">{n}\n{''.join(row)}\n" for n, row in enumerate(letters)))
     (folder / "photos").mkdir()
     for name in "camera.png", "text.png":
         shutil.copy(ROOT / "deeppre/data/photos" / name, folder / "photos")
@@ -335,3 +338,14 @@ def test_every_command_flag_and_option_is_named():
     wanted += [spellings for command in with_subcommands(main) for spellings in flags_of(command)]
     named = set(re.findall(r"[\w-]+", code))
     assert sorted({min(spellings) for spellings in wanted if not spellings & named}) == []
+
+
+def test_the_reference_is_what_the_declarations_give():
+    written = runpy.run_path(ROOT / "docs/write_reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `make docs`."
+
+
+def test_the_help_of_pretrain_has_every_flag_under_a_heading_and_the_common_ones_first():
+    text = CliRunner().invoke(main, "pretrain --help").output
+    assert re.search(r"Common options:\n +--layers", text) and text.count("\n  --") > 60
+    assert re.findall(r"\n  (?:-h, )?(--[\w-]+)", text.partition("Other options:")[2]) == ["--pictures", "--help"]

@@ -8,8 +8,8 @@ nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbfor
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 # Each notebook's small size, and how many figures it draws.
 SMALL = {
-    "1-edges": ("SIDE, PATCHES, UNITS, STEPS = 8, 1000, [16, 9], 40", 4),
-    "2-digits": ("UNITS, STEPS, MAPPED = [16, 8], 100, 40", 4),
+    "1-edges": ("SIDE, PATCHES, UNITS, STEPS = 8, 1000, 9, 40", 2),
+    "2-digits": ("UNITS, STEPS, DRAWS, MAPPED = [16, 8], 100, 1, 40", 4),
     "3-ablation": ("LAYERS, BATCH_SIZE, STEPS, RUNGS = [64, 16], 32, 3, ['native', 'native-int8']", 1),
 }
 DOWNLOADING = {"4-dictionary"}  # a model from the Hugging Face Hub, so the tests do not run it
@@ -57,3 +57,11 @@ def test_fit_shows_a_bar_and_the_model_its_filters(run):
     assert shown("model.fit(X);") == []
     slow = "import time; model.set_params(callback=lambda _: time.sleep(0.4), batch_size=64).fit(X);"
     assert shown(slow) == [""]  # a bar came unasked, and went
+
+
+@pytest.mark.parametrize("name", ["1-edges", "2-digits"])
+def test_a_lesson_can_be_read_without_running_it(name):
+    cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells
+    stored = [output for cell in cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in stored) == SMALL[name][1]
+    assert not any(output.get("name") == "stderr" for output in stored)

@@ -22,6 +22,7 @@ from deeppre.cli.output import print_json, remark
 )
 @click.option("--train-label", multiple=True, help="The labels of --train, if they are not found as those of DATA are.")
 @flags.normal
+@flags.weighting
 @click.option(
     "--likelihood/--no-likelihood",
     default=True,
@@ -43,6 +44,8 @@ def evaluate(
     train: tuple[str, ...],
     train_label: tuple[str, ...],
     normal: str | None,
+    sample_weight: str | None,
+    reweight: float | None,
     likelihood: bool,
     strongest: int,
     random_state: int | None,
@@ -57,11 +60,13 @@ def evaluate(
     scores, and its worst rows. A top-k layer gets its units' firing rates and strongest rows.
     """
     from deeppre.cli.applying import loaded, opened_for
+    from deeppre.cli.rows import weighted
     from deeppre.estimators.evaluation import evaluation
 
     estimator = loaded(model, "score", options)
     with ExitStack() as files:
         dataset = files.enter_context(opened_for(estimator, data, reading, sample=True))
+        dataset = weighted(dataset, sample_weight, reweight)
         if train_label:
             reading = reading | {"label": flags.label_of(train_label)}
         training = files.enter_context(opened_for(estimator, train, reading, sample=True)) if train else None

@@ -7,6 +7,7 @@ import click
 import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, take_options
+from deeppre.cli.grouped_help import GroupedCommand
 from deeppre.errors import UsageError
 from deeppre.models.finetuning import FINETUNING_OPTIONS, SoftmaxOnStack
 from deeppre.options import options_of
@@ -15,7 +16,7 @@ OUT = "finetuned.h5"
 CLASSIFYING = options_of(SoftmaxOnStack)
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @flags.fitting(OUT)
 @config_flag

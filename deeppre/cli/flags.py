@@ -131,11 +131,20 @@ def output(what: str, default: str) -> Decorator:
 holdout = click.option(
     "--holdout",
     type=click.IntRange(0),
-    help=f"Rows kept for the closing figures. By default a tenth, at most {HELD_OUT}.",
+    help=f"How many rows to hold out and measure the result on. By default a tenth, at most {HELD_OUT}.",
 )
 only = click.option("--only", help="Train on the rows with this label alone, as on normal rows for anomaly scores.")
 normal = click.option(
     "--normal", help="The label of normal rows, whose anomaly scores are then set against the others'."
+)
+weighting = together(
+    click.option("--sample-weight", metavar="FILE", help="How much each row counts for an RBM: one number a row."),
+    click.option(
+        "--reweight",
+        metavar="IDENTITY",
+        type=click.FloatRange(0, 1),
+        help="Weight each sequence of an alignment by one over the number that share this much of it, such as 0.8.",
+    ),
 )
 running = declared("patch_input", "memory", "engine", "n_jobs")
 experiment = together(

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, prefer_typed_length
+from deeppre.cli.grouped_help import GroupedCommand
 from deeppre.cli.output import print_json, print_table, remark
 from deeppre.engines import choose_engine
 from deeppre.errors import UsageError
@@ -32,7 +33,7 @@ COLUMNS = {
 }
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("data", nargs=-1)
 @flags.declared(without=["patch_input"])
 @flags.reading
@@ -47,13 +48,7 @@ COLUMNS = {
     help="Train this stack further, with its own options unless others are given. If --layers is longer than the "
     "stack, its layers are kept and only the new ones are trained.",
 )
-@click.option("--sample-weight", metavar="FILE", help="How much each row counts in an RBM: a file of one number a row.")
-@click.option(
-    "--reweight",
-    metavar="IDENTITY",
-    type=click.FloatRange(0, 1),
-    help="Weight each sequence of an alignment by one over the number that share this much of it, such as 0.8.",
-)
+@flags.weighting
 @flags.holdout
 @flags.only
 @flags.output("model file", OUT)

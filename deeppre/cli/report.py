@@ -24,6 +24,7 @@ def _sides(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 @flags.reading
 @flags.declared("patch_input", "n_jobs")
 @flags.normal
+@flags.weighting
 @click.option("--shape", callback=_sides, help="A sample's sides, as in 3,32,32, where the data was stored flat.")
 @flags.output(".html page, or the .png of the first layer's filters,", "report.html")
 @flags.as_json
@@ -32,6 +33,8 @@ def report(
     data: tuple[str, ...],
     reading: dict[str, Any],
     normal: str | None,
+    sample_weight: str | None,
+    reweight: float | None,
     shape: list[int] | None,
     out: str | None,
     force: bool,
@@ -44,6 +47,7 @@ def report(
     activations and a map of the codes.
     """
     from deeppre.cli.applying import source_for
+    from deeppre.cli.rows import weighted
     from deeppre.estimators.loading import load
     from deeppre.visual import save_report
     from deeppre.visual.beside import save_filters
@@ -53,13 +57,14 @@ def report(
         raise UsageError(f"A report is a page or a picture, so {out} cannot be one. End --out with .html or .png.")
     if ending == ".png" and data:
         raise UsageError("A .png holds only the filters. Leave out DATA, or end --out with .html.")
-    path = command_output(out, "report.html", force, [model, *data, *flags.label_files(reading)])
+    path = command_output(out, "report.html", force, [model, *data, *flags.label_files(reading), sample_weight])
     estimator = load(model)
     estimator = getattr(estimator, "model_", estimator)  # of features of whole images
     estimator.set_params(**{name: value for name, value in options.items() if value not in (None, "auto")})
     with source_for(estimator, data, reading, sample=True) if data else nullcontext() as dataset:
         if dataset is not None:
             remark(dataset.summary())
+            dataset = weighted(dataset, sample_weight, reweight)
         if ending == ".png":
             facts = {"pictures": [save_filters(estimator, path, shape)]}
         else:

@@ -78,6 +78,7 @@ def _part(dataset: Dataset, rows: np.ndarray, chosen: np.ndarray | slice) -> Dat
     part = as_dataset(rows)
     part.name, part.preparation = dataset.name, dataset.preparation
     part.labels = None if dataset.labels is None else dataset.labels[chosen]
+    part.weights = None if dataset.weights is None else dataset.weights[chosen]
     return part
 
 
@@ -159,5 +160,6 @@ def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
     if n_impossible := int(np.isinf(likelihoods).sum()):
         notes.append(f"The likelihood leaves out {n_impossible} row(s) with a category that training did not have.")
     if n_impossible < len(rows):
-        facts["log_likelihood"] = float(likelihoods[np.isfinite(likelihoods)].mean())
+        weights = np.isfinite(likelihoods) * (1 if rows.weights is None else rows.weights)
+        facts["log_likelihood"] = float(np.average(np.nan_to_num(likelihoods, neginf=0), weights=weights))
     return facts | {"log_partition": log_partition, "log_partition_error": error}

@@ -46,7 +46,8 @@ class SlidingOptions(PatchOptions, PoolingOptions):
         None,
         Rule("a Stack, SparseAutoencoder or RBM", lambda value: isinstance(unfrozen(value), Encoder), object),
         None,
-        "A fitted one is used as it is. Any other is trained on patches of the images. By default SparseAutoencoder().",
+        "The model of patches. A fitted one is used as it is, and any other is trained on patches of the images. "
+        "By default SparseAutoencoder().",
     )
     size: int | None = declare(
         None, SIDE, None, "A patch's height and width in pixels. By default a stack's first width decides, or it is 6."
@@ -62,7 +63,7 @@ class SlidingOptions(PatchOptions, PoolingOptions):
         "auto",
         one_of("auto", *PRECISIONS),
         None,
-        "Of the encoder's products in `transform`. auto is the fastest; averaging removes most of its rounding.",
+        "The type in which `transform` multiplies. auto is the fastest; averaging removes most of its rounding.",
         lasting="saved",
     )
 

@@ -56,7 +56,7 @@ class RBM(LayerEstimator, model=BoltzmannMachine):
         """
         if options.get("visible") == "softmax":
             N_STATES.require(options.get("n_states"), "n_states")
-            options["n_states"] = spread_sizes(options["n_states"], np.size(intercept_visible))
+            options["n_states"] = spread_sizes(options["n_states"], np.asarray(intercept_visible).size)
         arrays = {"weights": components, "hidden_bias": intercept_hidden, "visible_bias": intercept_visible}
         return cls._from_weights(arrays, {"visible": "bernoulli", **options})
 

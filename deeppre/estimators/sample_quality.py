@@ -43,13 +43,19 @@ def can_sample(model: Any) -> bool:
 
 
 def compare_samples(model: Any, dataset: Dataset, training: Dataset | None, seed: int) -> SampleComparison:
-    """The datasets are in the form of the training data. Without `training`, `dataset` stands for it."""
+    """The datasets are in the form of the training data. Without `training`, `dataset` stands for it.
+
+    Rows with weights are drawn in proportion to those.
+    """
     layers = model._layers()
     bottom, units = layers[0], layers[0].model.visible_units
     dataset = bottom.binarized(dataset)
     samples = sample_rows(layers, model, N_SAMPLES, N_STEPS, 1, False, seed)
     rows, numbers = spread_sample(dataset, max(2, min(MAX_ROWS, MAX_VALUES // dataset.shape[1])), seed)
-    shuffled = np.random.default_rng(seed).permutation(len(rows))
+    random = np.random.default_rng(seed)
+    shuffled = random.permutation(len(rows))
+    if dataset.weights is not None:
+        shuffled = random.choice(len(rows), len(rows), p=dataset.weights[numbers] / dataset.weights[numbers].sum())
     data, drawn = (bottom.scaling.apply(each).astype(np.float32) for each in (rows[shuffled], samples))
     count = min(N_SAMPLES, len(data) // 2) or 1  # so many of the data's own rows go through the same tests
 

@@ -14,6 +14,7 @@ from scipy.special import logsumexp, softmax
 from deeppre.inference.chains import Chains
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.layer import TrainedLayer
+from deeppre.inference.modes import heaviest_modes
 from deeppre.inference.numeric import on_arrays
 from deeppre.inference.rounded_rbm import rounded_rbm
 from deeppre.inference.scores import free_energy_of_hidden
@@ -21,8 +22,10 @@ from deeppre.options import TrainingOptions
 from deeppre.seeds import choose_seed
 
 SEGMENTS = 32
-STARTS = 0, 0.5, 1  # the first trials begin where this share of the hidden units is on, and may find different modes
-TRIAL_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4  # their lengths in each round, as shares of the run that they prepare
+MODES, ASCENTS_PER_CHAIN = 3, 64  # the first trials start at so many modes, and with none or half of the units on
+TRIAL_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4  # the trials' lengths in each round, as shares of the run that they prepare
+PREFERENCE = 3  # in nats
+EFFECTIVE_CHAINS = 16
 EVEN_SHARE = 0.02  # of the steps are spaced evenly in any case
 
 
@@ -89,33 +92,50 @@ def anneal(
 
 
 def find_path(
-    layer: TrainedLayer, options: TrainingOptions, n_chains: int, n_steps: int, seed: int
+    layer: TrainedLayer,
+    options: TrainingOptions,
+    n_chains: int,
+    n_steps: int,
+    seed: int,
+    preferred: np.ndarray | None = None,
 ) -> tuple[Path, list[Annealing]]:
     """For a run of `n_steps`; and all the trials, of which the last is the longest on that path's base.
 
     In each round the best path so far competes with new ones. A higher estimate has missed fewer modes.
+    A `preferred` base bias wins unless it is clearly worse.
     """
     random, decoder = np.random.default_rng(seed), layer.decoder
     decoding = ForwardPass([decoder], options)
 
     def fitted_base(runs: list[Annealing]) -> np.ndarray:
-        # The roots of the weights lean towards the true means, and yet no one chain decides them.
-        shares = softmax(np.concatenate([run.log_weights for run in runs]) / 2)
+        shares = _evened(np.concatenate([run.log_weights for run in runs]))
         means = decoding.on_rows(np.concatenate([run.states for run in runs]))
         return layer.model.visible_units.bias_for(np.einsum("c,cv->v", shares, means))
 
-    starts = STARTS if layer.model.hidden_units.is_discrete else STARTS[:1]
-    paths = [Path(decoder.bias + on * decoder.weights.sum(0, dtype=float), np.array([0.0, 1.0])) for on in starts]
+    starts = [np.zeros(len(decoder.weights))]  # hidden means
+    if layer.model.hidden_units.is_discrete:
+        n_ascents = min(ASCENTS_PER_CHAIN * n_chains, n_steps)
+        starts += [starts[0] + 0.5, *heaviest_modes(layer, options, n_ascents, MODES, random)]
+    bases = decoder.bias + np.einsum("sh,hv->sv", starts, decoder.weights)
+    paths = [Path(base, np.array([0.0, 1.0])) for base in (*bases, preferred) if base is not None]
     trials: list[Annealing] = []
     for share in TRIAL_SHARES:
         length = math.ceil(share * n_steps)
         runs = [anneal(layer, options, path, n_chains, length, choose_seed(random)) for path in paths]
-        runs.sort(key=lambda run: run.log_partition - run.error)
-        pools = [runs] if trials else [[run] for run in runs]
+        runs.sort(key=lambda run: run.log_partition - run.error + PREFERENCE * (run.path.base_bias is preferred))
+        pools = [runs] if trials else [runs, runs[-1:], runs[-2:-1] or runs]
         edges = runs[-1].better_edges()
         paths = [Path(base, edges) for base in (runs[-1].path.base_bias, *map(fitted_base, pools))]
         trials += runs
     return paths[0], trials
+
+
+def _evened(log_weights: np.ndarray) -> np.ndarray:
+    """Shares as near to the weights as they can be while no few chains decide a mean."""
+    for power in 1, 0.75, 0.5, 0.25:
+        if np.square(shares := softmax(power * log_weights)).sum() <= 1 / EFFECTIVE_CHAINS:
+            break
+    return np.asarray(shares)
 
 
 def energy_at_zero(layer: TrainedLayer) -> float:

@@ -76,7 +76,9 @@ def sample_rows(
     top = layers[-1]
     if n_temperatures > 1:
         require_energy(top.model.hidden_units)
-    path, _ = find_path(top, options, int(np.clip(n_samples, *TRIAL_CHAINS)), 2 * n_steps, seed)
+    # Chains that cannot cross between modes keep the shares in which they entered them, so the data's means do best.
+    of_data = top.model.visible_units.bias_for(top.statistics.mean) if top.statistics.count else None
+    path, _ = find_path(top, options, int(np.clip(n_samples, *TRIAL_CHAINS)), 2 * n_steps, seed, of_data)
     at_once = max(1, CHAINS_AT_ONCE // n_temperatures)
     states = [
         _hidden_states(top, options, path, range(n_samples)[first : first + at_once], n_steps, n_temperatures, seed)

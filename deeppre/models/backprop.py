@@ -34,12 +34,12 @@ class Backprop(NetworkFromScratch):
     max_epochs = 100
     structural_options = "n_hidden, activation or outputs"
 
-    n_hidden: int = declare(100, COUNT, "hidden", "Hidden units.")
+    n_hidden: int = declare(100, COUNT, "hidden", "The number of hidden units.")
     activation: str = declare(
         "relu",
         one_of("rational", "logistic", "sigmoid", "tanh", "relu"),
         "activation",
-        "Of the hidden units. rational is t / (1 + |t|); logistic and sigmoid are the same.",
+        "The hidden units' activation. rational is t / (1 + |t|); logistic and sigmoid are the same.",
     )
     outputs: str = declare(
         "softmax",

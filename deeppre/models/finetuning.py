@@ -41,7 +41,8 @@ class SoftmaxOnStack(NetworkModel):
         None,
         Rule("a Stack, SparseAutoencoder or RBM", _is_encoder, object),
         None,
-        "A fitted one is the starting point, and stays as it is; any other is pretrained first. By default Stack().",
+        "The layers under the softmax. Fitted ones are the starting point, and stay as they are; others are "
+        "pretrained first. By default Stack().",
     )
     dropout: float | None = declare(
         None, FRACTION, "dropout", "The chance that a hidden unit is silent in a training step. By default 0."

@@ -93,13 +93,13 @@ class LayerModel(ABC):
 
     takes_row_weights: ClassVar[bool] = False  # whether `gradients` multiplies each row's part by `p.row_weight`
 
-    n_components: int = declare(256, COUNT, None, "Hidden units.")
+    n_components: int = declare(256, COUNT, None, "The number of hidden units.")
     _: KW_ONLY
     binarize: float | None = declare(
         None,
         FRACTION,
         "binarize",
-        "Cut all data that the model is given: scaled values above this count as 1, and the others as 0.",
+        "Scaled values above this count as 1 and the others as 0, in training and in every later call.",
     )
 
     # The maths.

@@ -79,7 +79,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
     )
     gibbs_steps: int = declare(1, COUNT, "gibbs-steps", "The k of an RBM's CD-k: steps of sampling for each update.")
     persistent: bool = declare(
-        False, SWITCH, "persistent", "An RBM's chains go on from update to update, and do not start at the data."
+        False, SWITCH, "persistent", "Keep an RBM's chains from update to update (PCD), and do not restart them."
     )
     n_chains: int | None = declare(
         None, COUNT, "chains", "Train an RBM with this many persistent chains. By default, as many as a batch has rows."

@@ -38,7 +38,7 @@ class Recirculation(NetworkFromScratch):
     max_epochs = 3000
     structural_options = "n_components"
 
-    n_components: int = declare(10, COUNT, "components", "Hidden units: the width of the compressed rows.")
+    n_components: int = declare(10, COUNT, "components", "The number of hidden units.")
     target_error: float = declare(
         0.0, SIZE, "target-error", "Stop after the first pass in which half the squared error per row is no larger."
     )

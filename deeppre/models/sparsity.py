@@ -20,11 +20,11 @@ class SparsityOptions:
         None,
         number("between 0 and 1", lambda v: 0 < v < 1),
         "sparsity-target",
-        "Rho: the mean activation that each unit is pulled to. By default it follows an autoencoder's size, and an "
+        "The mean activation, rho, that each unit is pulled to. By default it follows an autoencoder's size, and an "
         "RBM has none.",
     )
     sparsity_weight: float | None = declare(
-        None, SIZE, "sparsity-weight", "Beta: that pull's weight. The default follows the variance."
+        None, SIZE, "sparsity-weight", "The weight, beta, of the sparsity penalty. The default follows the variance."
     )
 
     @property

@@ -28,7 +28,10 @@ LAYERS = Rule(
 @dataclass(eq=False, repr=False)
 class OwnOptions(WarmStartOptions, OutputOptions, TrainingOptions):
     layers: Any = declare(  # noqa: RUF009
-        (None, 256, 128), LAYERS, "layers", "The input's width (or auto; None in Python), then each layer's."
+        (None, 256, 128),
+        LAYERS,
+        "layers",
+        "The input's width (or auto; None in Python), and then the width of each layer.",
     )
     model: str = declare("autoencoder", one_of(*MODELS), "model", "The kind of every layer.")
 

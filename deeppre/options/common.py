@@ -14,7 +14,7 @@ class CommonOptions:
         "auto",
         one_of("auto", "raw", "prepared"),
         "patch-input",
-        "What plain arrays are to a model that was trained on patches. auto tells by their values, or refuses.",
+        "Whether arrays given to a model of patches are raw or prepared. auto tells by their values, or refuses.",
     )
     memory: int | str | None = declare(
         None,
@@ -26,7 +26,7 @@ class CommonOptions:
         None,
         Rule("a whole number other than 0", lambda v: is_whole(v) and v != 0, int),
         "threads",
-        "Threads; -1 is all CPUs. By default, as many as prove fastest while it runs.",
+        "The number of threads; -1 is all CPUs. By default, as many as prove fastest during the run.",
         lasting="saved",
     )
     random_state: Any = declare(  # noqa: RUF009

@@ -49,15 +49,15 @@ class TrainingOptions(CommonOptions):
         "auto is adam, or sgd for a rate above 0.02 or with a momentum. lbfgs and cg take all the rows at once.",
     )
     learning_rate: float | None = declare(
-        None, SIZE, "learning-rate", "The size of the first steps. Under sgd it multiplies the batch's mean gradient."
+        None, SIZE, "learning-rate", "The initial learning rate. Under sgd it multiplies the batch's mean gradient."
     )
     rate_schedule: str = declare(
         "auto",
         one_of("auto", "constant", "inverse", "linear", "cosine", "trapezoid"),
         "rate-schedule",
-        "How the learning rate falls. Under auto adam's falls, and sgd's stays constant.",
+        "How the learning rate falls. With auto it falls under adam, and stays constant under sgd.",
     )
-    momentum: float = declare(0.0, FRACTION, "momentum", "Of sgd; adam has its own.")
+    momentum: float = declare(0.0, FRACTION, "momentum", "The momentum of sgd. Adam has its own.")
     initial_momentum: float | None = declare(
         None, FRACTION, "initial-momentum", "The momentum of the first passes. By default it is the same throughout."
     )
@@ -69,20 +69,20 @@ class TrainingOptions(CommonOptions):
         "auto",
         one_of("auto", "none"),
         "scaling",
-        "auto suits the data to the units; none refuses data outside their range.",
+        "auto scales the data into the units' range; none refuses data outside it.",
     )
     engine: str = declare(
         "auto",
         one_of("auto", *ENGINES),
         "engine",
-        "What runs the maths. auto is native, or reference for float64.",
+        "The code that runs the arithmetic. auto is native, or reference for float64.",
         lasting="saved",
     )
     precision: str = declare(
         "auto",
         one_of("auto", *PRECISIONS),
         "precision",
-        "Of the products in training. auto starts with the fastest and widens it if rounding would cost quality.",
+        "The type in which training multiplies. auto starts with the fastest, and widens it if rounding costs quality.",
     )
     schedule: str = declare(
         "auto",

@@ -1,4 +1,4 @@
-"""The model file: one HDF5 file of plain arrays and JSON text, laid out as docs/model-file.md says."""
+"""The model file: one HDF5 file of plain arrays and JSON text, laid out as docs/export.md says."""
 
 import os
 from dataclasses import dataclass, field

@@ -18,8 +18,9 @@ def draw_samples(rows: np.ndarray, shape: Sequence[int], ax: Axes) -> Axes:
 
 
 def draw_agreement(values: tuple[np.ndarray, np.ndarray], title: str, ax: Axes) -> Axes:
-    """The samples' values against the data's. Of too many, the largest are shown."""
-    shown = np.argsort(-np.abs(values[0]) - np.abs(values[1]))[:MOST_POINTS]
+    """The samples' values against the data's. Of too many, the largest are shown, and a share of the rest."""
+    order = np.argsort(-np.abs(values[0]) - np.abs(values[1]))
+    shown = np.append(order[:MOST_POINTS], order[MOST_POINTS :: 1 + len(order) // MOST_POINTS])
     ax.axline((0, 0), slope=1, color="grey", linewidth=0.8)
     ax.plot(values[0][shown], values[1][shown], ".", markersize=3, alpha=0.4, markeredgewidth=0)
     ax.set_title(title, fontsize="medium")

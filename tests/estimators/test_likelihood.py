@@ -147,3 +147,13 @@ def test_tempering_gives_far_modes_their_true_shares():
     share = np.exp(logsumexp(energies[hidden.sum(1) > 4]) - logsumexp(energies))
     rows = model.sample(500, n_temperatures=8, random_state=0)
     assert (rows.mean(1) > 0.5).mean() == pytest.approx(share, abs=0.06)
+
+
+def test_annealing_finds_a_narrow_mode_that_outweighs_the_rest():
+    """It has the first half of the hidden units on, and the others off."""
+    signs = np.repeat([1.0, -1.0], 6)
+    weights = np.outer(2 * signs, np.ones(40))
+    model = RBM.from_weights(weights, np.where(signs > 0, -9.0, 0), np.full(40, -10.0), precision="float32")
+    assert model.log_partition() > 20  # the all-off mode has 6 log 2
+    estimate, error = model.log_partition("ais", n_temperatures=2000, return_error=True)
+    assert abs(estimate - model.log_partition()) < 3 * error + 1e-3 < 1

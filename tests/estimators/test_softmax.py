@@ -168,6 +168,8 @@ def test_an_alignment_goes_in_with_weights_and_comes_out_as_sequences(tmp_path, 
     facts = run("evaluate stack.h5 samples.fasta --train a.fasta --json")
     assert facts["sample_covariance_correlation"] > 0.95 and facts["sample_mean_correlation"] > 0.9
     assert facts["samples_copied"] > 0.8 and -1.5 < facts["log_likelihood"] < -0.5
+    plain, weighted = (run(f"evaluate stack.h5 a.fasta {flag} --json") for flag in ("", "--reweight 0.8"))
+    assert weighted["sample_mean_correlation"] > plain["sample_mean_correlation"] + 0.05
     assert "Distance to the nearest training row" in run("report stack.h5 a.fasta --json")["pictures"]
     with pytest.raises(UsageError, match="Only an RBM takes weights"):
         Stack([None, 3]).fit("a.fasta", sample_weight=np.ones(1000))
