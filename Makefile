@@ -14,7 +14,8 @@ docs: .venv/installed
 	$(BIN)/python docs/write_reference.py
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not alone"
+	$(BIN)/pytest -m alone
 
 test-arm: .venv/installed
 	tests/engines/native/on_arm.sh

@@ -18,6 +18,16 @@ def pytest_configure():
             os.environ["TRITON_INTERPRET"] = "1"
 
 
+ALONE = "ranks/", "test_neighbours", "test_cpus", "test_threads", "test_tuning", "test_sharing", "test_checkpoint"
+ALONE += "test_resuming", "test_shared_folders", "test_notebooks", "test_loader", "test_outputs", "experiments/"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(part in item.nodeid.partition("::")[0] for part in ALONE):
+            item.add_marker(pytest.mark.alone)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
     """Tests neither read the user's compiled kernels nor add to them."""

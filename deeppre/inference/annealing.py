@@ -6,10 +6,12 @@ moves the steps to where its log weights spread, and proposes independent units 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.metrics import euclidean_distances
 
 from deeppre.inference.chains import Chains
 from deeppre.inference.forward import ForwardPass
@@ -24,8 +26,10 @@ from deeppre.seeds import choose_seed
 SEGMENTS = 32
 MODES, ASCENTS_PER_CHAIN = 3, 64  # the first trials start at so many modes, and with none or half of the units on
 TRIAL_SHARES = 1 / 32, 1 / 16, 1 / 8, 1 / 4  # the trials' lengths in each round, as shares of the run that they prepare
+SURE = 2  # standard errors, which a trial's estimate is lowered by before it is believed
 PREFERENCE = 3  # in nats
-EFFECTIVE_CHAINS = 16
+EFFECTIVE_CHAINS, MOST_TRIAL_CHAINS = 16, 256
+COMPARED_CHAINS = 1024
 EVEN_SHARE = 0.02  # of the steps are spaced evenly in any case
 
 
@@ -66,6 +70,16 @@ class Annealing:
         n_chains, spread = len(self.log_weights), float(self.log_weights.var(ddof=1))
         seen = float(np.exp(self.log_weights - self.log_partition).var(ddof=1)) / n_chains
         return math.sqrt(max(seen, min(math.expm1(min(spread, 100)) / n_chains, spread)))
+
+    def error_beside(self, others: "list[Annealing]") -> float:
+        """With what the estimate would gain from modes that another run has surely found, and no chain of this one."""
+        states = self.states[:COMPARED_CHAINS]
+        reach, gains = np.sort(euclidean_distances(states))[:, 1].max(), [0.0]
+        for other in others:
+            if (is_far := euclidean_distances(other.states, states).min(1) > reach).any():
+                log_mass = logsumexp(other.log_weights[is_far]) - math.log(len(is_far)) - SURE * other.error
+                gains.append(float(np.logaddexp(0, log_mass - self.log_partition)))
+        return math.hypot(self.error, max(gains))
 
     def better_edges(self) -> np.ndarray:
         """Those between which the log weights would spread equally."""
@@ -112,6 +126,9 @@ def find_path(
         means = decoding.on_rows(np.concatenate([run.states for run in runs]))
         return layer.model.visible_units.bias_for(np.einsum("c,cv->v", shares, means))
 
+    def merit(run: Annealing, others: list[Annealing]) -> float:
+        return run.log_partition - SURE * run.error_beside(others) + PREFERENCE * (run.path.base_bias is preferred)
+
     starts = [np.zeros(len(decoder.weights))]  # hidden means
     if layer.model.hidden_units.is_discrete:
         n_ascents = min(ASCENTS_PER_CHAIN * n_chains, n_steps)
@@ -119,10 +136,11 @@ def find_path(
     bases = decoder.bias + np.einsum("sh,hv->sv", starts, decoder.weights)
     paths = [Path(base, np.array([0.0, 1.0])) for base in (*bases, preferred) if base is not None]
     trials: list[Annealing] = []
+    n_chains = min(n_chains, MOST_TRIAL_CHAINS)
     for share in TRIAL_SHARES:
         length = math.ceil(share * n_steps)
         runs = [anneal(layer, options, path, n_chains, length, choose_seed(random)) for path in paths]
-        runs.sort(key=lambda run: run.log_partition - run.error + PREFERENCE * (run.path.base_bias is preferred))
+        runs.sort(key=partial(merit, others=trials + runs))
         pools = [runs] if trials else [runs, runs[-1:], runs[-2:-1] or runs]
         edges = runs[-1].better_edges()
         paths = [Path(base, edges) for base in (runs[-1].path.base_bias, *map(fitted_base, pools))]

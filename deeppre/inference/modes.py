@@ -12,6 +12,7 @@ from deeppre.inference.scores import free_energy_of_hidden
 from deeppre.options import TrainingOptions
 
 ITERATIONS = 20
+EXAGGERATIONS = 1, 1, 2, 4
 APART = 0.05  # two modes differ by at least this mean squared difference of their hidden units
 
 
@@ -21,6 +22,8 @@ def heaviest_modes(
     """The hidden means of up to `count`. The starts have every share of units on, from none to all."""
     shares = np.linspace(0, 1, n_starts)[:, None]
     means = (random.random((n_starts, layer.weights.shape[1])) < shares).astype(np.float32)
+    # Beyond 0 and 1 they saturate the visible units, which reaches modes with narrow basins.
+    means = 0.5 + (means - 0.5) * random.choice(EXAGGERATIONS, (n_starts, 1))
     down_and_up = ForwardPass([layer.decoder, layer.encoder], options)
     for _ in range(ITERATIONS):
         means = down_and_up.on_rows(means).clip(0, 1)

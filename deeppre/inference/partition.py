@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 from scipy.special import logsumexp
-from sklearn.neighbors import NearestNeighbors
 
 from deeppre.errors import UsageError
-from deeppre.inference.annealing import Annealing, anneal, energy_at_zero, find_path
+from deeppre.inference.annealing import anneal, energy_at_zero, find_path
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.scores import FreeEnergy, free_energy_of_hidden
 from deeppre.models.units import SIGMOID, Categorical, Unit
@@ -15,7 +14,6 @@ from deeppre.options import COUNT, TrainingOptions
 
 EXACT_BITS, MAX_EXACT_BITS = 20, 30  # of a layer's number of states: by default, and on request
 MIN_TEMPERATURES = 100
-SURE = 2  # standard errors
 STATES_AT_ONCE = 2**16
 
 
@@ -71,15 +69,4 @@ def annealed_log_partition(
     path, trials = find_path(layer, options, n_chains, n_temperatures, seed)
     run = anneal(layer, options, path, n_chains, n_temperatures, seed)
     drift = abs(run.log_partition - trials[-1].log_partition) / 2
-    return run.log_partition, math.hypot(run.error, drift, _missed(run, trials))
-
-
-def _missed(run: Annealing, trials: list[Annealing]) -> float:
-    """How much the estimate would gain from modes that a trial has surely found, and no chain of the run has."""
-    neighbours = NearestNeighbors(n_neighbors=1).fit(run.states)
-    reach, gains = neighbours.kneighbors()[0].max(), [0.0]
-    for trial in trials:
-        if (is_far := neighbours.kneighbors(trial.states)[0][:, 0] > reach).any():
-            log_mass = logsumexp(trial.log_weights[is_far]) - math.log(len(is_far)) - SURE * trial.error
-            gains.append(float(np.logaddexp(0, log_mass - run.log_partition)))
-    return max(gains)
+    return run.log_partition, math.hypot(run.error_beside(trials), drift)

@@ -1,10 +1,12 @@
 """A model's training data before it is scaled, and the scalings that the model can choose from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from deeppre.data import Dataset, InputSchema, Scaling, Statistics, choose_scaling
+from deeppre.data.categories import one_hot_sizes
 from deeppre.data.scaling import (
     Alike,
     are_shares,
@@ -67,6 +69,12 @@ class RawInput:
         """Up to `count` rows, spread over the data."""
         return spread_sample(self.dataset, count)[0]
 
+    def one_hot_sizes(self, given: int | Sequence[int] | None) -> tuple[int, ...]:
+        return one_hot_sizes(self.dataset, given)
+
+    def unscaled(self) -> Scaling:
+        return Scaling.identity(self.dataset.shape[1])
+
     def unit_interval(self, stretch_faint: bool = False) -> Scaling:
         """Into [0, 1]. With `stretch_faint`, pixels and fractions that fill little of that range are made to."""
         scaling = choose_scaling(self.dataset, self.statistics, "none" if self._are_probabilities else self.mode)
@@ -79,6 +87,6 @@ class RawInput:
     def standardized(self, deviation: float = 1.0, alike: Alike = "deviation") -> Scaling:
         """To a mean of 0 and, on average, this deviation. Pixels, fractions and codes keep their common unit."""
         if self.mode == "none":
-            return Scaling.identity(self.dataset.shape[1])
+            return self.unscaled()
         alike = "unit" if self.has_one_scale or self.depth > 0 else alike
         return scaling_for_unbounded(self.dataset, self.statistics, deviation, alike)

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from deeppre.data import Scaling
-from deeppre.data.categories import one_hot_sizes
 from deeppre.errors import UsageError
 from deeppre.models.defaults import MAX_BATCH_SIZE
 from deeppre.models.dense import Activations, Bounds, Dense
@@ -24,6 +22,7 @@ from deeppre.options.rules import COUNT, SWITCH, Rule, declare, one_of, with_def
 from deeppre.plan.graph import BATCH_ROWS, Axes, Node, Program, setting, variable
 
 if TYPE_CHECKING:
+    from deeppre.data import Scaling
     from deeppre.models.raw_input import RawInput
 
 RBM_UNITS = {"auto": SIGMOID, "bernoulli": SIGMOID, "gaussian": LINEAR, "linear": LINEAR, "relu": RELU}
@@ -242,7 +241,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
 
     def with_visible_units(self, data: RawInput, options: TrainingOptions) -> Self:
         if self.visible == "softmax":
-            return replace(self, n_states=one_hot_sizes(data.dataset, self.n_states))
+            return replace(self, n_states=data.one_hot_sizes(self.n_states))
         if self.visible != "auto":
             return self
         if data.are_categories and self.binarize is None and options.engine != "cuda":
@@ -258,7 +257,7 @@ class BoltzmannMachine(SparsityOptions, LayerModel):
         return replace(self, visible="gaussian" if trained.visible_units == LINEAR else "bernoulli")
 
     def choose_scaling(self, data: RawInput) -> Scaling:
-        return Scaling.identity(data.dataset.shape[1]) if self.visible == "softmax" else super().choose_scaling(data)
+        return data.unscaled() if self.visible == "softmax" else super().choose_scaling(data)
 
     def with_defaults(self, context: LayerContext) -> Self:
         seeks_edges, settled = self._seeks_edges(context), replace(self, persistent=self.is_persistent)

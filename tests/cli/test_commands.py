@@ -153,7 +153,9 @@ def test_flags_override_a_config_file():
 def test_the_shipped_configs_run(name):
     config = CONFIGS / f"{name}.toml"
     layers = result_of("pretrain --patches 40 --holdout 10 --steps 1 --config", str(config))["layers"]
-    assert str([layers[0]["visible"], *(layer["hidden"] for layer in layers)]) in config.read_text()
+    assert str([layers[0]["visible"], *(layer["hidden"] for layer in layers)]) in config.read_text().replace(
+        '"auto"', "1024"
+    )
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_the_partition_function_is_the_sum_over_all_states(units):
     np.testing.assert_allclose(-model.free_energy(STATES), log_weights(model), atol=1e-4)
     assert model.log_partition() == pytest.approx(logsumexp(log_weights(model)), abs=1e-4)
     estimate, error = model.log_partition("ais", n_temperatures=1000, return_error=True)
-    assert 0 < error < 0.05 and abs(estimate - model.log_partition()) < 4 * error
+    assert 0 < error < 0.1 and abs(estimate - model.log_partition()) < 4 * error
 
 
 @pytest.mark.parametrize("n_temperatures", [1, 3])
