@@ -1,6 +1,6 @@
-"""Time every feature beside its best peer or a floor, and print one table, the worst gap first.
+"""Time every feature beside its best peer or a floor, and print one table, the longest extra wait first.
 
-PATTERNS are regular expressions; only the features that match one are run. A gap is deeppre's time over the peer's.
+PATTERNS are regular expressions; only the features that match one are run. A ratio is deeppre's time over the peer's.
 """
 
 import compileall
@@ -20,7 +20,7 @@ from harness import PAUSE, Contenders, print_table, seconds, set_environment
 
 import deeppre
 
-HEADINGS = ("feature", "input", "state", "deeppre", "peer", "which", "gap")
+HEADINGS = ("feature", "input", "state", "deeppre", "peer", "which", "ratio")
 TURN_SECONDS = 0.05  # quick calls are repeated for about this long, and the best counts
 
 
@@ -107,9 +107,10 @@ def main(patterns, sizes, rounds, markdown):
         calls = time_calls(root, list(filter(wanted, CALLS)), sizes, rounds)
         for timings in (calls, time_jobs(root, jobs, sizes, rounds)):
             for feature, size, state, ours, theirs, peer in timings:
-                results.append((ours / theirs, feature, size, state, in_words(ours), in_words(theirs), peer))
+                cells = feature, size, state, in_words(ours), in_words(theirs), peer, f"{ours / theirs:.2f}"
+                results.append((ours - theirs, cells))
                 click.echo(f"{feature}, {size}, {state}: {in_words(ours)} against {in_words(theirs)}", err=True)
-    table = [(*cells, f"{gap:.2f}") for gap, *cells in sorted(results, reverse=True)]
+    table = [cells for _, cells in sorted(results, reverse=True)]
     print_table(HEADINGS, table)
     if markdown:
         markdown.writelines(f"| {' | '.join(row)} |\n" for row in (HEADINGS, ["---"] * len(HEADINGS), *table))

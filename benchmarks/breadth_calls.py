@@ -13,9 +13,11 @@ import numpy as np
 import patches
 import tables
 from peers import NumpyOps, numpy_trainer
+from sklearn.metrics import pairwise_distances_chunked
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.neural_network import BernoulliRBM, MLPClassifier, MLPRegressor
+from sklearn.semi_supervised import SelfTrainingClassifier
 
 import deeppre
 
@@ -52,6 +54,28 @@ def read_images(path):
     from PIL import Image
 
     return np.stack([np.asarray(Image.open(file)) for file in sorted(path.iterdir())])
+
+
+def fasta_letters(path):
+    return np.frombuffer("".join(path.read_text().split()[1::2]).encode(), np.uint8).reshape(
+        path.read_text().count(">"), -1
+    )
+
+
+def read_fasta(path):
+    return fasta_letters(path)[:, :, None] == np.frombuffer(b"-ACDEFGHIKLMNPQRSTVWY", np.uint8)
+
+
+def sequence_weights(given):
+    def by_scikit_learn(path):
+        letters = fasta_letters(path)
+        near = pairwise_distances_chunked(
+            letters, metric="hamming", reduce_func=lambda d, _: (d <= 0.2).sum(1), n_jobs=-1
+        )
+        return 1 / np.concatenate(list(near))
+
+    path = given.file("rows.fasta")
+    return {"deeppre": partial(deeppre.sequence_weights, path), "scikit-learn": partial(by_scikit_learn, path)}
 
 
 def read_arrow(path):
@@ -232,6 +256,15 @@ def stack_classifier(given):
     return classifiers(given, {"deeppre": ours, "scikit-learn": theirs})
 
 
+def few_labels(given):
+    labels = np.where(np.arange(given.size.rows) % 10, -1, given.labels)
+    ours = deeppre.StackClassifier(given.model("stack"), unlabeled=-1, **given.training)
+    theirs = SelfTrainingClassifier(perceptron(given, MLPClassifier, (given.size.hidden, given.size.hidden // 2)))
+    return {
+        who: partial(model.fit, given.rows, labels) for who, model in {"deeppre": ours, "scikit-learn": theirs}.items()
+    }
+
+
 def backprop(given):
     ours = deeppre.BackpropClassifier(given.size.hidden, **given.training)
     return classifiers(given, {"deeppre": ours, "scikit-learn": perceptron(given, MLPClassifier, (given.size.hidden,))})
@@ -302,6 +335,8 @@ CALLS = {
     "read libsvm": reader("rows.libsvm", {"scikit-learn": read_libsvm}),
     "read CSV": reader("rows.csv", TABLE_PEERS),
     "read Parquet": reader("rows.parquet", TABLE_PEERS),
+    "read FASTA": reader("rows.fasta", {"floor: NumPy": read_fasta}),
+    "sequence_weights": sequence_weights,
     "read images": reader("images", {"Pillow": read_images}),
     "patches": cutter({}, partial(patches.theirs, dtype=np.float32, prepare=True)),
     "raw patches": cutter({"remove_mean": False, "squash": False}, partial(patches.theirs, dtype=np.float32)),
@@ -323,6 +358,7 @@ CALLS = {
     "log_partition": anneal,
     "finetune": finetune,
     "fit StackClassifier": stack_classifier,
+    "fit on few labels": few_labels,
     "predict": predict,
     "fit recirculation": recirculation,
     "fit backpropagation": backprop,

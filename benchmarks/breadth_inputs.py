@@ -107,6 +107,12 @@ def write_photograph(given, path):
     Image.fromarray(photograph()).save(path)
 
 
+def write_alignment(given, path):
+    """A site for each pixel of a patch's first rows, whose letter follows its brightness."""
+    letters = np.array(list("-ACDEFGHIKLMNPQRSTVWY"))[(given.rows[:, : 2 * given.size.side] * 21).astype(int)]
+    path.write_text("".join(f">{n}\n{''.join(row)}\n" for n, row in enumerate(letters)))
+
+
 def write_stack(given, path):
     deeppre.Stack([given.width, given.size.hidden, given.size.hidden // 2], **given.training).fit(given.rows).save(path)
 
@@ -126,6 +132,7 @@ WRITERS = {
     "rows.libsvm": write_libsvm,
     "rows.csv": write_table,
     "rows.parquet": write_table,
+    "rows.fasta": write_alignment,
     "images": write_images,
     "photo.png": write_photograph,
     "stack.h5": write_stack,

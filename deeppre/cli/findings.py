@@ -61,7 +61,7 @@ def _firing(facts: dict[str, Any]) -> list[Table]:
 
 def _bins(edges: list[float], *columns: list[int]) -> list[list[Any]]:
     return [
-        [f"{low:.2g}", f"{high:.2g}", *counts] for (low, high), *counts in zip(pairwise(edges), *columns, strict=True)
+        [f"{low:.3g}", f"{high:.3g}", *counts] for (low, high), *counts in zip(pairwise(edges), *columns, strict=True)
     ]
 
 

@@ -8,6 +8,7 @@ import deeppre
 from deeppre.cli import flags
 from deeppre.cli.config import config_flag, take_options
 from deeppre.cli.grouped_help import GroupedCommand
+from deeppre.cli.output import remark
 from deeppre.errors import UsageError
 from deeppre.models.finetuning import FINETUNING_OPTIONS, SoftmaxOnStack
 from deeppre.options import options_of
@@ -54,6 +55,8 @@ def finetune(model: str, task: str, **given: Any) -> None:
         if not CLASSIFYING[name].is_default(value):
             flag = f"--{'no-' if value is False else ''}{CLASSIFYING[name].flag}"
             raise UsageError(f"{flag} is for a classifier. Give --label, or leave it out.")
+    if task == "auto":
+        remark("No --label is given, so the stack is fine-tuned as an autoencoder.")
     run = {name: options.pop(name) for name in ("random_state", "checkpoint", "checkpoint_seconds", "resume")}
     stack.set_params(**run)
     fit_and_save(stack, OUT, **given, fit=lambda rows: stack.finetune(rows, **options), start=(model, stack))

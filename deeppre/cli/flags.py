@@ -138,12 +138,12 @@ normal = click.option(
     "--normal", help="The label of normal rows, whose anomaly scores are then set against the others'."
 )
 weighting = together(
-    click.option("--sample-weight", metavar="FILE", help="How much each row counts for an RBM: one number a row."),
+    click.option("--sample-weight", metavar="FILE", help="A file with the weight of each row, for an RBM."),
     click.option(
         "--reweight",
         metavar="IDENTITY",
         type=click.FloatRange(0, 1),
-        help="Weight each sequence of an alignment by one over the number that share this much of it, such as 0.8.",
+        help="Weight each sequence by 1/n, where n sequences are at least this identical to it, as in 0.8.",
     ),
 )
 running = declared("patch_input", "memory", "engine", "n_jobs")

@@ -9,10 +9,10 @@ import numpy as np
 from deeppre.cli.flags import HELD_OUT
 from deeppre.cli.output import remark
 from deeppre.data import Dataset, as_dataset, open_data, photo_patches, split_rows
-from deeppre.data.formats.known import read_labels
+from deeppre.data.formats.known import read_column
 from deeppre.data.inputs import conform
 from deeppre.data.patches.for_layer import SIDE, default_count, patch_side, patches_for_layer, unless_cut
-from deeppre.data.split import RemainingRows, are_given, labelled, spread_rows
+from deeppre.data.split import RemainingRows, are_given, labelled, spare_rows, spread_rows
 from deeppre.data.weights import sequence_weights, with_weights
 from deeppre.errors import UsageError
 from deeppre.threads import thread_count
@@ -26,13 +26,14 @@ def hold_out(
     if only is not None:
         dataset = labelled(dataset, only)
         remark(f"{len(dataset)} rows have the label {only!r}.")
-    among = None
+    among = spare = None
     if classifier is not None and dataset.labels is not None:
         has_label = are_given(dataset.labels.ravel(), getattr(classifier, "unlabeled", None))
-        among = None if has_label.all() or not has_label.any() else np.flatnonzero(has_label)
+        if has_label.any() and not has_label.all():
+            among, spare = np.flatnonzero(has_label), spare_rows(dataset.labels.ravel(), has_label)
     n_rows = len(dataset if among is None else among)
-    holdout = min(HELD_OUT, n_rows // 10) if holdout is None else holdout
-    training, rows = split_rows(dataset, holdout, seed, among)
+    holdout = min(HELD_OUT, len(dataset if spare is None else spare) // 10) if holdout is None else holdout
+    training, rows = split_rows(dataset, holdout, seed, spare if holdout else None)
     training.notes = []  # They have just been shown.
     if holdout:
         remark(f"{holdout} rows are held out.")
@@ -51,7 +52,7 @@ def hold_out(
 def weighted(dataset: Dataset, file: str | None, identity: float | None) -> Dataset:
     """With the weights of `--sample-weight` or of `--reweight`."""
     if identity is None:
-        return with_weights(dataset, read_labels(Path(file).expanduser()).squeeze()) if file else dataset
+        return with_weights(dataset, read_column(Path(file).expanduser(), len(dataset)).squeeze()) if file else dataset
     if file:
         raise UsageError("--sample-weight and --reweight both give the rows weights. Leave one out.")
     weights = sequence_weights(dataset, identity)

@@ -1,8 +1,10 @@
 """Data in which every column is a category, as softmax units need it: one-hot, with one 1 in each run of features."""
 
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -80,11 +82,24 @@ def as_categories(dataset: Dataset) -> Dataset:
     return OneHotDataset(dataset, replace(encoding, categories=encoding.categories | added, fills={}))
 
 
-def with_trained_categories(dataset: Dataset, encoding: TableEncoding | None, n_features: int) -> Dataset:
+def with_trained_categories(dataset: Dataset, encoding: TableEncoding | None) -> Dataset:
     """An array with a column of codes for each column that training took for categories becomes their features."""
-    if dataset.encoding or not (encoding and encoding.has_codes) or dataset.shape[1] == n_features:
+    if dataset.encoding or encoding is None or dataset.shape[1] != len(encoding.features):
         return dataset
-    return OneHotDataset(dataset, encoding) if dataset.shape[1] == len(encoding.features) else dataset
+    return OneHotDataset(dataset, encoding) if encoding.has_codes else dataset
+
+
+def encoded_if_text(X: Any, encoding: TableEncoding | None) -> Any:
+    """One-hot rows for what `TableEncoding.decode` gives, and for a list of aligned sequences. Else `X` itself."""
+    if encoding is None or not encoding.is_categorical or not isinstance(X, list | tuple | np.ndarray) or not len(X):
+        return X
+    width = len(encoding.features)
+    if all(isinstance(row, str) and len(row) == width and not os.path.exists(row) for row in X) and encoding.alphabet:
+        X = [list(row) for row in X]
+    if np.shape(X[0]) != (width,) or not all(isinstance(value, str) for value in X[0]):
+        return X
+    columns = zip(np.array(X, str).T, encoding.features, strict=True)
+    return np.hstack([column[:, None] == np.array(encoding.categories[position]) for column, position in columns])
 
 
 def one_hot_sizes(dataset: Dataset, given: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -95,10 +110,10 @@ def one_hot_sizes(dataset: Dataset, given: int | Sequence[int] | None) -> tuple[
         sizes = tuple(group.stop - group.start for group in dataset.encoding.one_hot_groups)
     else:
         sizes = _find_runs(dataset)
-    if not sizes or not _is_one_hot(dataset, sizes):
+    if not sizes or not is_one_hot(dataset, sizes):
         raise UsageError(
             f"The rows of {dataset.name} are not one-hot, with a single 1 for each softmax unit. "
-            "Give a table of categories or an array of their numbers, and leave out n_states."
+            "Give a table of categories with no gaps, or an array of their numbers, and leave out n_states."
         )
     return sizes
 
@@ -118,7 +133,7 @@ def are_one_hot(rows: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     return np.asarray((sums == 1).all(1) & ((rows == 0) | (rows == 1)).all(1))
 
 
-def _is_one_hot(dataset: Dataset, sizes: Sequence[int]) -> bool:
+def is_one_hot(dataset: Dataset, sizes: Sequence[int]) -> bool:
     return bool(scan(dataset, lambda _, rows: bool(are_one_hot(rows, sizes).all()), operator.and_, 1, WHOLE))
 
 
@@ -130,4 +145,4 @@ def _find_runs(dataset: Dataset) -> tuple[int, ...]:
         totals = np.floor(measure(dataset).mean.cumsum() + 0.25 / len(dataset))
         ends = np.flatnonzero(np.diff(totals, prepend=0))[:-1] + 1
         sizes = tuple(np.diff(ends, prepend=0, append=dataset.shape[1]).tolist())
-    return sizes if _is_one_hot(dataset, sizes) else ()
+    return sizes if is_one_hot(dataset, sizes) else ()

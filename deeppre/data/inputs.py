@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from deeppre.data.categories import with_trained_categories
+from deeppre.data.categories import encoded_if_text, with_trained_categories
 from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.evidence import are_prepared
@@ -40,6 +40,7 @@ def conform(
     into so many `random_patches`. Conforming the result again changes nothing. Closing it closes the files
     that were opened here, and nothing that the caller opened.
     """
+    X = encoded_if_text(X, schema.encoding)
 
     def as_stored() -> Dataset:
         if not is_paths(X):
@@ -47,7 +48,7 @@ def conform(
         return open_data(X, **(reading or {}), width=schema.n_features, encoding=schema.encoding, metadata=schema)
 
     if schema.preparation is None:
-        source = with_trained_categories(as_stored(), schema.encoding, schema.n_features)
+        source = with_trained_categories(as_stored(), schema.encoding)
     else:
         samples = unless_cut(X, schema.n_features, as_stored)
         source = samples or patches_for_model(X, schema.sample_shape, schema.pixel_max, threads, random_patches)

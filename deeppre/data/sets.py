@@ -16,7 +16,7 @@ from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset, SparseDataset
 from deeppre.data.formats.choice import attach_labels
 from deeppre.data.formats.folder import read_images
-from deeppre.data.formats.known import open_file, read_labels
+from deeppre.data.formats.known import open_file, read_column
 from deeppre.data.images import LazyImage, file_images, has_image_suffix
 from deeppre.data.listing import folder_files
 from deeppre.data.raw import RawDataset, ReopenedDataset
@@ -49,7 +49,9 @@ def open_set(given: Any, selection: Selection) -> Dataset:
             parts = _open_parts([Path(path) for path in paths], selection, files)
         dataset = parts[0].borrowed() if len(parts) == 1 else JoinedDataset(parts)
         if label_files:
-            labels = [read_labels(path) for path in label_files]
+            owners: list[Any] = [dataset] if len(label_files) == 1 else parts
+            counts = list(map(len, owners)) if len(owners) == len(label_files) else [None] * len(label_files)
+            labels = list(map(read_column, label_files, counts))
             if len(labels) == len(parts) > 1:
                 for part, own, path in zip(parts, labels, label_files, strict=True):
                     attach_labels(part, own, str(path))

@@ -137,11 +137,18 @@ def spread_sample(dataset: Dataset, count: int, seed: int = 0) -> tuple[np.ndarr
     return dataset.take(numbers), numbers
 
 
+def spare_rows(labels: np.ndarray, has_label: np.ndarray) -> np.ndarray:
+    """Those that may be held out. Where only some rows have a label, each class keeps its first one for training."""
+    rows = np.flatnonzero(has_label)
+    return rows if has_label.all() else np.delete(rows, np.unique(_as_typed(labels[rows]), return_index=True)[1])
+
+
 def split_rows(dataset: Dataset, count: int, seed: int, among: np.ndarray | None = None) -> tuple[Dataset, np.ndarray]:
     """The training rows, and a copy of `count` held-out rows, spread over the data or over the rows `among`."""
     n_rows = len(dataset if among is None else among)
     if not 0 <= count < n_rows:
-        raise UsageError(f"{dataset.name} has {n_rows} rows, so {count} cannot be held out. Hold out fewer.")
+        which = "rows" if among is None else "labelled rows to spare"
+        raise UsageError(f"{dataset.name} has {n_rows} {which}, so {count} cannot be held out. Hold out fewer.")
     if count == 0:
         return dataset.borrowed(), dataset.empty_rows(0)
     held = spread_rows(n_rows, count, seed)

@@ -61,10 +61,11 @@ def sequence_weights(X: Any, identity: float = 0.8) -> np.ndarray:
         dataset = as_categories(given)
         if len(dataset) > MAX_COMPARED_ROWS:
             raise UsageError(f"{dataset.name} has over {MAX_COMPARED_ROWS:,} rows, too many to compare. Cluster them.")
-        neighbours = np.zeros(len(dataset))
+        encoding, neighbours = dataset.encoding, np.zeros(len(dataset))
+        n_columns = len(encoding.features) if encoding and encoding.is_categorical else dataset.read(0, 1).sum()
+        least = np.ceil(identity * float(n_columns) - 1e-9)
         for top in range(0, len(dataset), COMPARED_AT_ONCE):
             rows = dataset.read_as(np.float32, top, top + COMPARED_AT_ONCE)
-            least = np.ceil(identity * float(rows[0].sum()) - 1e-9)
             for left in range(top, len(dataset), COMPARED_AT_ONCE):
                 are_near = rows @ dataset.read_as(np.float32, left, left + COMPARED_AT_ONCE).T >= least
                 neighbours[top : top + COMPARED_AT_ONCE] += are_near.sum(1)

@@ -54,6 +54,11 @@ class Classifier(ClassifierMixin, Estimator):
         y = dataset.labels if y is None else y
         if y is None and dataset.name == "X":  # an array; the wording is what scikit-learn's checks look for
             raise UsageError("A classifier requires y to be passed, but the target y is None. Give one label a row.")
+        if y is None and dataset.preparation:
+            raise UsageError(
+                "Patches have no labels. To classify whole images, pool their codes with `deeppre encode --pool` or "
+                "PatchFeatures, and train a classifier on those."
+            )
         if y is None:
             raise UsageError(
                 f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data)."
@@ -83,6 +88,8 @@ class Classifier(ClassifierMixin, Estimator):
         found, numbers = np.unique(labels, return_inverse=True)
         if classes is None and len(numbers) > FEW_ROWS and 2 * len(found) > len(numbers):
             logger.warning("%d rows have %d classes. Check that those are the labels.", len(numbers), len(found))
+        if classes is None and len(found) > 2 and found[0] == -1 and 2 * np.sum(numbers == 0) > len(numbers):
+            logger.warning("Most labels are -1, which is taken as a class. If it means no label, give it as unlabeled.")
         classes = found if classes is None else np.unique(classes)
         if not 1 < len(classes) <= MAX_CLASSES:
             raise UsageError(

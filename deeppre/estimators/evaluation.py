@@ -15,6 +15,7 @@ from deeppre.estimators.rbm import RBM
 from deeppre.estimators.sample_quality import can_sample, compare_samples
 from deeppre.estimators.stack_classifier import StackClassifier
 from deeppre.inference.activity import UnitActivity
+from deeppre.inference.numeric import on_arrays
 from deeppre.inference.scores import variance_kept
 from deeppre.training.quality import dead_units
 
@@ -154,7 +155,8 @@ def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
     except UsageError as reason:
         notes.append(f"There is no likelihood. {reason}")
         return facts
-    if rbm.visible_units_ == "sigmoid" and (np.round(rbm._layer.scaling.apply(rows.read(0, 256)), 6) % 1).any():
+    binary = rbm._layer.binarized(rows)
+    if rbm.visible_units_ == "sigmoid" and (np.round(rbm._layer.scaling.apply(binary.read(0, 256)), 6) % 1).any():
         notes.append("These rows are not all 0 or 1, so their likelihood is not that of binary data.")
     likelihoods = rbm.log_likelihood(rows, log_partition)
     if n_impossible := int(np.isinf(likelihoods).sum()):
@@ -162,4 +164,8 @@ def _likelihood(rbm: RBM, rows: Dataset, seed: int, notes: list[str]) -> Facts:
     if n_impossible < len(rows):
         weights = np.isfinite(likelihoods) * (1 if rows.weights is None else rows.weights)
         facts["log_likelihood"] = float(np.average(np.nan_to_num(likelihoods, neginf=0), weights=weights))
+        if (units := rbm._layer.model.visible_units).is_discrete:
+            bias, scaled = units.bias_for(rbm._layer.statistics.mean), rbm._layer.scaling.apply(np.asarray(binary))
+            independent = np.average(scaled @ bias, weights=weights) - on_arrays(units.log_partition, bias[None]).sum()
+            facts["independent_log_likelihood"] = float(independent)
     return facts | {"log_partition": log_partition, "log_partition_error": error}

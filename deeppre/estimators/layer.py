@@ -26,7 +26,7 @@ from deeppre.training.fitting import train
 from deeppre.training.given_weights import given_layer
 from deeppre.training.memory import MemoryNeed, require_room_for
 from deeppre.training.outliers import measured
-from deeppre.training.pretraining import continued_layer, layer_task, new_layer, with_fit_defaults
+from deeppre.training.pretraining import continued_layer, layer_task, new_layer, with_fit_defaults, with_row_weights
 from deeppre.training.task import FitCall, TrainingSet
 
 
@@ -89,8 +89,7 @@ class LayerEstimator(Encoder):
         if call.checkpointer.began_in_first_release:
             model, options = first_release.model_and_options(model, options)
         model.require_trainable(self)
-        if dataset.weights is not None and not model.takes_row_weights:
-            raise UsageError(f"Only an RBM takes weights for its rows, and layer {depth + 1} is none. Leave them out.")
+        self._require_use_for_weights(dataset)
         if is_new:
             (layer, data), sessions = self._untrained(model, options, dataset, call, depth, whitened), SessionCache()
             if not call.is_partial:
@@ -106,8 +105,15 @@ class LayerEstimator(Encoder):
             self._adopt(replace(trained, centre=trained.centre.astype(trained.weights.dtype)))
             self._timing, self._sessions = timing, sessions
 
+        layer, data = with_row_weights(layer, data, call.is_partial)
         task = layer_task(layer, options, len(data.dataset), is_new, call.is_partial, data.labels is not None)
         train(task, options, data, call, sessions, adopt)
+
+    def _require_use_for_weights(self, dataset: Dataset) -> None:
+        if dataset.weights is not None and not self._model_class.takes_row_weights:
+            raise UsageError(
+                f"Only an RBM takes weights for its rows, and not a {type(self).__name__}. Leave them out."
+            )
 
     def _untrained(
         self, model: LayerModel, options: TrainingOptions, dataset: Dataset, call: FitCall, depth: int, whitened: bool

@@ -93,21 +93,24 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     """
 
     model_: Encoder
+    _made_from: Any  # the option `model` at the last fit
     _responses: dict[str, np.ndarray]
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Train the model on random patches of the images `X`. A fitted model needs them only for a `threshold`."""
         self.check_options()
         model, seed = unfrozen(self.model) or SparseAutoencoder(), choose_seed(self.random_state)
-        if X is None and (self.threshold is not None or not model._is_fitted):
+        needs_images = self.threshold is not None or not model._is_fitted
+        if X is None and needs_images:
             raise UsageError("Give fit some images. Only a fitted model with no threshold needs none.")
+        if model._is_fitted and self.size not in (None, side := _patches_of(model._schema).sample_shape[0]):
+            raise UsageError(f"size is {self.size}, but the fitted model's patches have {side}. Leave it out.")
         with ExitStack() as files:
-            needs_images = self.threshold is not None or not model._is_fitted
             pictures = list(find_pictures(X, files, are_many=True)) if needs_images else []
             model = copy.copy(model) if model._is_fitted else self._trained(clone(model), pictures, seed)
+            _patches_of(model._schema)  # which refuses a model of other data
             self._responses = {} if self.threshold is None else self._measured_responses(model, pictures, seed)
-        _patches_of(model._schema)  # which refuses a model of other data
-        self.model_ = model
+        self.model_, self._made_from = model, self.model
         self._set_schema(model._schema)
         self._mark_fitted()
         return self
@@ -204,7 +207,8 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._pooled_encoding().n_outputs
 
     def _layers(self) -> tuple[TrainedLayer, ...]:
-        if not self._is_fitted and self.threshold is None and self.model and unfrozen(self.model)._is_fitted:
+        is_stale = not self._is_fitted or self._made_from is not self.model
+        if is_stale and self.threshold is None and self.model and unfrozen(self.model)._is_fitted:
             self.fit()
         check_is_fitted(self)
         return self.model_._layers()
@@ -223,7 +227,7 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
     def _restore(self, saved: SavedModel) -> None:
         self.model_ = build(saved.facts["model"])
         self.model_._restore(saved)
-        self._responses = saved.arrays
+        self._responses, self._made_from = saved.arrays, self.model
         self._mark_fitted()
 
     def _card(self) -> str:

@@ -45,38 +45,40 @@ def can_sample(model: Any) -> bool:
 def compare_samples(model: Any, dataset: Dataset, training: Dataset | None, seed: int) -> SampleComparison:
     """The datasets are in the form of the training data. Without `training`, `dataset` stands for it.
 
-    Rows with weights are drawn in proportion to those.
+    Rows count in proportion to any weights.
     """
     layers = model._layers()
     bottom, units = layers[0], layers[0].model.visible_units
     dataset = bottom.binarized(dataset)
     samples = sample_rows(layers, model, N_SAMPLES, N_STEPS, 1, False, seed)
     rows, numbers = spread_sample(dataset, max(2, min(MAX_ROWS, MAX_VALUES // dataset.shape[1])), seed)
-    random = np.random.default_rng(seed)
-    shuffled = random.permutation(len(rows))
-    if dataset.weights is not None:
-        shuffled = random.choice(len(rows), len(rows), p=dataset.weights[numbers] / dataset.weights[numbers].sum())
-    data, drawn = (bottom.scaling.apply(each).astype(np.float32) for each in (rows[shuffled], samples))
-    count = min(N_SAMPLES, len(data) // 2) or 1  # so many of the data's own rows go through the same tests
+    weights = np.ones(len(rows)) if dataset.weights is None else dataset.weights[numbers]
+    count = min(N_SAMPLES, len(rows) // 2) or 1  # so many of the data's own rows go through the same tests
+    # An order in which heavier rows tend to come first. The first `count` thus stand for the weighted data.
+    order = np.argsort(np.random.default_rng(seed).exponential(size=len(rows)) / weights)
+    data, drawn = (bottom.scaling.apply(each).astype(np.float32) for each in (rows[order], samples))
+    weights = weights[order]
 
     features = np.argsort(-data.var(0), kind="stable")[:MAX_PAIRED]
     sizes = units.n_states if isinstance(units, Categorical) else [1] * data.shape[1]
     columns = np.arange(len(sizes)).repeat(sizes)[features]
 
-    def covariances(values: np.ndarray) -> np.ndarray:
-        centred = values[:, features] - values[:, features].mean(0)
-        return np.asarray((centred.T @ centred / len(values))[columns[:, None] < columns])
+    def covariances(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        matrix = np.cov(values[:, features].T, aweights=weights, ddof=0)
+        return np.asarray(np.atleast_2d(matrix)[columns[:, None] < columns])
 
-    own = numbers[shuffled[:count]] if training is None else None
+    own = numbers[order[:count]] if training is None else None
     searched = dataset if training is None else bottom.binarized(training)
     distances = _nearest(np.concatenate([data[:count], drawn]), searched, bottom.scaling, own)
     if isinstance(units, Categorical):  # two features differ for each column that does
         distances /= 2
-    ceiling = _correlation(covariances(data[count:] if len(data) > 1 else data), covariances(data[:count]))
+    ceiling = (
+        _correlation(covariances(data[count:], weights[count:]), covariances(data[:count])) if len(data) > 1 else 0
+    )
     return SampleComparison(
         samples,
-        (data.mean(0), drawn.mean(0)),
-        (covariances(data), covariances(drawn)),
+        (np.average(data, 0, weights), drawn.mean(0)),
+        (covariances(data, weights), covariances(drawn)),
         (distances[:count], distances[count:]),
         ceiling,
     )

@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise, takewhile
@@ -27,7 +28,7 @@ from deeppre.inference.unrolled import rolled_up, unrolled
 from deeppre.models import MODELS
 from deeppre.models.finetuning import FINETUNING_OPTIONS, UnrolledAutoencoder
 from deeppre.models.stack import StackOptions
-from deeppre.models.units import Categorical
+from deeppre.models.units import LINEAR, Categorical
 from deeppre.options import code_bytes, given_options, options_of, require_known, values_of
 from deeppre.seeds import choose_seed
 from deeppre.store.arrays import progress_facts, progress_from
@@ -116,6 +117,10 @@ class Stack(StackOptions, Encoder):
         """Train each layer in turn on `X`. A stack of RBMs also takes `sample_weight=`, as `RBM.fit` does."""
         return self._fit(X, **weighting)
 
+    def partial_fit(self, X: Any, y: Any = None, **weighting: Any) -> Self:
+        """Make one pass of each layer in turn over `X`. The first call fixes the scaling."""
+        return self._partial_fit(X, **weighting)
+
     def _is_of_rbms(self) -> bool:
         """As it was trained, or else with its present options."""
         if self._is_fitted or self._has_given_layers:
@@ -171,8 +176,8 @@ class Stack(StackOptions, Encoder):
     # Pretraining.
 
     def _train(self, dataset: Dataset, is_new: bool, call: FitCall) -> None:
-        estimators = self._new_layers(dataset, call.seed)
         fitted = self._given_fitted_layers if is_new else self.layers_
+        estimators = self._new_layers(dataset, call.seed, fitted)
         # Fitted layers are trained further only where that is asked for, and there is no new one to train.
         goes_on = call.is_partial or (self.warm_start and len(fitted) == len(estimators))
         kept = 0 if goes_on else len(fitted)
@@ -194,7 +199,7 @@ class Stack(StackOptions, Encoder):
             raise
         self._adopt(estimators)
 
-    def _new_layers(self, dataset: Dataset, seed: int) -> list[LayerEstimator]:
+    def _new_layers(self, dataset: Dataset, seed: int, fitted: Sequence[LayerEstimator] = ()) -> list[LayerEstimator]:
         """Unfitted layers with all their options set and checked, so that no mistake waits for its layer's turn."""
         if self._has_given_layers:
             estimators = [clone(unfrozen(layer)) for layer in self.layers]
@@ -212,15 +217,18 @@ class Stack(StackOptions, Encoder):
         _require_all_used(given, estimators)
         for depth, estimator in enumerate(estimators):
             estimator.check_options()
-            handed = estimator._model_class.options_in_stack(given, below, is_top=depth + 1 == len(estimators))
+            trained_units = fitted[depth]._layer.model.hidden_units if depth < len(fitted) else None
+            is_top = depth + 1 == len(estimators) or trained_units == LINEAR  # as it was before the stack grew
+            handed = estimator._model_class.options_in_stack(given, below, is_top)
             _hand_down(handed | {"random_state": (seed + depth) % 2**63}, estimator)
             estimator.random_state = choose_seed(estimator.random_state)
             estimator.callback, estimator.comm = estimator.callback or self.callback, self.comm
             choose_engine(estimator.engine, estimator.precision)
             estimator._model.require_trainable(estimator)
+            estimator._require_use_for_weights(dataset)
             if depth and estimator.binarize is not None:
                 raise UsageError(f"Layer {depth + 1} has binarize, which is for the data alone. Leave it out.")
-            below = estimator._model.hidden_units
+            below = trained_units or estimator._model.hidden_units
         if self._gives_sparse_codes and not getattr(estimators[-1], "top_k", None):
             raise no_top_k_error("sparse_output")
         return estimators

@@ -89,6 +89,10 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         stack = unfrozen(self.stack)
         return stack and (stack if stack._is_fitted else stack._start)
 
+    def _training_data(self, X: Any, seed: int) -> Dataset:
+        dataset = super()._training_data(X, seed)
+        return dataset if self.stack is None else unfrozen(self.stack)._with_categories(dataset)
+
     def _partly_labelled(self, dataset: Dataset, y: Any, classes: Any = None) -> tuple[np.ndarray, TrainingSet]:
         """The classes, and all the rows."""
         classes, labelled = self._training_set(dataset, y, classes)

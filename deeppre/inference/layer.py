@@ -27,6 +27,7 @@ class TrainedLayer(TrainingState):
     whitened: bool = False  # whether the bottom layer's input is
     on_patches: bool = False  # whether this layer is being trained on prepared patches
     threshold: float | None = None  # at which its scaled input is cut to 0 and 1 before it comes here
+    mean_weight: float | None = None  # of the rows so far, if they had weights. A model file does not keep it
     finetuned: bool = False  # it has been trained with its stack, and is no longer a model of its own input
 
     @property

@@ -24,6 +24,7 @@ from deeppre.threads import map_ahead
 
 BATCH_ROWS = 256  # windows. A cell with no more than this is one batch
 N_SLOTS = 64  # images in a task, whose sums wait in the cache
+KEPT_SESSIONS = 8  # of each thread, one for each size of cell
 TASK_WINDOWS = N_SLOTS * BATCH_ROWS
 
 
@@ -120,8 +121,10 @@ class PooledEncoding:
         n_images, count = len(windows), windows.shape[1] * windows.shape[2]
         rows = self._rows(windows)
         batch_size, slots = (count, np.arange(n_images)) if n_images > 1 else (BATCH_ROWS, 0)
-        if (session := sessions.get(f"of {batch_size}")) is None:
-            session = sessions[f"of {batch_size}"] = self._open(batch_size)
+        key = f"of {batch_size}"
+        session = sessions[key] = sessions.pop(key) if key in sessions else self._open(batch_size)  # now the newest
+        if len(sessions) > KEPT_SESSIONS:
+            sessions.pop(next(iter(sessions))).close()
         session.write("pooled", 0.0)
         session.run("step", {"data": rows}, None, Steps(settings={**self.settings, "slot": slots}))
         return session.read("pooled")[:n_images]

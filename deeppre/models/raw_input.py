@@ -54,7 +54,11 @@ class RawInput:
 
     @property
     def are_categories(self) -> bool:
-        return self.dataset.encoding is not None and self.dataset.encoding.is_categorical
+        """Whether every column is one, and every row has one of its values. A declared column may have gaps."""
+        encoding, ones = self.dataset.encoding, self.statistics.mean.sum() * self.statistics.count
+        return bool(
+            encoding and encoding.is_categorical and ones > len(encoding.features) * self.statistics.count - 0.5
+        )
 
     @property
     def are_shares(self) -> bool:

@@ -126,11 +126,11 @@ def measured(
 ) -> tuple[TrainingSet, RawInput]:
     """The data to train on, and the same with its exact statistics. At a `depth` it is codes, which get no note."""
     data, raw = _measured_alike(data, options, depth, is_top_k)
-    if (weights := data.dataset.weights) is None:
+    if data.dataset.weights is None:
         return data, raw
-    statistics = weighted_statistics(data.dataset, raw.statistics, thread_count(options.n_jobs))
-    column = (weights / weights.mean()).astype(np.float32)[:, None]
-    return replace(data, labels=column), replace(raw, statistics=statistics)
+    return data, replace(
+        raw, statistics=weighted_statistics(data.dataset, raw.statistics, thread_count(options.n_jobs))
+    )
 
 
 def _measured_alike(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from deeppre.data import Scaling, Statistics
+from deeppre.data.categories import is_one_hot
 from deeppre.errors import UsageError
 from deeppre.inference.layer import TrainedLayer
 from deeppre.inference.numeric import on_arrays
@@ -17,9 +18,10 @@ from deeppre.models.layer import HIDDEN, VISIBLE, LayerContext, LayerModel
 from deeppre.models.optimizers import optimizer_of, uses_adam
 from deeppre.models.raw_input import RawInput
 from deeppre.models.steps import TrainingStep
+from deeppre.models.units import Categorical
 from deeppre.options import TrainingOptions, given_options, values_of
 from deeppre.threads import map_blocks
-from deeppre.training.task import Task
+from deeppre.training.task import Task, TrainingSet
 
 logger = logging.getLogger("deeppre")
 
@@ -93,6 +95,11 @@ def continued_layer(model: LayerModel, options: TrainingOptions, data: RawInput,
         )
     model = model.with_visible_units_of(layer.model)
     _require_same_architecture(model, layer)
+    if isinstance(model.visible_units, Categorical) and not is_one_hot(data.dataset, model.visible_units.n_states):
+        raise UsageError(
+            f"{data.dataset.name} has a category that this model's softmax units lack, or is not one-hot. "
+            "Fit a new model on rows that hold every category."
+        )
 
     seen = layer.statistics.merge(data.statistics.scaled(layer.scaling))
     if model.visible_units.bounds:
@@ -112,6 +119,16 @@ def continued_layer(model: LayerModel, options: TrainingOptions, data: RawInput,
         return layer
     layer = replace(layer, variables=layer.parameters, optimizer=context.optimizer.name, optimizer_start=layer.steps)
     return layer.recentred(seen.mean if centres else 0)
+
+
+def with_row_weights(layer: TrainedLayer, data: TrainingSet, is_partial: bool) -> tuple[TrainedLayer, TrainingSet]:
+    """Steps take each weight over the mean of all, which under `partial_fit` includes those of the earlier calls."""
+    if (weights := data.dataset.weights) is None:
+        return layer, data
+    mean = float(weights.mean())
+    if is_partial and layer.mean_weight is not None:
+        mean = layer.mean_weight + (mean - layer.mean_weight) * len(weights) / layer.statistics.count
+    return replace(layer, mean_weight=mean), replace(data, labels=(weights / mean).astype(np.float32)[:, None])
 
 
 def layer_task(

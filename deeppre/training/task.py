@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from deeppre.data import Dataset, Scaling, Statistics
-from deeppre.data.split import ChosenRows, RemainingRows, split_rows, spread_sample
+from deeppre.data.split import ChosenRows, RemainingRows, spare_rows, split_rows, spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.state import TrainingState
 from deeppre.models.gibbs import Sweeps
@@ -69,7 +69,7 @@ class TrainingSet:
         if not fraction or call.is_partial:
             return self
         n_rows, width = self.dataset.shape
-        among = None if self.labels is None else np.flatnonzero(self.labels[:, 0] != UNLABELLED)
+        among = None if self.labels is None else spare_rows(self.labels[:, 0], self.labels[:, 0] != UNLABELLED)
         count = max(1, min(round(fraction * (n_rows if among is None else len(among))), MAX_VALIDATION_VALUES // width))
         training, rows = split_rows(self.dataset, count, call.seed, among)
         if self.labels is None:

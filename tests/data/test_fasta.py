@@ -43,7 +43,7 @@ def test_later_files_are_read_in_the_first_ones_alphabet(tmp_path):
     assert sequences(tmp_path, ">a\nACGTAC\n", encoding=sequences(tmp_path, CLEAN)[1].encoding)[1].shape == (1, 126)
     with pytest.raises(UsageError, match="many letters"):
         sequences(tmp_path, CLEAN, encoding=rna.encoding)
-    with pytest.raises(UsageError, match="no alignment of that length"):
+    with pytest.raises(UsageError, match="training alignment had 6"):
         sequences(tmp_path, ">a\nACG\n", encoding=rna.encoding)
 
 

@@ -161,3 +161,13 @@ def test_only_what_was_opened_is_closed(tmp_path):
         assert array[0, 1] == 1
     with pytest.raises(UsageError, match="closed"):
         as_dataset(array)
+
+
+@pytest.mark.parametrize("text", ['1\n""\n2\n', "1\n\n2\n", "digit\n1.0\nNA\n2.0\n\n", "label\r\n1\r\n\r\n2\r\n"])
+def test_a_file_of_labels_may_have_gaps_and_a_header(tmp_path, text):
+    np.save(tmp_path / "x.npy", np.eye(3))
+    (tmp_path / "y.csv").write_bytes(text.encode())
+    assert open_data(tmp_path / "x.npy", label=tmp_path / "y.csv").labels.tolist() == [1, None, 2]
+    (tmp_path / "y.csv").write_text("a,1\nb,2\nc,1\n")
+    with pytest.raises(UsageError, match="several columns"):
+        open_data(tmp_path / "x.npy", label=tmp_path / "y.csv")

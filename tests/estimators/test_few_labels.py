@@ -12,7 +12,7 @@ from deeppre import Stack, StackClassifier
 from deeppre.cli import main
 from deeppre.data import as_dataset
 from deeppre.training.partly_labelled import with_labelled_rows_repeated
-from deeppre.training.task import TrainingSet
+from deeppre.training.task import FitCall, TrainingSet
 
 X, y = load_digits(return_X_y=True)
 FEW = np.where(np.arange(len(y)) < 40, y, -1)
@@ -78,7 +78,7 @@ def test_the_commands_take_few_labels_and_judge_classes_and_anomalies(tmp_path, 
 
     run("pretrain all.csv --layers auto,3 --steps 200 --seed 0 --no-pictures")
     line = "finetune stack.h5 few.csv --label label --unlabeled -1 --no-pretrain --steps 400 --seed 0 --json"
-    assert run(line)["held_out"] == 15
+    assert run(line)["held_out"] == 14  # a tenth of the 150 labelled rows, less one of each class
     predicted = deeppre.load("finetuned.h5").predict("all.csv")
     facts = run("evaluate finetuned.h5 all.csv --label label --json")
     assert facts["confusion_matrix"] == confusion_matrix(table.label, predicted).tolist()
@@ -94,3 +94,11 @@ def test_the_commands_take_few_labels_and_judge_classes_and_anomalies(tmp_path, 
     assert (sum(histogram["rows"]), sum(histogram["normal_rows"])) == (600, (table.label == 0).sum())
     assert "highest scores" in run("evaluate stack.h5 all.csv")
     assert "Anomaly scores" in run("report stack.h5 all.csv --label label --normal 0 --json")["pictures"]
+
+
+def test_a_class_never_loses_its_only_label_to_validation():
+    labels = np.full((100, 1), -1, np.float32)
+    labels[[3, 20, 50, 60, 70, 80], 0] = 0, 1, 2, 2, 2, 2
+    for seed in range(10):
+        data = TrainingSet(as_dataset(X[:100]), labels, 3).split(Stack(validation_fraction=0.7), FitCall(seed))
+        assert data.validation["labels"].tolist() == [[2], [2]]

@@ -104,3 +104,10 @@ def test_the_commands_go_on_grow_and_encode_a_layer(tmp_path, monkeypatch):
     units = [run(f"encode finetuned.h5 d.npz --key X {flag}")["units"] for flag in ("", "--layer 1")]
     assert units == [3, 8]
     assert "from 1 to 2" in CliRunner().invoke(main, "encode c.h5 d.npz --layer 3").stderr
+
+
+def test_a_linear_top_layer_stays_linear_under_a_new_one():
+    rows = np.random.default_rng(0).random((200, 8)) < 0.5
+    stack = Stack([8, 4], model="rbm", hidden="linear", max_steps=20, warm_start=True).fit(rows)
+    stack.set_params(layers=[8, 4, 2]).fit(rows).fit(rows)
+    assert (stack[0].hidden_units_, stack[1].visible_units_, stack[0].n_steps_) == ("linear", "linear", 40)

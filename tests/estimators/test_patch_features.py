@@ -152,3 +152,12 @@ def test_contrast_normalisation_evens_out_patches_and_can_be_undone():
     deviations = np.asarray(dataset).std(1)
     assert np.median(deviations) > 0.97 and deviations.max() < 1 < raw.std(1).max() / raw.std(1).min() / 2
     np.testing.assert_allclose(dataset.preparation.invert(np.asarray(dataset), raw), raw, atol=1e-3)
+
+
+def test_a_fitted_model_that_is_swapped_is_used_and_its_size_cannot_be_changed():
+    first, second = (fitted(SparseAutoencoder(units, **SHORT)).model_ for units in (3, 5))
+    features = PatchFeatures(first)
+    assert features.transform(pictures()).shape == (5, 12)
+    assert features.set_params(model=second).transform(pictures()).shape == (5, 20)
+    with pytest.raises(UsageError, match="patches have 4"):
+        PatchFeatures(first, size=8).fit(pictures())

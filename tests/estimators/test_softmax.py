@@ -13,7 +13,10 @@ from scipy.special import expit, logsumexp
 import deeppre
 from deeppre import RBM, Stack, UsageError
 from deeppre.cli import main
+from deeppre.data import as_dataset
+from deeppre.data.weights import with_weights
 from deeppre.engines.base import Job, Steps
+from deeppre.estimators.sample_quality import compare_samples
 from deeppre.plan.graph import batch, output
 from deeppre.plan.stages import cut
 
@@ -173,3 +176,36 @@ def test_an_alignment_goes_in_with_weights_and_comes_out_as_sequences(tmp_path, 
     assert "Distance to the nearest training row" in run("report stack.h5 a.fasta --json")["pictures"]
     with pytest.raises(UsageError, match="Only an RBM takes weights"):
         Stack([None, 3]).fit("a.fasta", sample_weight=np.ones(1000))
+
+
+def test_later_training_refuses_a_new_category_and_a_classifier_finds_the_categories_itself():
+    model = RBM(3, visible="softmax", max_steps=5).fit(CODES % 2)
+    with pytest.raises(UsageError, match="softmax units lack"):
+        model.partial_fit(CODES)
+    rows = np.tile(CODES, (10, 1))
+    assert deeppre.StackClassifier(model, random_state=0).fit(rows % 2, rows[:, 0] % 2).n_features_in_ == 7
+    assert deeppre.StackClassifier(RBM(8, visible="softmax")).fit(rows, rows[:, 2]).score(rows, rows[:, 2]) == 1
+
+
+def test_decoded_samples_and_sequences_can_be_scored_and_declared_gaps_keep_binary_units():
+    table = pd.DataFrame([list("ACG"), list("CGA"), list("GAC")] * 9)
+    model = RBM(3, max_steps=50, random_state=0).fit(table)
+    letters, rows = (model.sample(5, n_steps=4, decode=decode, random_state=0) for decode in (True, False))
+    for form in letters, letters.tolist(), ["".join(row) for row in letters]:
+        assert np.array_equal(model.free_energy(form), model.free_energy(rows))
+    assert RBM(3, max_steps=1).fit(table.astype("category").mask(table == "G")).visible_units_ == "sigmoid"
+
+
+def test_weights_keep_their_scale_from_call_to_call():
+    def moved(weight):
+        stack = Stack([RBM(3, optimizer="sgd", weight_decay=0, random_state=0)])
+        before = stack.partial_fit(STATES, sample_weight=np.ones(24))[0].components_
+        return np.abs(stack.partial_fit(1 - STATES, sample_weight=np.full(24, weight))[0].components_ - before).max()
+
+    assert moved(1e-3) < moved(1.0) / 100
+
+
+def test_true_rows_of_independent_columns_have_no_covariance_to_match_whatever_their_weights():
+    random = np.random.default_rng(0)
+    rows = with_weights(as_dataset(random.random((2000, 60)) < 0.5), random.exponential(size=2000) ** 2)
+    assert abs(compare_samples(RBM(2, max_steps=1).fit(rows), rows, None, 0).ceiling) < 0.1

@@ -18,7 +18,7 @@ from deeppre.errors import UsageError
 GAP = "-"
 PROTEIN, DNA, RNA = "-ACDEFGHIKLMNPQRSTVWY", "-ACGT", "-ACGU"
 MOSTLY = 0.9  # of the letters belong to an alphabet, if it is the right one
-START = re.compile(r"(\s*+[;#].*\n)*+\s*+>.*\n(\s*+;.*\n)*+\s*+[-.*A-Za-z][-.*A-Za-z \t]*+(\n|$)")
+START = re.compile(r"(\s*+[;#].*\n)*+\s*+>.*\n(\s*+[;>].*\n)*+\s*+[-.*A-Za-z][-.*A-Za-z \t]*+(\n|$)")
 INSERTIONS = re.compile(r"[a-z.]")
 
 
@@ -37,6 +37,8 @@ def read(path: Path, selection: Selection) -> Dataset:
         sequences = tuple(matches)
         notes.append("Small letters and dots are insertions, and are left out.")
     for name, sequence in zip(names, sequences, strict=True):
+        if not sequence:
+            raise UsageError(f"In {path}, {name[:40]!r} has no sequence. Remove it.")
         if len(sequence) != len(sequences[0]):
             raise UsageError(
                 f"In {path}, {name[:40]!r} has {len(sequence)} sites, but the first sequence has {len(sequences[0])}. "
@@ -45,15 +47,18 @@ def read(path: Path, selection: Selection) -> Dataset:
     text = "".join(sequences).upper().replace(".", GAP).encode("ascii", errors="replace")
     letters = np.frombuffer(text, np.uint8).reshape(len(names), -1)
 
-    counts = np.bincount(letters.ravel(), minlength=128)
+    parts = np.array_split(letters, 1 + letters.size // 2**20)  # bincount widens its input eightfold
+    counts = np.sum([np.bincount(part.ravel(), minlength=128) for part in parts], axis=0)
     encoding = selection.encoding or _encoding_for(letters.shape[1], _alphabet_of(counts))
     alphabet = encoding.alphabet
-    if alphabet is None or len(encoding.features) != letters.shape[1]:
+    if alphabet is None:
+        raise UsageError(f"{path} is an alignment, but the training data was none. Give data like that.")
+    if len(encoding.features) != letters.shape[1]:
         raise UsageError(
-            f"{path} has {letters.shape[1]} sites, but the training data was no alignment of that length. "
+            f"{path} has {letters.shape[1]} sites, but the training alignment had {len(encoding.features)}. "
             "Give sequences that are aligned like it."
         )
-    spelling = np.arange(128, dtype=np.uint8)
+    spelling = np.arange(256, dtype=np.uint8)
     if alphabet in (DNA, RNA):
         spelling[[ord("T"), ord("U")]] = ord(alphabet[-1])
     others = [code for code in np.flatnonzero(counts) if chr(spelling[code]) not in alphabet]
@@ -64,7 +69,8 @@ def read(path: Path, selection: Selection) -> Dataset:
         notes.append(f"{counts[others].sum():,} letter(s) outside the alphabet {alphabet} are read as gaps: {listed}.")
 
     codes = np.frombuffer(alphabet.encode(), np.uint8)
-    dataset = OneHotDataset(ArrayDataset(spelling[letters], str(path)), encoding, [codes] * letters.shape[1])
+    letters = np.frombuffer(text.translate(spelling.tobytes()), np.uint8).reshape(letters.shape)
+    dataset = OneHotDataset(ArrayDataset(letters, str(path)), encoding, [codes] * letters.shape[1])
     dataset.notes, dataset.identifiers = notes, [pa.record_batch({"name": names})].__iter__
     return dataset
 

@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from deeppre.data.formats.content import head_of, is_gzipped, text_lines
 from deeppre.data.memory import require_memory
 from deeppre.data.selection import Selection
 from deeppre.data.spool import no_room
+from deeppre.data.tables.labels import column_of_lines
 from deeppre.errors import UsageError
 
 # By name: what the content begins with, and a function that lists the arrays and leaves what it opens to the ExitStack.
@@ -123,19 +124,16 @@ def _read(path: Path, selection: Selection, files: ExitStack) -> Dataset:
     )
 
 
-def read_labels(path: Path) -> np.ndarray:
-    """A file of one array, or text with one label a line."""
+def read_column(path: Path, n_rows: int | None = None) -> np.ndarray:
+    """Labels or weights: a file of one array, or text with one value a line. `n_rows` settles headers and gaps."""
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist. Give a file with one value for each row.")
     with reporting_damage(path, "labels"), ExitStack() as files:
         if title := _array_format(path, head_of(path)):
             if len(found := ARRAY_FORMATS[title][1](path, files)) != 1:
-                raise UsageError(f"{path} holds {listing(found)}. Give a file with one array, of labels.")
+                raise UsageError(f"{path} holds {listing(found)}. Give a file with one array.")
             return load_entry(found[0], path)
-        words = np.array([line.strip() for line in text_lines(path) if line.strip()])
-    for dtype in np.int64, np.float64:
-        with suppress(ValueError, OverflowError):
-            if len(set(numbers := words.astype(dtype))) == len(set(words)):  # 8 and 008 stay apart
-                return numbers
-    return words
+        return column_of_lines(path, text_lines(path), n_rows)
 
 
 def _array_format(path: Path, head: bytes) -> str | None:
