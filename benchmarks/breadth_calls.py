@@ -78,14 +78,7 @@ def sequence_weights(given):
     return {"deeppre": partial(deeppre.sequence_weights, path), "scikit-learn": partial(by_scikit_learn, path)}
 
 
-def read_arrow(path):
-    from pyarrow import csv, parquet
-
-    table = parquet.read_table(path) if path.suffix == ".parquet" else csv.read_csv(path)
-    return np.array([column.to_numpy() for column in table.columns]).T
-
-
-TABLE_PEERS = {"DuckDB": lambda path: np.array(list(tables.read_duckdb(path).values())).T, "pyarrow": read_arrow}
+TABLE_PEERS = {"DuckDB": tables.read_duckdb, "pyarrow": tables.read_pyarrow}
 
 
 def cutter(ours, theirs):
