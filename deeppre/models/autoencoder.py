@@ -50,10 +50,11 @@ INPUT_DEVIATION = 0.125  # Adam trains the encoder as if its input's columns had
 TIED_DEVIATION = 0.25  # weights that encode and decode suit only data about as bold as their codes
 ACTIVE_UNITS = 16  # how many sigmoid units are on at a time, within the shares below
 MOST_SPARSITY_WEIGHT = 0.2  # times the input's total variance
+UNITS_PER_COLUMN = 2  # beyond which a layer is overcomplete enough to need the penalties of `_excess_width`
 NARROW_INPUT, FEWEST_COLUMNS = 64, 4  # Adam's rate rises between these widths, or weak directions stay unlearned
 USUAL_DEVIATIONS = 1.5  # a value further than this from its column's mean is an outlier
 BOLD_CONTRAST = 0.25  # from which sigmoid outputs suit a top-k layer of pixels or fractions
-SILENT_TURNS = 200  # a top-k unit is dead after the rows in which the average unit is on this often
+SILENT_TURNS = 50  # a top-k unit is dead after the rows in which the average unit is on this often
 REVIVAL = 0.01  # what a dead unit's bias gains in a step
 
 BLANK = variable("blank", (None, VISIBLE))  # what a corrupted value becomes
@@ -106,9 +107,21 @@ class Autoencoder(SparsityOptions, LayerModel):
         return bool(self.top_k and self.normalize_decoder and self.decoder == "linear" and optimizer.name == "adam")
 
     @property
+    def n_active(self) -> int:
+        return self.top_k or self.n_components
+
+    @property
     def _units_per_pick(self) -> float:
         """The average top-k unit is on in one of this many rows."""
-        return self.n_components / (self.top_k or self.n_components)
+        return self.n_components / self.n_active
+
+    def _excess_width(self, context: LayerContext) -> float:
+        """The factor, at least 1, by which a wide layer's sparsity weight rises and its weight decay falls.
+
+        One unit for each column can copy the input by breaking the sparsity target, so the price of that must not
+        shrink with the other units' number. Those must also share the variance that pays for their weights.
+        """
+        return max(1.0, self.n_components / (UNITS_PER_COLUMN * context.n_features))
 
     def encode(self, p: Values) -> Dense:
         if self.top_k:
@@ -221,14 +234,12 @@ class Autoencoder(SparsityOptions, LayerModel):
     def with_defaults(self, context: LayerContext) -> Self:
         if self.top_k:
             may_normalize = self.decoder == "linear" and not self.tied and context.optimizer.name == "adam"
-            model = with_defaults(self, normalize_decoder=may_normalize)
-            turns = dictionary.SILENT_TURNS if model.is_dictionary(context.optimizer) else SILENT_TURNS
-            patience = 0 if context.optimizer.is_full_batch else turns * self._units_per_pick
-            return with_defaults(model, revive_after=int(patience))
+            patience = 0 if context.optimizer.is_full_batch else SILENT_TURNS * self._units_per_pick
+            return with_defaults(self, normalize_decoder=may_normalize, revive_after=int(patience))
         # Strict sparsity is what makes filters local. Each sparse layer loses variance, so those above are looser.
         least_share, strength = (0.1, 1) if context.depth else (0.02, 10)
         target = float(np.clip(ACTIVE_UNITS / self.n_components, least_share, 0.3))
-        weight = strength * context.total_variance / self.n_components
+        weight = strength * self._excess_width(context) * context.total_variance / self.n_components
         model = self
         if context.on_patches and self.sparsity_weight != 0:
             model = self._with_patch_defaults(context, target)
@@ -256,7 +267,7 @@ class Autoencoder(SparsityOptions, LayerModel):
         return replace(optimizer, update=Adam(dictionary.ADAM_DECAYS)) if self.is_dictionary(optimizer) else optimizer
 
     def with_fit_defaults(self, context: LayerContext) -> tuple[Self, dict[str, Any]]:
-        return self, {"rate_schedule": "trapezoid"} if self.is_dictionary(context.optimizer) else {}
+        return self, {"rate_schedule": "trapezoid"} if self.top_k and context.optimizer.name == "adam" else {}
 
     def default_batch_size(self, options: TrainingOptions, n_rows: int) -> int:
         if self.is_dictionary(optimizer_of(options)):
@@ -269,7 +280,9 @@ class Autoencoder(SparsityOptions, LayerModel):
         return super().min_steps(optimizer, batch_size)
 
     def default_weight_decay(self, context: LayerContext) -> float:
-        return 0.0 if self.is_dictionary(context.optimizer) else super().default_weight_decay(context)
+        if self.top_k and context.optimizer.name == "adam":
+            return 0.0  # decay is the only gradient of a unit that is off, and Adam would follow it at full speed
+        return super().default_weight_decay(context) / self._excess_width(context)
 
     def default_learning_rate(self, context: LayerContext) -> float:
         rate = super().default_learning_rate(context)

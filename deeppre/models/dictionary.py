@@ -15,7 +15,6 @@ from deeppre.models.optimizers import LARGEST_ADAM_RATE
 ADAM_DECAYS = 0.85, 0.99  # units change quickly, so old gradients mislead. At 0.6 wide layers oscillate
 LEAST_GAIN = 0.4  # of the first encoder
 ENCODER_SCALE, BIAS_SCALE = 0.35, 0.18  # of the rate; the second times sqrt(features), as codes grow with that
-SILENT_TURNS = 50  # a unit is dead after the rows in which the average unit is on this often
 RATE_FACTOR, SHORTEST_RUN = 0.76, 200  # fewer steps than that get no higher rate
 PICKS_PER_UNIT, LARGEST_BATCH = 8, 4096  # in a batch; with fewer picks, updating the weights takes most of a step
 FEWEST_STEPS = 500

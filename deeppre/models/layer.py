@@ -173,6 +173,11 @@ class LayerModel(ABC):
         """The optimizer, with the constants that suit this model."""
         return optimizer
 
+    @property
+    def n_active(self) -> int:
+        """How many units can be on in one row."""
+        return self.n_components
+
     def centres_input(self, optimizer: Optimizer) -> bool:
         """Whether the data's mean is subtracted before the encoder. That changes no loss, and helps Adam greatly."""
         return optimizer.preconditioned
@@ -195,7 +200,7 @@ class LayerModel(ABC):
         if bounded_codes and self.visible_units == SIGMOID:
             return SGD_RATE
         statistics = context.statistics
-        squared_length = float((statistics.variance + statistics.mean**2).sum()) + self.n_components / 16
+        squared_length = float((statistics.variance + statistics.mean**2).sum()) + self.n_active / 16
         return min(SGD_RATE, UNBOUNDED_SGD[bounded_codes] / squared_length) * (1 - context.options.momentum)
 
     def default_weight_decay(self, context: LayerContext) -> float:

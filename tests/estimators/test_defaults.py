@@ -176,12 +176,12 @@ def test_the_settings_give_the_same_model_again_and_are_saved(model, tmp_path, c
 @pytest.mark.parametrize(
     ("options", "advice", "change"),
     [
-        ({"top_k": 1}, "revive_after=1280", {"revive_after": 1280}),
+        ({"top_k": 1, "revive_after": 0, "max_steps": 2000}, "revive_after=3200", {"revive_after": 3200}),
         ({"top_k": 1, "revive_after": 1000, "weight_decay": 0.3}, "lower.*weight decay", {"weight_decay": 1e-3}),
     ],
 )
 def test_mostly_dead_units_are_warned_of_and_the_advice_helps(table, options, advice, change):
-    model = SparseAutoencoder(128, normalize_decoder=False, **options, **SHORT)
+    model = SparseAutoencoder(128, normalize_decoder=False, **SHORT | options)
     with pytest.warns(deeppre.HealthWarning, match=f"dead units of 128.*{advice}"):
         before = model.fit(table).score(table)
     assert model.set_params(**change).fit(table).score(table) > before + 0.02

@@ -42,3 +42,17 @@ def test_rows_that_are_not_patches_keep_their_variance():
     with deeppre.patches(PHOTOS, SIDE, 2**14, random_state=0) as patches:
         rows = np.asarray(patches)
     assert deeppre.SparseAutoencoder(UNITS, n_jobs=1, random_state=0).fit(rows).score(rows) > 0.85
+
+
+@pytest.mark.parametrize("options", [{}, {"top_k": 4}], ids=["sigmoid", "top-k"])
+def test_a_layer_far_wider_than_its_patches_uses_its_units(options):
+    with deeppre.patches(PHOTOS, 6, 2**15, whiten=True, random_state=0) as patches:
+        model = deeppre.SparseAutoencoder(800, n_iter=20, n_jobs=1, random_state=0, **options).fit(patches)
+        assert np.mean(model.transform(patches).std(0) > 1e-3) > 0.85
+        assert model.score(patches) > 0.6
+
+
+def test_a_wide_top_k_layer_learns_under_sgd():
+    with deeppre.patches(PHOTOS, SIDE, 2**15, random_state=0) as patches:
+        model = deeppre.SparseAutoencoder(800, top_k=4, optimizer="sgd", n_jobs=1, random_state=0).fit(patches)
+        assert model.score(patches) > 0.25
