@@ -27,7 +27,7 @@ MODELS = {
     "top-k autoencoder": partial(deeppre.SparseAutoencoder, UNITS, top_k=3, tied=True, max_steps=12_000),
     "RBM": partial(deeppre.RBM, UNITS),
 }
-THRESHOLD = 0.75
+THRESHOLD = 0.25  # chosen on held-out training images
 TIMED_IMAGES, TORCH_BATCH = 4000, 16
 
 
