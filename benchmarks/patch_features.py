@@ -24,6 +24,8 @@ UNITS, SIDE, PATCHES = 1600, 6, 400_000
 PREPARATION = {"size": SIDE, "color": True, "normalize_contrast": True, "whiten": True, "random_state": 0}
 MODELS = {
     "sigmoid autoencoder": partial(deeppre.SparseAutoencoder, UNITS),
+    "denoising autoencoder": partial(deeppre.SparseAutoencoder, UNITS, corruption=0.3, max_steps=12_000),
+    "sparser autoencoder": partial(deeppre.SparseAutoencoder, UNITS, sparsity_target=0.003, max_steps=12_000),
     "top-k autoencoder": partial(deeppre.SparseAutoencoder, UNITS, top_k=3, tied=True, max_steps=12_000),
     "RBM": partial(deeppre.RBM, UNITS),
 }
