@@ -92,6 +92,8 @@ class LayerEstimator(Encoder):
         self._require_use_for_weights(dataset)
         if is_new:
             (layer, data), sessions = self._untrained(model, options, dataset, call, depth, whitened), SessionCache()
+            if call.checkpointer.began_in_first_release:
+                layer, options = first_release.with_penalties(model, layer, options)
             if not call.is_partial:
                 layer, options = with_fit_defaults(layer, options)
         else:

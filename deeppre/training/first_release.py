@@ -11,14 +11,17 @@ from deeppre.data import Dataset, Scaling
 from deeppre.data.scaling import Alike, lies_in_unit_interval
 from deeppre.inference.layer import TrainedLayer
 from deeppre.models.autoencoder import Autoencoder
-from deeppre.models.layer import LayerModel
+from deeppre.models.layer import LayerContext, LayerModel
 from deeppre.models.raw_input import RawInput
 from deeppre.models.rbm import SCIKIT_LEARN_BATCH, BoltzmannMachine
 from deeppre.options import TrainingOptions
+from deeppre.options.rules import with_defaults
 from deeppre.parallel.data import statistics_of
+from deeppre.training.pretraining import context_of
 
 VERSION = "0.1.0"
 WHITENING_EPSILON = 1e-3
+SILENT_TURNS = 200
 DATA_CHECKSUM = "the checksum of the data"
 BLOCK_VALUES, MAX_BLOCKS = 2**18, 256  # it knew larger data by this many blocks, spread evenly
 
@@ -36,6 +39,37 @@ def model_and_options(model: LayerModel, options: TrainingOptions) -> tuple[Laye
         if is_rate_given and isinstance(model, BoltzmannMachine):
             former["batch_size"] = options.batch_size or SCIKIT_LEARN_BATCH
     return model, options._changed(**former)
+
+
+class _Autoencoder(Autoencoder):
+    """Its penalties and its rate under sgd made no exception for wide or top-k layers."""
+
+    @property
+    def n_active(self) -> int:
+        return self.n_components
+
+    def _excess_width(self, context: LayerContext) -> float:
+        return 1.0
+
+    def default_weight_decay(self, context: LayerContext) -> float:
+        return LayerModel.default_weight_decay(self, context)
+
+
+def with_penalties(
+    model: LayerModel, layer: TrainedLayer, options: TrainingOptions
+) -> tuple[TrainedLayer, TrainingOptions]:
+    """A checkpoint holds none of the values that were left to their defaults. `layer` is a new one of `model`."""
+    if not isinstance(model, Autoencoder):
+        return layer, options
+    context = context_of(layer, options)
+    if model.top_k and not context.optimizer.is_full_batch:
+        model = with_defaults(model, revive_after=int(SILENT_TURNS * model.n_components / model.top_k))
+    former = _Autoencoder(**vars(model)).with_defaults(context)
+    defaults = {"weight_decay": former.default_weight_decay(context)}
+    if context.optimizer.name == "sgd":
+        defaults["learning_rate"] = former.default_learning_rate(context)
+    options = options._changed(**{name: value for name, value in defaults.items() if getattr(options, name) is None})
+    return replace(layer, model=Autoencoder(**vars(former))), options
 
 
 class _Input(RawInput):
