@@ -4,6 +4,8 @@ LOWEST := .venv-lowest
 PEERS := .venv-peers
 MPIEXEC := mpiexec.openmpi
 LIBMPI := libmpi.so.40
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run docs test test-arm test-open-mpi test-lowest test-exports lint
 

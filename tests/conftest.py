@@ -1,6 +1,7 @@
 """The environment that every test runs in."""
 
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +17,10 @@ def pytest_configure():
 
         if not torch.cuda.is_available():
             os.environ["TRITON_INTERPRET"] = "1"
+            from triton.runtime.interpreter import interpreter_builder as builder
+
+            # Outside its debug mode, the interpreter computes these checks and never reads them.
+            builder.options = replace(builder.options, sanitize_overflow=False)
 
 
 ALONE = "ranks/", "test_neighbours", "test_cpus", "test_threads", "test_tuning", "test_sharing", "test_checkpoint"
@@ -29,10 +34,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_kernel_cache(tmp_path_factory):
-    """Tests neither read the user's compiled kernels nor add to them."""
+def private_kernel_cache(tmp_path_factory, pytestconfig):
+    """Tests neither read the user's compiled kernels nor add to them. Those of one run share theirs."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if hasattr(pytestconfig, "workerinput") else own  # as a worker of pytest-xdist has
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DEEPPRE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("DEEPPRE_CACHE_DIR", str(folder / "kernels"))
         yield
 
 

@@ -35,6 +35,8 @@ from deeppre.cli import main
 from deeppre.data import photo_patches
 from deeppre.data.patches.sources import cut_patches
 from deeppre.experiments import ablation, loading, sweeps
+from deeppre.inference.partition import annealed_log_partition
+from deeppre.inference.sampling import sample_rows
 from deeppre.training.task import Task
 
 ROOT = Path(__file__).parents[1]
@@ -42,7 +44,7 @@ PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").gl
 RUN = ("deeppre", "mpiexec")
 ONLY_READ = ("pip", "make", "python")  # installing and benchmarks
 HDF5_GROUPS = ("layer1/", "layer2/", "arrays/")  # they look like folders
-MOST_STEPS, MOST_PATCHES = 5, 600
+MOST_STEPS, MOST_GIBBS_STEPS, MOST_PATCHES = 5, 100, 600
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -142,6 +144,11 @@ def less_work(monkeypatch):
             call.arguments["count"] = min(call.arguments["count"], MOST_PATCHES)
         return cut(*call.args, **call.kwargs)
 
+    def shorter_chains(run, name, *arguments, **keywords):
+        call = inspect.signature(run).bind(*arguments, **keywords)
+        call.arguments[name] = min(call.arguments[name], MOST_GIBBS_STEPS)
+        return run(*call.args, **call.kwargs)
+
     def shorter_task(task, n_steps, make=Task.__init__, **fields):
         make(task, n_steps=min(n_steps, MOST_STEPS), **fields)
 
@@ -150,6 +157,9 @@ def less_work(monkeypatch):
     for cut in cut_patches, photo_patches:
         for module in modules_with(cut.__name__):  # all are imported first, or one would keep the cap
             monkeypatch.setattr(module, cut.__name__, functools.partial(cut_fewer, cut), raising=False)
+    for run, name in (sample_rows, "n_steps"), (annealed_log_partition, "n_temperatures"):
+        for module in modules_with(run.__name__):
+            monkeypatch.setattr(module, run.__name__, functools.partial(shorter_chains, run, name), raising=False)
     monkeypatch.setattr("deeppre.cli.rows.HELD_OUT", MOST_PATCHES // 10)
     monkeypatch.setattr(ablation, "LAYERS", (64, 16))
     monkeypatch.setattr(ablation, "SMALL", (32, MOST_STEPS, 10.0))
@@ -232,7 +242,7 @@ def test_docstring_examples_give_what_they_show(module, provide):
 
 def test_the_examples_of_extending_work(tmp_path):
     """Their diffs are applied to a copy of the package."""
-    shutil.copytree(ROOT / "deeppre", tmp_path / "deeppre", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "deeppre", tmp_path / "deeppre")
     diffs = "".join(text for language, text in examples(ROOT / "docs/extending.md") if language == "diff")
     for change in diffs.split("+++ ")[1:]:
         name, *lines = change.splitlines()

@@ -87,6 +87,7 @@ def test_tempering_learns_the_weights_of_modes_that_plain_chains_cannot_leave():
     assert tempered.log_likelihood(rows).mean() > max(-4.6, plain.log_likelihood(rows).mean())
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("chains", [{"gibbs_steps": 30}, {"n_temperatures": 3}], ids=str)
 def test_chains_between_updates_resume_to_the_same_bits(chains, tmp_path):
     def interrupt(record):

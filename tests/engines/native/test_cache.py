@@ -115,9 +115,9 @@ def test_sizes_rates_rows_and_threads_compile_nothing(monkeypatch, precision):
         session.run("step", {"data": rows}, None, Steps(settings=SETTINGS | {"learning_rate": rate}))
 
     train(32, 16, 16, 16, 1, 0.1)
-    before = cache_entries(compiler.cache_folder())
+    before = set(compiler._loaded)
     train(301, 700, 3, 130, 2, 0.003)
-    assert before and cache_entries(compiler.cache_folder()) == before
+    assert before and set(compiler._loaded) == before
 
 
 def test_stages_that_differ_only_in_their_arrays_and_streams_share_a_body():
