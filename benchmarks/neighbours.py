@@ -26,6 +26,7 @@ JOBS = [
     ("SparseAutoencoder", 64, 25, 10_000, 600),
 ]
 N_ROWS = 20_000
+ROUNDS_BY_THREADS, HOPELESS = 4, 4  # times the other tables' rounds; a count that is so much slower runs only once
 CPUS = available_cpus()
 FIXED, TOO_MANY = sorted({1, max(1, CPUS // 2), CPUS}), 32 * CPUS
 SPAWN = multiprocessing.get_context("spawn")
@@ -64,9 +65,17 @@ def busy(count):
 
 
 def by_threads(job, scale, rounds):
-    """The default, each fixed count, and far too many; and the default's time over the best fixed count's."""
-    times = [[fit(job, scale, threads=threads) for threads in (None, *FIXED, TOO_MANY)] for _ in range(rounds)]
-    default, *fixed, too_many = (statistics.median(column) for column in zip(*times, strict=True))
+    """The default, each fixed count, and far too many; and the default's time over the best fixed count's.
+
+    These are means of many rounds. Beside busy processes, Linux leaves a thread either a whole core or half of one for
+    seconds on end, so the same fit takes one of two times, and a median would jump between them.
+    """
+    times = {threads: [fit(job, scale, threads=threads)] for threads in (None, *FIXED, TOO_MANY)}
+    (fastest,) = min(times.values())
+    in_the_race = [threads for threads, (first,) in times.items() if threads is None or first < HOPELESS * fastest]
+    for threads in in_the_race * (ROUNDS_BY_THREADS * rounds - 1):
+        times[threads].append(fit(job, scale, threads=threads))
+    default, *fixed, too_many = map(statistics.mean, times.values())
     return [f"{each:.2f}" for each in (default, *fixed, too_many, default / min(fixed))]
 
 

@@ -20,7 +20,7 @@ POOLING = options_of(PoolingOptions)
 
 
 @click.command()
-@flags.applying(OUT)
+@flags.applying(OUT, ".npy, .npz, .csv or .parquet")
 @click.option(
     "--layer", type=click.IntRange(1), help="The layer whose codes are written. By default the top hidden one."
 )

@@ -163,10 +163,10 @@ experiment = together(
 )
 
 
-def applying(default_out: str) -> Decorator:
+def applying(default_out: str, endings: str = ".npy, .csv or .parquet") -> Decorator:
     """Of a command that passes DATA through MODEL."""
     arguments = click.argument("model"), click.argument("data", nargs=-1, required=True)
-    return together(*arguments, reading, running, output(".npy, .csv or .parquet file", default_out), as_json)
+    return together(*arguments, reading, running, output(f"{endings} file", default_out), as_json)
 
 
 def fitting(default_out: str) -> Decorator:
