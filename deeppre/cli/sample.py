@@ -68,7 +68,7 @@ def sample(
     encoding = (
         estimator.encoding_ if is_softmax and estimator.encoding_ and estimator.encoding_.is_categorical else None
     )
-    is_alignment = bool(encoding and encoding.alphabet and not encoding.names and not encoding.has_codes)
+    is_alignment = bool(encoding and encoding.alphabet and not encoding.names)
     default = ".fasta" if is_alignment else ".csv" if encoding else ".png" if is_image(shape) else ".npy"
     path = command_output(out, f"samples{default}", force, [model])
     ending = Path(path).suffix.lower()

@@ -1,7 +1,6 @@
 """Data in which every column is a category, as softmax units need it: one-hot, with one 1 in each run of features."""
 
 import operator
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,15 +22,21 @@ class OneHotDataset(DatasetView):
     """The features of `encoding`, from a source in which columns that it has as categories are still numbers."""
 
     def __init__(self, source: Dataset, encoding: TableEncoding, codes: Sequence[np.ndarray] | None = None) -> None:
-        """`codes` has the number that stands for each category of each column. By default that is its name."""
+        """`codes` has the number that stands for each category of each column. By default that is its name.
+
+        A column that is one-hot already may gain a last category, for the rows that have none of the others.
+        """
         own = source.encoding.categories if source.encoding else {}
         columns: list[int] = []
         values: list[float] = []
-        column = 0
+        column, self._with_gaps = 0, []
         for n, position in enumerate(encoding.features):
             categories = encoding.categories[position]
             if position in own:  # one-hot already
-                columns += range(column, column + len(categories))
+                columns += range(column, column + len(own[position]))
+                if len(categories) > len(own[position]):
+                    columns.append(columns[-1])
+                    self._with_gaps.append(slice(len(values), len(columns) - 1))
                 values += [1] * len(categories)
             else:
                 columns += [column] * len(categories)
@@ -47,13 +52,19 @@ class OneHotDataset(DatasetView):
         for first in range(0, len(out), step):
             rows = self.source.read(start + first, start + min(first + step, len(out)))
             out[first : first + step] = rows.take(self._columns, axis=1) == self._values
+        for others in self._with_gaps:
+            out[:, others.stop] = ~out[:, others].any(1)
 
 
 def as_categories(dataset: Dataset) -> Dataset:
-    """Each whole number in a numeric column becomes a category. An array that is one-hot already stays as it is."""
+    """Each whole number in a numeric column becomes a category, and so does a gap among declared categories.
+
+    An array that is one-hot already stays as it is.
+    """
     width = dataset.shape[1]
     encoding = dataset.encoding or TableEncoding(width, None, tuple(range(width)))
-    if encoding.is_categorical or (not encoding.categories and _find_runs(dataset)):
+    with_gaps = _with_category_for_gaps(dataset, encoding)
+    if (encoding.is_categorical and not with_gaps) or (not encoding.categories and _find_runs(dataset)):
         return dataset
     numeric = {p: group.start for p, group in encoding.feature_slices.items() if p not in encoding.categories}
     names = encoding.feature_names
@@ -79,7 +90,16 @@ def as_categories(dataset: Dataset) -> Dataset:
 
     codes = scan(dataset, distinct, merged, 1, WHOLE) or []
     added = {p: tuple(str(int(code)) for code in each) for p, each in zip(numeric, codes, strict=True)}
-    return OneHotDataset(dataset, replace(encoding, categories=encoding.categories | added, fills={}))
+    return OneHotDataset(dataset, replace(encoding, categories=encoding.categories | with_gaps | added, fills={}))
+
+
+def _with_category_for_gaps(dataset: Dataset, encoding: TableEncoding) -> dict[int, tuple[str, ...]]:
+    """The categories of each column in which some row has none, with the empty one added."""
+    lacking = {position: own for position, own in encoding.categories.items() if "" not in own}
+    if not lacking or isinstance(dataset, OneHotDataset):
+        return {}
+    counts, features = measure(dataset).mean * len(dataset), encoding.feature_slices
+    return {p: (*own, "") for p, own in lacking.items() if counts[features[p]].sum() < len(dataset) - 0.5}
 
 
 def with_trained_categories(dataset: Dataset, encoding: TableEncoding | None) -> Dataset:
@@ -89,14 +109,11 @@ def with_trained_categories(dataset: Dataset, encoding: TableEncoding | None) ->
     return OneHotDataset(dataset, encoding) if encoding.has_codes else dataset
 
 
-def encoded_if_text(X: Any, encoding: TableEncoding | None) -> Any:
-    """One-hot rows for what `TableEncoding.decode` gives, and for a list of aligned sequences. Else `X` itself."""
+def encoded_if_words(X: Any, encoding: TableEncoding | None) -> Any:
+    """One-hot rows for the words that `TableEncoding.decode` gives. Else `X` itself."""
     if encoding is None or not encoding.is_categorical or not isinstance(X, list | tuple | np.ndarray) or not len(X):
         return X
-    width = len(encoding.features)
-    if all(isinstance(row, str) and len(row) == width and not os.path.exists(row) for row in X) and encoding.alphabet:
-        X = [list(row) for row in X]
-    if np.shape(X[0]) != (width,) or not all(isinstance(value, str) for value in X[0]):
+    if np.shape(X[0]) != (len(encoding.features),) or not all(isinstance(value, str) for value in X[0]):
         return X
     columns = zip(np.array(X, str).T, encoding.features, strict=True)
     return np.hstack([column[:, None] == np.array(encoding.categories[position]) for column, position in columns])
@@ -113,7 +130,7 @@ def one_hot_sizes(dataset: Dataset, given: int | Sequence[int] | None) -> tuple[
     if not sizes or not is_one_hot(dataset, sizes):
         raise UsageError(
             f"The rows of {dataset.name} are not one-hot, with a single 1 for each softmax unit. "
-            "Give a table of categories with no gaps, or an array of their numbers, and leave out n_states."
+            "Give a table of categories, or an array of their numbers, and leave out n_states."
         )
     return sizes
 

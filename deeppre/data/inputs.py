@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from deeppre.data.categories import encoded_if_text, with_trained_categories
+from deeppre.data.alignments import aligned_if_sequences
+from deeppre.data.categories import encoded_if_words, with_trained_categories
 from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset
 from deeppre.data.patches.evidence import are_prepared
@@ -18,7 +19,7 @@ from deeppre.errors import UsageError
 
 def samples_or_patches(X: Any, width: int | None, seed: int, threads: int) -> Dataset:
     """What an encoder trains on: the samples of `X`, or patches of images that are not samples of `width` features."""
-    if not is_paths(X):
+    if not is_paths(X := aligned_if_sequences(X)):
         return _of_object(X, width)
     samples = unless_cut(X, width, lambda: open_data(X, width=width))
     return samples or patches_for_layer(X, width, seed, threads)
@@ -40,7 +41,9 @@ def conform(
     into so many `random_patches`. Conforming the result again changes nothing. Closing it closes the files
     that were opened here, and nothing that the caller opened.
     """
-    X = encoded_if_text(X, schema.encoding)
+    if reading is None and schema.encoding and schema.encoding.alphabet:
+        X = aligned_if_sequences(X, schema.encoding)
+    X = encoded_if_words(X, schema.encoding)
 
     def as_stored() -> Dataset:
         if not is_paths(X):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from deeppre.data.alignments import aligned_if_sequences
 from deeppre.data.categories import as_categories
 from deeppre.data.dataset import Dataset
 from deeppre.data.readers import as_dataset
@@ -57,7 +58,7 @@ def sequence_weights(X: Any, identity: float = 0.8) -> np.ndarray:
     Every pair of rows is compared, so the time grows with the square of their number.
     """
     number("from 0 to 1", lambda value: 0 <= value <= 1).require(identity, "identity")
-    with as_dataset(X) as given:
+    with as_dataset(aligned_if_sequences(X)) as given:
         dataset = as_categories(given)
         if len(dataset) > MAX_COMPARED_ROWS:
             raise UsageError(f"{dataset.name} has over {MAX_COMPARED_ROWS:,} rows, too many to compare. Cluster them.")

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deeppre.data import Dataset, InputSchema, PatchPreparation, TableEncoding, as_dataset
+from deeppre.data.alignments import aligned_if_sequences
 from deeppre.data.inputs import conform
 from deeppre.data.order import window_rows
 from deeppre.data.patches.for_layer import default_count
@@ -159,7 +160,7 @@ class Estimator(CommonOptions, BaseEstimator):
 
     def _training_data(self, X: Any, seed: int) -> Dataset:
         """`seed` is for data that has to be made, as patches are."""
-        return self._announced(X, as_dataset(X))
+        return self._announced(X, as_dataset(aligned_if_sequences(X)))
 
     def _copied(self, dataset: Dataset) -> AbstractContextManager[Dataset]:
         """One copy serves the statistics, the epochs and the codes. Ranks leave it to the loader, for their share."""

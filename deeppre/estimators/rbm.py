@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine."""
 
+import logging
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +24,8 @@ from deeppre.models.units import LINEAR, SIGMOID, Categorical
 from deeppre.options import SAMPLING_STEPS
 from deeppre.options.rules import one_of
 from deeppre.seeds import choose_seed
+
+logger = logging.getLogger("deeppre")
 
 
 class RBM(LayerEstimator, model=BoltzmannMachine):
@@ -201,6 +204,11 @@ def drawn_rows(
     """`sample`, of an RBM or of a stack with this `top` layer."""
     layers = model._layers()
     encoding = _categories_of(model) if decode else None
+    if model.encoding_ and model.encoding_.categories and not isinstance(layers[0].model.visible_units, Categorical):
+        logger.warning(
+            "This model has no softmax units, so a sample may have several categories of a column, or none. "
+            "For valid rows, train with --visible softmax (visible= in Python)."
+        )
     rows = sample_rows(layers, model, n_samples, n_steps, n_temperatures, means, top._sampling_seed(random_state))
     return encoding.decode(rows) if encoding else model._unprepared(rows)
 

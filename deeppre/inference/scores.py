@@ -46,7 +46,7 @@ class ReconstructionError(ForwardPass):
 
 
 class AnomalyScore(ReconstructionError):
-    """A category that training never saw is encoded as zeros, which are easy to reconstruct. So it costs extra.
+    """A category that no training row had costs extra, since its zeros or its constant feature hardly count.
 
     That is the squared distance between two of its column's categories: the error of a model that guesses wrongly.
     """
@@ -57,11 +57,13 @@ class AnomalyScore(ReconstructionError):
         super().__init__(layers, options, per_feature)
         means = self.input_scaling.invert(layers[0].statistics.mean)
         self.one_hot = [group for group in one_hot if means[group].sum() > ALWAYS]
+        self.is_seen = self.input_scaling.invert(layers[0].statistics.high) > 0.5
 
     def on_rows(self, rows: np.ndarray, out: np.ndarray | None = None, seed: int = 0) -> np.ndarray:
         errors = super().on_rows(rows, out, seed)
         for group in self.one_hot:
-            is_unseen, cost = ~rows[:, group].any(1), 2 * np.mean(self.input_scaling.factor[group] ** 2)
+            is_unseen = ~rows[:, group][:, self.is_seen[group]].any(1)
+            cost = 2 * np.mean(self.input_scaling.factor[group][self.is_seen[group]] ** 2)
             if self.per_feature:
                 errors[is_unseen, group] += cost / (group.stop - group.start)
             else:

@@ -62,10 +62,9 @@ class FitInputs:
             "data": functools.reduce(operator.xor, shares),
             "data's names and layout": hash_schema(dataset),
             "labels": hash_arrays([self.labels]),
+            "rows' weights": hash_arrays([dataset.weights]),
             "first weights": hash_arrays(arrays_of(self.start)),
         }
-        if dataset.weights is not None:
-            hashes["labels"] ^= hash_arrays([dataset.weights])
         if self.held_out is not None and before_whitening(dataset) is dataset:  # or else they depend on the CPU
             hashes["held-out data"] = hash_rows(self.held_out) ^ hash_arrays([self.held_out.labels])
         found = self.shape | {f"the hash of the {name}": f"{value:032x}" for name, value in hashes.items()}

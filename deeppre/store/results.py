@@ -18,7 +18,7 @@ from deeppre.store.outputs import writing
 ENDINGS = (".npy", ".csv", ".parquet")
 OTHER_FORMATS = (".arff", ".gz", ".h5", ".hdf5", ".json", ".mat", ".npz", ".tsv", ".txt", ".xlsx")
 ROW_GROUP_BYTES = 2**26
-FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # what a spreadsheet would evaluate
+FORMULA = r"(?s)^\s*[=+\-@].|^[\t\r]"  # what a spreadsheet would evaluate
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 

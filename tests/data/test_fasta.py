@@ -3,9 +3,10 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from deeppre import UsageError, open_data
+from deeppre import RBM, UsageError, open_data, sequence_weights
 
 CLEAN = ">one first\nMKV-LW\n>two\nPEHAYC\n"
 
@@ -28,6 +29,10 @@ def sequences(tmp_path, content, **options):
         ">one first\nMK..V-LW\n>two\nPEaaHAYC\n",
         "#A3M#\n>one first\nMKV-LW\n>two\nPEaaHAYC\n",
         ">one first\nMKVXLW\n>two\nPEHAYC\n",
+        ">one first\nMKV?LW\n>two\nPEHAYC\n",
+        ">one first\nMKV~LW\n>two\nPEHAYC\n",
+        ">one first\nmkV-LW\n>two\nPEHAyc\n",
+        ">ss_pred PSIPRED\nCCHHHC\n>ss_conf\n998876\n>one first\nMKV-LW\n>two\nPEaaHAYC\n",
     ],
 )
 def test_every_form_gives_the_same_sequences(tmp_path, content):
@@ -41,10 +46,35 @@ def test_later_files_are_read_in_the_first_ones_alphabet(tmp_path):
     assert found == ["ACGU--", "AAGGUU"] and rna.shape == (2, 30) and "read as gaps: N" in rna.notes[0]
     assert sequences(tmp_path, ">a\nTTTACG\n", encoding=rna.encoding)[0] == ["UUUACG"]
     assert sequences(tmp_path, ">a\nACGTAC\n", encoding=sequences(tmp_path, CLEAN)[1].encoding)[1].shape == (1, 126)
-    with pytest.raises(UsageError, match="many letters"):
+    with pytest.raises(UsageError, match="alphabet -ACGU lacks"):
         sequences(tmp_path, CLEAN, encoding=rna.encoding)
     with pytest.raises(UsageError, match="training alignment had 6"):
         sequences(tmp_path, ">a\nACG\n", encoding=rna.encoding)
+
+
+def test_dots_among_capitals_are_gaps_and_ambiguous_bases_do_not_make_a_protein(tmp_path):
+    assert sequences(tmp_path, ">a\nMK.V\n>b\nM.KV\n")[0] == ["MK-V", "M-KV"]
+    found, dna = sequences(tmp_path, ">a\nACGTRY\n>b\nACKTAC\n")
+    assert found == ["ACGT--", "AC-TAC"] and dna.encoding.alphabet == "-ACGT"
+
+
+def test_sequences_in_memory_are_read_as_their_file_is(tmp_path):
+    given = ["MKVXLW", "PEaaHAYC", "MKV-LC"]
+    (path := tmp_path / "a.a3m").write_text("".join(f">s\n{each}\n" for each in given))
+    model = RBM(2, max_steps=5, random_state=0).fit(path)
+    energies = model.free_energy(path)
+    assert np.isfinite(energies).all()
+    for form in given, np.array(given), pd.Series(given):
+        assert np.array_equal(model.free_energy(form), energies)
+        assert np.array_equal(RBM(2, max_steps=5, random_state=0).fit(form).components_, model.components_)
+        assert sequence_weights(form, 0.8).tolist() == [0.5, 1, 0.5]
+    assert model.free_energy("MKVXLW") == pytest.approx(energies[0])
+    with pytest.raises(UsageError, match="has 5 sites"):
+        model.free_energy(["MKVLW"])
+    for missing in "Test.fasta", ["train", "valid"], ["A.npy", "B.npy"]:
+        for method in model.free_energy, RBM(2).fit:
+            with pytest.raises(UsageError, match="does not exist"):
+                method(missing)
 
 
 def test_sequences_that_are_not_aligned_are_refused(tmp_path):

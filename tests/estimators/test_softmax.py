@@ -187,13 +187,33 @@ def test_later_training_refuses_a_new_category_and_a_classifier_finds_the_catego
     assert deeppre.StackClassifier(RBM(8, visible="softmax")).fit(rows, rows[:, 2]).score(rows, rows[:, 2]) == 1
 
 
-def test_decoded_samples_and_sequences_can_be_scored_and_declared_gaps_keep_binary_units():
+def test_decoded_samples_and_sequences_can_be_scored():
     table = pd.DataFrame([list("ACG"), list("CGA"), list("GAC")] * 9)
     model = RBM(3, max_steps=50, random_state=0).fit(table)
     letters, rows = (model.sample(5, n_steps=4, decode=decode, random_state=0) for decode in (True, False))
     for form in letters, letters.tolist(), ["".join(row) for row in letters]:
         assert np.array_equal(model.free_energy(form), model.free_energy(rows))
-    assert RBM(3, max_steps=1).fit(table.astype("category").mask(table == "G")).visible_units_ == "sigmoid"
+
+
+def test_declared_gaps_and_truths_become_categories_on_request_and_other_units_warn_of_their_samples(caplog):
+    table = pd.DataFrame({"vote": pd.Categorical(["y", "n", None] * 9), "sat": [True, False, False] * 9})
+    model = RBM(3, visible="softmax", max_steps=20).fit(table)
+    assert model.encoding_.feature_names == ["vote=n", "vote=y", "vote=", "sat=0", "sat=1"]
+    assert np.array_equal(model.free_energy(table[1:3]), model.free_energy([[1, 0, 0, 1, 0], [0, 0, 1, 1, 0]]))
+    model.sample(2, n_steps=2)
+    assert "softmax" not in caplog.text
+    binary = RBM(3, max_steps=1).fit(table)
+    binary.sample(2, n_steps=2)
+    assert binary.visible_units_ == "sigmoid" and "train with --visible softmax" in caplog.text
+
+
+def test_a_table_of_samples_is_read_back_as_it_was_drawn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text("+,=a,x\n-,@b,o\n+,-c,o\n" * 20)
+    run("pretrain t.csv --layers auto,3 --model rbm --steps 20 --no-pictures")
+    for name in "s.csv", "s.npy":
+        run(f"sample stack.h5 --count 40 --steps 2 --seed 0 --out {name}")
+    assert np.array_equal(deeppre.open_data("s.csv", encoding=deeppre.load("stack.h5").encoding_), np.load("s.npy"))
 
 
 def test_weights_keep_their_scale_from_call_to_call():

@@ -80,9 +80,9 @@ class TableEncoding:
 
     @property
     def alphabet(self) -> str | None:
-        """Of an alignment: the letters, which all its columns share."""
+        """Of an alignment: the capitals and the gap, which all its columns share."""
         letters, *others = set(self.categories.values()) or [()]
-        is_alignment = self.is_categorical and not others and all(len(letter) == 1 for letter in letters)
+        is_alignment = self.is_categorical and not others and all(re.fullmatch("[-A-Z]", letter) for letter in letters)
         return "".join(letters) if is_alignment else None
 
     def decode(self, rows: np.ndarray) -> np.ndarray:

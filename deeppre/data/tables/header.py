@@ -84,6 +84,8 @@ def _is_header(path: Path, rows: list[Row], encoding: TableEncoding | None, note
         fields = set(map(str.casefold, first))
         if encoding.names and all(encoding.names[position].casefold() in fields for position in encoding.features):
             return True
+        if first == encoding.column_names:  # as samples are written
+            return True
         if encoding.header is False and not any(map(_is_name, first)):
             return False
         known = known.union(*encoding.categories.values())

@@ -110,6 +110,8 @@ def _categories(source: TableSource, cells: Cells, position: int) -> tuple[str, 
         if twin != word:
             source.notes.append(f"In column {source.listing(position)}, {twin!r} and {word!r} are two categories.")
             break
+    if len(gaps := sorted(text for text in counts if text.lower() in MISSING)) > 1:
+        source.notes.append(f"In column {source.listing(position)}, {gaps[0]!r} and {gaps[1]!r} are both read as gaps.")
     return sorted_categories(source, position, counts)
 
 

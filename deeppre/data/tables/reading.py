@@ -131,6 +131,7 @@ def _slots(
 ) -> np.ndarray:
     """For each text in the column, its category or -1. A frame may hold as 4.0 what a file held as 4."""
     by_text = {normalized(category): slot for slot, category in enumerate(categories)}
+    by_text = {f"'{text}": slot for text, slot in by_text.items()} | by_text  # as results guard text from spreadsheets
     by_value: dict[object, int] = {}
     for slot, category in enumerate(categories):
         if (value := number(category)) is not None:
