@@ -48,7 +48,8 @@ def fit_and_save(
         source_for(start[1], data, reading) if start else open_data(data, **reading) as dataset,
     ):
         classifies = hasattr(model, "predict")
-        training, shown, held = hold_out(dataset, holdout, run.seed, only, model if classifies else None)
+        holdout_seed = run.choose_holdout_seed(start[0] if start else None)
+        training, shown, held = hold_out(dataset, holdout, holdout_seed, only, model if classifies else None)
         measure = "accuracy" if classifies else "variance_kept"
         before = {f"{measure}_before": model.score(shown)} if model._is_fitted else {}
         began = time.perf_counter()

@@ -94,7 +94,8 @@ def pretrain(
             stack = deeppre.Stack(**options)
             source, holdout = pretraining_rows(data, reading, patches, preparing, holdout, options, run.seed)
         with source if start else stack._with_categories(source) as dataset:
-            training, shown, held = hold_out(weighted(dataset, sample_weight, reweight), holdout, run.seed, only)
+            rows = weighted(dataset, sample_weight, reweight)
+            training, shown, held = hold_out(rows, holdout, run.choose_holdout_seed(start), only)
             stack = run.fitted(stack, training, shown, partial(_fit, stack), stack if start else None)
             layers = layer_results(stack, shown.read(0, len(shown)))
     drawn = []

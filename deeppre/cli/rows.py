@@ -31,6 +31,7 @@ def hold_out(
         has_label = are_given(dataset.labels.ravel(), getattr(classifier, "unlabeled", None))
         if has_label.any() and not has_label.all():
             among, spare = np.flatnonzero(has_label), spare_rows(dataset.labels.ravel(), has_label)
+            remark(f"{len(among)} rows have a label.")
     n_rows = len(dataset if among is None else among)
     holdout = min(HELD_OUT, len(dataset if spare is None else spare) // 10) if holdout is None else holdout
     training, rows = split_rows(dataset, holdout, seed, spare if holdout else None)

@@ -44,7 +44,15 @@ class TrainingRun:
     spent: float = 0.0  # seconds of training that the checkpoint holds already
     trained: bool = True  # and not found finished
     warnings: list[str] = field(default_factory=list)
+    holdout_seed: int | None = None  # which chooses the held-out rows
     ranks: Ranks = ALONE  # only the first reads and writes the files
+
+    def choose_holdout_seed(self, start: str | None) -> int:
+        """That of the model file `start`, if there is one, so that the same data has the same rows held out."""
+        if self.holdout_seed is None:
+            origin = self.ranks.broadcast(lambda: origin_in(Path(start).expanduser())) if start else None
+            self.holdout_seed = _holdout_seed_in(origin) if origin else self.seed
+        return self.holdout_seed
 
     def fitted(
         self, model: Any, training: Dataset, held_out: Dataset, fit: Callable[[Dataset], Any], start: Any = None
@@ -53,7 +61,7 @@ class TrainingRun:
         model.set_params(random_state=self.seed, comm=self.ranks.comm)
         if self.checkpoint:
             model.set_params(checkpoint=self.checkpoint)
-            model._origin = {"command": self.command, "seed": self.seed}
+            model._origin = {"command": self.command, "seed": self.seed, "holdout_seed": self.holdout_seed}
             model._inputs = FitInputs(training, training.labels, start._layers() if start else (), model, held_out)
             if self.earlier and (finished := self._finished_model(model._inputs, self.earlier)) is not None:
                 return finished
@@ -229,10 +237,17 @@ def _planned_run(
     if seed is None and resume:
         seed = earlier["seed"] if earlier else saved and saved.seed
     begun = earlier or (saved.origin if saved else None)
+    holdout_seed = _holdout_seed_in(begun) if resume and begun else None
     if resume and begun and not _changes(begun, command, options):
         command = begun["command"]  # which lacks any flag of a later release
     spent = sum(task.timing.seconds for task in saved.tasks) if saved and resume else 0.0
-    return TrainingRun(output, checkpoint, choose_seed(seed), command, resume, earlier, spent)
+    return TrainingRun(
+        output, checkpoint, choose_seed(seed), command, resume, earlier, spent, holdout_seed=holdout_seed
+    )
+
+
+def _holdout_seed_in(origin: Identity) -> int:
+    return int(origin["holdout_seed" if "holdout_seed" in origin else "seed"])
 
 
 def _another_run(path: Path, changes: list[str]) -> UsageError:

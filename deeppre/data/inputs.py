@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from deeppre.data.alignments import aligned_if_sequences
 from deeppre.data.categories import encoded_if_words, with_trained_categories
 from deeppre.data.checks import require_same_columns
 from deeppre.data.dataset import Dataset
-from deeppre.data.patches.evidence import are_prepared
+from deeppre.data.patches.evidence import are_prepared, warn_of_scale
 from deeppre.data.patches.for_layer import patches_for_layer, patches_for_model, unless_cut
 from deeppre.data.patches.prepared import PreparedDataset
 from deeppre.data.readers import as_dataset, open_data
@@ -15,6 +17,8 @@ from deeppre.data.schema import InputSchema
 from deeppre.data.sets import is_paths
 from deeppre.data.tokens import with_token_rows
 from deeppre.errors import UsageError
+
+SCALE_CHECK_VALUES = 2**16
 
 
 def samples_or_patches(X: Any, width: int | None, seed: int, threads: int) -> Dataset:
@@ -60,6 +64,7 @@ def conform(
         _require_same_reading(source, schema)
         if schema.preparation is None or not _is_raw(source, schema, patch_input):
             return source
+        warn_of_scale(first_rows(source), schema.preparation, source.name)
     except BaseException:
         source.close()
         raise
@@ -67,6 +72,11 @@ def conform(
     if reading is not None and not source.preparation:
         dataset.notes.append("These are taken as raw patches, and prepared as in training.")
     return dataset
+
+
+def first_rows(dataset: Dataset) -> np.ndarray:
+    """Those by which the scale of later data is judged."""
+    return dataset.read(0, -(-SCALE_CHECK_VALUES // dataset.shape[1]))
 
 
 def _of_object(X: Any, width: int | None, schema: InputSchema | None = None) -> Dataset:

@@ -104,13 +104,19 @@ def have_label(dataset: Dataset, label: str) -> np.ndarray:
 
 
 def are_given(labels: np.ndarray, unlabeled: object = None) -> np.ndarray:
-    """A missing label is None, NaN, pandas' NA or empty text, or is written as `unlabeled` is."""
+    """A missing label is None, NaN, pandas' NA or blank text, or is written as `unlabeled` is."""
     given = np.ones(len(labels), bool)
     if labels.dtype.kind == "f":
         given = ~np.isnan(labels)
     elif labels.dtype.kind in "OU":
-        given = np.array([isinstance(label, str | Real) and label == label and label != "" for label in labels], bool)
+        given = np.array(list(map(_is_label, labels)), bool)
+    elif labels.dtype.kind == "u" and str(unlabeled) == "-1":  # which wraps round when it is stored
+        unlabeled = np.iinfo(labels.dtype).max
     return given if unlabeled is None else given & (_as_typed(labels) != _as_typed(np.array([unlabeled])))
+
+
+def _is_label(value: object) -> bool:
+    return bool(value.strip()) if isinstance(value, str) else isinstance(value, Real) and value == value
 
 
 def _as_typed(labels: np.ndarray) -> np.ndarray:

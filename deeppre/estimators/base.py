@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deeppre.data import Dataset, InputSchema, PatchPreparation, TableEncoding, as_dataset
 from deeppre.data.alignments import aligned_if_sequences
-from deeppre.data.inputs import conform
+from deeppre.data.inputs import conform, first_rows
 from deeppre.data.order import window_rows
 from deeppre.data.patches.for_layer import default_count
 from deeppre.data.sets import is_paths
@@ -33,7 +33,6 @@ from deeppre.store.model_file import SavedModel, write_model
 from deeppre.threads import thread_count
 
 logger = logging.getLogger("deeppre")
-SCALE_CHECK_VALUES = 2**16  # data's scale is judged by its first rows
 
 
 class FittedCache(dict[Any, Any]):
@@ -181,10 +180,13 @@ class Estimator(CommonOptions, BaseEstimator):
         with conform(X, self._schema, type(self).__name__, **how) as dataset:
             if not isinstance(X, Dataset):  # whose owner has its notes
                 self._announced(X, dataset)
-            if doubt := self._doubt_about(dataset.read(0, -(-SCALE_CHECK_VALUES // dataset.shape[1]))):
-                logger.warning("%s %s. Give it on the scale of the training data.", dataset.name, doubt)
+            self._warn_of_scale(first_rows(dataset), dataset.name)
             layers = self._layers()
             yield layers[0].binarized(dataset) if layers else dataset
+
+    def _warn_of_scale(self, rows: np.ndarray, name: str) -> None:
+        if doubt := self._doubt_about(rows):
+            logger.warning("%s %s. Give it on the scale of the training data.", name, doubt)
 
     def _doubt_about(self, rows: np.ndarray) -> str | None:
         """Why `rows` seem to be on another scale than the training data, if they do."""

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from deeppre.data import Dataset
 from deeppre.data.split import ChosenRows, are_given
+from deeppre.data.tables.values import MISSING
 from deeppre.errors import UsageError
 from deeppre.estimators.base import Estimator
 from deeppre.parallel.agreement import require_same_labels
@@ -18,6 +19,10 @@ from deeppre.store.model_file import SavedModel
 logger = logging.getLogger("deeppre")
 MAX_CLASSES = 2**16
 FEW_ROWS = 20  # in so few, each row may well have a class of its own
+
+
+class NoLabelsError(UsageError):
+    """Every row's label is missing."""
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -64,7 +69,9 @@ class Classifier(ClassifierMixin, Estimator):
                 f"{dataset.name} has no labels. Name their column, array or file with --label (`label` in open_data)."
             )
         try:
-            labels = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+            labels = check_array(
+                _with_gaps_kept(y), ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y"
+            )
             labels = column_or_1d(labels, warn=True)
             has_label = are_given(labels, getattr(self, "unlabeled", None))
             labels = _as_classes(labels[has_label])
@@ -77,7 +84,7 @@ class Classifier(ClassifierMixin, Estimator):
         if has_label.all():
             return dataset, labels, has_label
         if not has_label.any():
-            raise UsageError(f"No row of {dataset.name} has a label. Check which column holds them.")
+            raise NoLabelsError(f"No row of {dataset.name} has a label. Check which column holds them.")
         if y is not dataset.labels and getattr(self, "unlabeled", None) is None:  # or else it is known
             logger.warning("Only %d of the %d rows of %s have a label.", len(labels), len(dataset), dataset.name)
         return ChosenRows(dataset, np.flatnonzero(has_label)), labels, has_label
@@ -90,6 +97,8 @@ class Classifier(ClassifierMixin, Estimator):
             logger.warning("%d rows have %d classes. Check that those are the labels.", len(numbers), len(found))
         if classes is None and len(found) > 2 and found[0] == -1 and 2 * np.sum(numbers == 0) > len(numbers):
             logger.warning("Most labels are -1, which is taken as a class. If it means no label, give it as unlabeled.")
+        if classes is None and (gaps := [name for name in found.tolist() if str(name).lower() in MISSING]):
+            logger.warning("The label %r is taken as a class. If it means no label, give it as unlabeled.", gaps[0])
         classes = found if classes is None else np.unique(classes)
         if not 1 < len(classes) <= MAX_CLASSES:
             raise UsageError(
@@ -110,6 +119,14 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _classes_in(self, saved: SavedModel) -> np.ndarray:
         return np.array(saved.facts["classes"], saved.facts["class_type"])
+
+
+def _with_gaps_kept(y: Any) -> Any:
+    """NumPy would drop a mask, write NaN among words as "nan", and make floats of pandas' integers with gaps."""
+    if np.ma.is_masked(y):
+        return np.where(y.mask, np.array(None), y.data)
+    is_mixed = isinstance(y, list | tuple) and {str, float} <= set(map(type, y))
+    return np.array(y, object) if is_mixed or (hasattr(y, "iloc") and getattr(y, "hasnans", False)) else y
 
 
 def _as_classes(labels: np.ndarray) -> np.ndarray:

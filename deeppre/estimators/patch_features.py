@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from deeppre.data import InputSchema, PatchPreparation
 from deeppre.data.images import LazyImage
 from deeppre.data.patches.cutting import raw_patches
+from deeppre.data.patches.evidence import warn_of_scale
 from deeppre.data.patches.for_layer import patch_side
 from deeppre.data.patches.prepared import PreparedDataset
 from deeppre.data.patches.sources import cut_patches, find_pictures, usable_images
@@ -36,7 +37,7 @@ from deeppre.store.model_file import SavedModel
 from deeppre.threads import thread_count
 
 DEFAULT_SIDE = 6
-MEASURED_PATCHES = 8192
+MEASURED_PATCHES, CHECKED_WINDOWS = 8192, 128
 HANDED_DOWN = ("n_jobs", "memory", "verbose", "comm")
 
 
@@ -138,24 +139,26 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         remedy = "Give larger images, or a smaller stride or pool."
         images.require_at_least(side + (self.pool - 1) * self.stride, remedy)
         stacks = images.stacks(channels, self._schema.pixel_max, encoding.threads)
-        with closing(encoding.stream(self._on_scale(stack, images.name) for stack in stacks)) as blocks:
+        with closing(encoding.stream(self._on_scale(stacks, images.name))) as blocks:
             for block in blocks:
                 if not np.isfinite(block).all():
                     raise UsageError(f"{images.name} has pixels too large for this model. Give images like its own.")
                 yield block
 
-    def _on_scale(self, stack: np.ndarray, name: str) -> np.ndarray:
-        if (
-            _patches_of(self._schema).whole_pixels
-            and stack.dtype.kind == "f"
-            and 0 < stack.max() <= 1
-            and (stack % 1).any()
-        ):
-            raise UsageError(
-                f"The model's images held whole numbers, such as 0 to 255, but {name} holds fractions of 1. "
-                "Give images in the units of training."
-            )
-        return stack
+    def _on_scale(self, stacks: Iterator[np.ndarray], name: str) -> Iterator[np.ndarray]:
+        """The same stacks. Fractions in place of whole pixels are refused, and the first one is looked at closely."""
+        preparation = _patches_of(self._schema)
+        for number_of_stack, stack in enumerate(stacks):
+            if preparation.whole_pixels and stack.dtype.kind == "f" and 0 < stack.max() <= 1 and (stack % 1).any():
+                raise UsageError(
+                    f"The model's images held whole numbers, such as 0 to 255, but {name} holds fractions of 1. "
+                    "Give images in the units of training."
+                )
+            if number_of_stack == 0:
+                windows = _some_windows(stack, preparation.sample_shape[0])
+                warn_of_scale(windows, preparation, name)
+                self._warn_of_scale(preparation.apply(windows), name)
+            yield stack
 
     def _pooled_encoding(self) -> PooledEncoding:
         self.check_options()
@@ -232,6 +235,13 @@ class PatchFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 
     def _card(self) -> str:
         return self.model_._card()
+
+
+def _some_windows(stack: np.ndarray, side: int) -> np.ndarray:
+    """Flat, from all over (images, height, width, channels)."""
+    windows = np.lib.stride_tricks.sliding_window_view(stack, (side, side, stack.shape[3]), (1, 2, 3))
+    places = np.random.default_rng(0).integers(windows.shape[:3], size=(CHECKED_WINDOWS, 3))
+    return windows[tuple(places.T)].reshape(CHECKED_WINDOWS, -1)
 
 
 def _with_top(

@@ -1,6 +1,7 @@
 """A pretrained stack with a softmax on top."""
 
 import copy
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -11,6 +12,7 @@ from deeppre.data import Dataset, Scaling, code_budget
 from deeppre.data.split import ChosenRows
 from deeppre.errors import UsageError
 from deeppre.estimators.base import unfrozen
+from deeppre.estimators.classifier import NoLabelsError
 from deeppre.estimators.network_classifier import NetworkClassifier
 from deeppre.estimators.stack import Stack
 from deeppre.inference.layer import TrainedLayer
@@ -26,6 +28,7 @@ from deeppre.training.network import NetworkState, network_from, network_task
 from deeppre.training.partly_labelled import partly_labelled_model, with_labelled_rows_repeated
 from deeppre.training.task import UNLABELLED, FitCall, TrainingSet
 
+logger = logging.getLogger("deeppre")
 HANDED_DOWN = ("scaling", "engine", "n_jobs", "memory", "verbose", "callback", "comm")  # to a stack that has none
 
 
@@ -66,11 +69,20 @@ class StackClassifier(NetworkClassifier, model=SoftmaxOnStack):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
-        """Make one pass of fine-tuning over `X`. The first call pretrains an unfitted stack, and fixes the classes."""
+        """Make one pass of fine-tuning over `X`. The first call pretrains an unfitted stack, and fixes the classes.
+
+        A later call in which no row has a label changes nothing.
+        """
         is_new, start = not self._is_fitted, self._start
         seed = self._choose_seed() if is_new else self.seed_
         with self._fitting(X, is_new, seed) as dataset:
-            classes, data = self._partly_labelled(dataset, y, classes if is_new else self.classes_)
+            try:
+                classes, data = self._partly_labelled(dataset, y, classes if is_new else self.classes_)
+            except NoLabelsError:
+                if is_new:
+                    raise
+                logger.warning("No row of %s has a label, so it is passed over.", dataset.name)
+                return self
             call = self._partial_fit_call(seed, data, start._layers() if start else ())
             if is_new:
                 self._finetune(self._first_layers(dataset, FitCall(seed)), data, classes, call)

@@ -27,7 +27,7 @@ def feature_names(model: Any) -> list[str] | None:
 
 def shape_of(model: Any, shape: Sequence[int] | None = None) -> tuple[int, ...]:
     """How a model's samples are drawn: in `shape` if given, their own, or a square if they look flattened."""
-    own, width = model.sample_shape_, model.n_features_in_
+    own, width = model.sample_shape_, model._schema.n_features
     if shape is not None:
         return _checked(shape, width)
     side, smallest = math.isqrt(width), SMALLEST_NAMED_SQUARE if feature_names(model) else SMALLEST_SQUARE
@@ -44,7 +44,7 @@ def takes_activations(model: Any) -> bool:
     if not layers or not layers[0].encoder.top_k or feature_names(model) or is_image(model.sample_shape_):
         return False
     low, high = (layers[0].scaling.invert(end) for end in (layers[0].statistics.low, layers[0].statistics.high))
-    return model.n_features_in_ >= SMALLEST_SQUARE and bool(low.min() < -CLEARLY_NEGATIVE * high.max())
+    return model._schema.n_features >= SMALLEST_SQUARE and bool(low.min() < -CLEARLY_NEGATIVE * high.max())
 
 
 def is_image(shape: Sequence[int]) -> bool:

@@ -13,7 +13,7 @@ from sklearn.manifold import TSNE
 
 from deeppre.data import Dataset, as_dataset
 from deeppre.data.checks import is_finite, not_finite_error
-from deeppre.data.split import spread_sample
+from deeppre.data.split import are_given, spread_sample
 from deeppre.errors import UsageError
 from deeppre.inference.forward import ForwardPass
 from deeppre.inference.sparse_codes import joined
@@ -122,6 +122,9 @@ def plot_codes(
     layer, codes, labels = _codes(model, X, layer, count, y)
     ((across, up), axis), ax = _flattened(codes, method), or_new(ax)
     style: dict[str, Any] = {"s": 8, "linewidths": 0, "alpha": 0.7}
+    if labels is not None and not (has_label := are_given(labels, getattr(model, "unlabeled", None))).all():
+        ax.scatter(across[~has_label], up[~has_label], color="0.85", **style)
+        across, up, labels = across[has_label], up[has_label], labels[has_label] if has_label.any() else None
     if labels is None:
         ax.scatter(across, up, **style)
     elif labels.dtype.kind in "iuf" and len(np.unique(labels)) > MAX_COLOURS:

@@ -109,6 +109,15 @@ def test_an_unseen_category_scores_higher_than_those_seen(decoder):
     np.testing.assert_allclose(model.reconstruction_error(novel, per_feature=True).sum(1), scores, rtol=1e-4)
 
 
+def test_a_category_that_only_left_out_rows_have_is_unseen_and_a_rare_one_is_not():
+    frame = pd.DataFrame({"a": np.arange(3000.0) % 7, "kind": pd.Categorical(["x", "y"] * 1500, list("xyrz"))})
+    frame.loc[:2, "kind"] = "r"
+    model = Stack([None, 2], **SHORT).fit(frame)
+    assert model._anomaly_pass().is_seen[1:].tolist() == [True, True, True, False]
+    declared, new = (model.reconstruction_error(frame.assign(kind=kind)) for kind in "zq")
+    assert (declared > new).all()
+
+
 @pytest.mark.parametrize("constant", [1e-4, 1.0, 300.0])
 def test_a_change_in_a_constant_column_is_noticed(table, constant):
     usual, grown = (np.c_[table, np.full(len(table), value)] for value in (constant, 50 * constant))

@@ -102,3 +102,39 @@ def test_a_class_never_loses_its_only_label_to_validation():
     for seed in range(10):
         data = TrainingSet(as_dataset(X[:100]), labels, 3).split(Stack(validation_fraction=0.7), FitCall(seed))
         assert data.validation["labels"].tolist() == [[2], [2]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["a", "b", float("nan")], ["a", "b"]),
+        (["a", "b", " "], ["a", "b"]),
+        (pd.Series([3, 4, None], dtype="Int64"), [3, 4]),
+        (np.ma.masked_equal([3, 4, 0], 0), [3, 4]),
+        (np.array([3, 4, -1]).astype(np.uint8), [3, 4]),
+    ],
+)
+def test_a_missing_label_in_any_form_is_no_class(stack, labels, classes):
+    model = StackClassifier(stack, unlabeled=-1, max_steps=1, freeze=True).fit(X[:3], labels)
+    assert repr(model.classes_.tolist()) == repr(classes)
+
+
+def test_a_class_named_like_a_gap_gets_a_warning_and_a_chunk_with_no_labels_is_passed_over(stack, caplog):
+    model = StackClassifier(stack, freeze=True).partial_fit(X[:4], ["EU", "NA", "EU", "NA"])
+    assert "'NA' is taken as a class" in caplog.text
+    assert model.partial_fit(X[4:6], [None, None]).n_steps_ == 1 and "passed over" in caplog.text
+
+
+def test_commands_that_start_from_a_model_hold_out_the_rows_that_it_never_saw(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+
+    def run(line):
+        return json.loads(CliRunner().invoke(main, f"{line} --steps 5 --json", catch_exceptions=False).stdout)
+
+    run("pretrain x.npy --layers 64,64 --no-pictures --seed 1 --out a.h5")
+    second = run("pretrain x.npy --from a.h5 --no-pictures --seed 2 --out b.h5")
+    third = run("finetune b.h5 x.npy --seed 3")
+    unseen = deeppre.data.split_rows(as_dataset(X), third["held_out"], 1)[1]
+    assert second["layers"][0]["variance_kept"] == pytest.approx(deeppre.load("b.h5").score(unseen), abs=1e-4)
+    assert third["variance_kept"] == pytest.approx(deeppre.load("finetuned.h5").score(unseen), abs=1e-6)

@@ -161,3 +161,32 @@ def test_a_fitted_model_that_is_swapped_is_used_and_its_size_cannot_be_changed()
     assert features.set_params(model=second).transform(pictures()).shape == (5, 20)
     with pytest.raises(UsageError, match="patches have 4"):
         PatchFeatures(first, size=8).fit(pictures())
+
+
+@pytest.mark.parametrize("options", [{}, FULL_PREPARATION, {"whiten": True}, {"squash": False}])
+def test_images_on_another_scale_get_a_warning(options, caplog):
+    whole, later = pictures(), pictures(seed=1)
+    for trained_on, right, wrong in (whole / 255, later / 255, later), (whole, later, (later - 128.0) / 60):
+        features = fitted(images=trained_on, **{"color": True, **options})
+        features.transform(right)
+        assert not caplog.text
+        features.transform(wrong)
+        is_hidden = options.get("squash") is False and trained_on is whole  # small values are not far outside a range
+        assert is_hidden or "of training" in caplog.text or "scale of the training data" in caplog.text
+        caplog.clear()
+
+
+def test_raw_patches_on_another_scale_get_a_warning(caplog):
+    model = fitted(images=pictures() / 255, color=True).model_
+    model.transform(pictures(20, 4, 4))
+    assert "times the contrast of the model's images" in caplog.text
+
+
+def test_a_column_of_paths_is_a_list_and_the_filters_can_be_drawn(tmp_path):
+    paths = [str(tmp_path / f"{n}.png") for n in range(3)]
+    for path, image in zip(paths, pictures(), strict=False):
+        Image.fromarray(image).save(path)
+    features = fitted(images=np.array(paths))
+    assert np.array_equal(features.transform(pd.Series(paths)), features.transform(paths))
+    assert deeppre.visual.plot_filters(features).get_title() == "Layer 1: 21 units"
+    assert deeppre.visual.plot_learning_curves(features).lines

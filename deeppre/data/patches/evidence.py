@@ -1,13 +1,19 @@
-"""Tells raw patches from prepared ones where nothing but their values says which they are, or refuses to guess."""
+"""What their values alone say about patches: whether they are raw or prepared, and whether their scale is right."""
+
+import logging
+from dataclasses import replace
 
 import numpy as np
 
 from deeppre.data.checks import require_finite
 from deeppre.data.dataset import Dataset
+from deeppre.data.patches.prepared import CONTRAST_FLOOR
 from deeppre.data.preparation import PatchPreparation
 from deeppre.errors import UsageError
 
+logger = logging.getLogger("deeppre")
 EXAMINED_VALUES = 2**20
+OTHER_SCALE = 10  # times the contrast of training
 CONVINCING_ROWS = 16  # One raw patch can have the prepared patches' mean by chance; so many cannot.
 TOLERANCE = 1e-3
 SAY = "say what they are with --patch-input raw or prepared (set_params(patch_input=...) in Python)."
@@ -36,6 +42,23 @@ def are_prepared(dataset: Dataset, preparation: PatchPreparation) -> bool:
     if preparation.deviation is None and preparation.whitening is None and preparation.contrast_floor is None:
         return False  # Removing the means again changes nothing.
     raise UsageError(f"The values of {dataset.name} could be raw patches or prepared ones, so {SAY}")
+
+
+def warn_of_scale(raw: np.ndarray, preparation: PatchPreparation, name: str) -> None:
+    """Clipping hides another scale from the model. Faint patches may be sky, unless they lack its whole numbers."""
+    if not np.isfinite(raw).all():
+        return  # they are refused, which says more
+    if preparation.contrast_floor is not None:
+        contrast = np.sqrt(raw.var(1, dtype=float).mean() / (preparation.contrast_floor / CONTRAST_FLOOR))
+    elif preparation.deviation is not None:
+        unclipped = replace(preparation, deviation=None, dtype="float32").apply(raw)
+        contrast = unclipped.std(dtype=float) / preparation.deviation
+    else:
+        return
+    if contrast > OTHER_SCALE or (contrast < 1 / OTHER_SCALE and preparation.whole_pixels and (raw % 1).any()):
+        logger.warning(
+            "%s has %.3g times the contrast of the model's images. Give it in the units of training.", name, contrast
+        )
 
 
 def _fixes_means(preparation: PatchPreparation) -> bool:

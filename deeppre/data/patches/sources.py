@@ -55,7 +55,7 @@ def find_image_sets(
         else:
             dataset = files.enter_context(open_set(path, Selection(key, samples=samples, are_images=True)))
             yield _images_of(dataset, are_many)
-    elif hasattr(images, "shape") or hasattr(images, "__array_interface__"):
+    elif (hasattr(images, "shape") or hasattr(images, "__array_interface__")) and not _is_column_of_objects(images):
         array = images if hasattr(images, "shape") else np.asarray(images)
         yield _images_of(as_dataset(np.moveaxis(array, -1, 0) if samples == "last" else array), are_many)
     elif hasattr(images, "__iter__"):
@@ -63,6 +63,11 @@ def find_image_sets(
             yield from find_image_sets(source, files, key, samples, are_many and isinstance(source, str | os.PathLike))
     else:
         raise UsageError(f"Images are files, folders or NumPy arrays, or a list of those, not {type(images).__name__}.")
+
+
+def _is_column_of_objects(array: Any) -> bool:
+    """Such as paths, or images of different sizes."""
+    return getattr(array, "ndim", 0) == 1 and getattr(array.dtype, "kind", "") in ("O", "U")
 
 
 def _images_of(dataset: Dataset, are_many: bool) -> LazyImage | Dataset:
