@@ -95,6 +95,7 @@ def _with_more_categories(
 def _encode(source: TableSource, cells: Cells, features: list[int], encoding: TableEncoding) -> Dataset:
     """`features` are the positions in this table of the encoding's."""
     columns: list[int] = []
+    with_gaps: list[int] = []
     fills, filled, slots = np.zeros(len(cells.columns)), {}, {}
     for position, trained in zip(features, encoding.features, strict=True):
         column = cells.columns[position]
@@ -105,6 +106,8 @@ def _encode(source: TableSource, cells: Cells, features: list[int], encoding: Ta
             count = len(encoding.categories[trained])
             slots[column] = slice(len(columns), len(columns) + count), own
             columns += [column] * count
+            if any(slot < 0 and text.lower() in MISSING for text, slot in zip(cells.texts[position], own, strict=True)):
+                with_gaps.append(position)
             continue
         columns.append(column)
         if cells.gaps[column] and trained not in encoding.fills:
@@ -119,6 +122,8 @@ def _encode(source: TableSource, cells: Cells, features: list[int], encoding: Ta
             f"{sum(cells.gaps[cells.columns[position]] for position in filled):,} missing number(s) are filled with "
             f"the training median, in column {source.listing(*filled)}."
         )
+    if with_gaps:
+        source.notes.append(f"Gaps belong to none of the known categories, in column {source.listing(*with_gaps)}.")
     dataset = cells.rows
     if filled or slots or features != list(cells.columns):
         dataset = EncodedTable(cells.rows, columns, fills if filled else None, slots)
@@ -140,9 +145,9 @@ def _slots(
     for text in cells.texts[position]:
         other_spelling = by_text.get("", -1) if text.lower() in MISSING else by_value.get(number(text), -1)
         slots[text] = by_text.get(text, other_spelling)
-    unseen = [text for text, slot in slots.items() if slot < 0]
+    unseen = [text for text, slot in slots.items() if slot < 0 and text.lower() not in MISSING]
     for text in unseen:
-        if text not in source.declared.get(position, [text]) and text.lower() not in MISSING:
+        if text not in source.declared.get(position, [text]):
             raise source.refusal(position, text, "is not among its declared values. Mend it")
         # Matched by position, a table that lacks a feature passes for one that lacks the label.
         if lacks_columns and not source.names and not by_value and number(text) is not None:
