@@ -26,7 +26,7 @@ def aligned_if_sequences(X: Any, encoding: TableEncoding | None = None) -> Any:
     """A dataset for a list of sequences, or with the `encoding` of an alignment for one too. Else `X` itself."""
     if encoding and isinstance(X, str):
         sequences = [X]
-    elif isinstance(X, list | tuple) or (getattr(X, "ndim", 0) == 1 and np.asarray(X).dtype.kind in "OU"):
+    elif isinstance(X, list | tuple) or (getattr(X, "ndim", 0) == 1 and getattr(X.dtype, "kind", "") in ("O", "U")):
         sequences = list(X)
     else:
         return X
