@@ -264,7 +264,7 @@ def test_the_hashes_are_those_that_checkpoints_hold(path):
     model = saving(StackClassifier(Stack([300, 2], max_steps=1), max_steps=1), path)
     model.fit(rows, rows[:, 0] % 2)
     hashes = [value[:8] for name, value in read_checkpoint(path).identity.items() if "hash" in name]
-    assert hashes == ["eea84c8a", "ccd13e14", "822bb737", "00000000"]
+    assert hashes == ["eea84c8a", "ccd13e14", "822bb737", "c1528950", "00000000"]
 
 
 def test_a_finished_checkpoint_may_be_taken(path):
