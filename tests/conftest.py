@@ -1,6 +1,7 @@
 """The environment that every test runs in."""
 
 import os
+import signal
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -49,6 +50,14 @@ def as_many_threads_as_asked():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "available_cpus", lambda: 1024)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell's background jobs ignore SIGINT, and the tests of Ctrl-C must pass there too."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture(autouse=True)
